@@ -1,0 +1,1 @@
+//! Internal to davy: tensors, autograd and the op table.

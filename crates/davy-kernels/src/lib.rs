@@ -1,0 +1,15 @@
+//! Internal to davy: CPU loops over plain slices. Use the `davy` crate; nothing here is stable.
+//!
+//! Every kernel keeps these rules:
+//!
+//! - Its public functions are safe. The op that calls one has checked the sizes, so a mismatch is
+//!   a bug and panics.
+//! - It overwrites all of its output, which arrives holding stale values.
+//! - It splits work by shape, never by thread count, so its bits do not depend on the latter.
+//! - Memory that grows with the input comes from [`memory::Scratch`], which can fail.
+
+pub mod dtype;
+pub mod fork;
+pub mod memory;
+pub mod pool;
+pub mod simd;

@@ -1,0 +1,1 @@
+//! Internal to davy: the attribute that declares ops.

@@ -1,0 +1,1 @@
+//! Internal to davy: the Python extension module.

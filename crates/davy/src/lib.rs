@@ -1,0 +1,1 @@
+//! A deep-learning framework with PyTorch's semantics: tensors, autograd, layers and optimisers.
