@@ -10,6 +10,7 @@
 
 pub mod dtype;
 pub mod fork;
+pub mod math;
 pub mod memory;
 pub mod pool;
 pub mod simd;

@@ -1,0 +1,66 @@
+//! Elementary functions for generic kernels.
+//!
+//! For `f32` they have no branches or calls, so a plain loop over them under
+//! [`dispatch!`](crate::dispatch) is vectorised, and they give the same bits at every level. Outside
+//! `dispatch!`, and at the sse2 level, each fused multiply-add is a call, which is right but slow.
+//! `f64` goes to the standard library and `libm`.
+//!
+//! Each stated bound is the largest distance from the true value over all `f32` inputs, in units
+//! in the last place (ULP). NaN gives NaN, and infinities, signed zeros and subnormals are honoured.
+
+mod real;
+mod single;
+#[cfg(test)]
+mod tests;
+
+use std::f64::consts::FRAC_1_SQRT_2;
+
+pub use real::Real;
+
+use crate::dtype::{DType, Element};
+
+macro_rules! functions {
+    ($($(#[$doc:meta])* $name:ident = $single:expr, $double:expr;)*) => {$(
+        $(#[$doc])*
+        #[inline(always)]
+        pub fn $name<T: Real>(x: T) -> T {
+            if T::DTYPE == DType::Float32 { $single(x.cast()).cast() } else { $double(x.cast()).cast() }
+        }
+    )*};
+}
+
+functions! {
+    /// `e^x`, within 1.1 ULP.
+    exp = single::exp, f64::exp;
+    /// A quicker [`exp`] with the same bound, for `x <= 0` or NaN. Other results are arbitrary.
+    exp_nonpositive = single::exp_nonpositive, f64::exp;
+    /// `e^x - 1`, within 1.7 ULP.
+    expm1 = single::expm1, f64::exp_m1;
+    /// The natural logarithm, within 1 ULP.
+    ln = single::ln, f64::ln;
+    /// `ln(1 + x)`, within 2 ULP.
+    ln_1p = single::ln_1p, f64::ln_1p;
+    /// The hyperbolic tangent, within 2.7 ULP.
+    tanh = single::tanh, f64::tanh;
+    /// `1 / (1 + e^-x)`, within 2.5 ULP.
+    sigmoid = single::sigmoid, double_sigmoid;
+    /// The error function, within 1.3 ULP.
+    erf = single::erf, libm::erf;
+    /// `(1 + erf(x / √2)) / 2` in half the time, within an absolute error of 1.2e-7.
+    normal_cdf = single::normal_cdf, double_normal_cdf;
+    /// The sine, from the standard library: not vectorised.
+    sin = f32::sin, f64::sin;
+    /// The cosine, from the standard library: not vectorised.
+    cos = f32::cos, f64::cos;
+}
+
+#[inline(always)]
+fn double_sigmoid(x: f64) -> f64 {
+    let decay = (-x.abs()).exp();
+    (if x < 0.0 { decay } else { 1.0 }) / (1.0 + decay)
+}
+
+#[inline(always)]
+fn double_normal_cdf(x: f64) -> f64 {
+    0.5 * libm::erfc(-x * FRAC_1_SQRT_2)
+}

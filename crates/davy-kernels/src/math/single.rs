@@ -1,0 +1,165 @@
+//! The `f32` approximations.
+//!
+//! Coefficients are weighted minimax fits (Lawson's iteration), lowest power first. Each was rounded
+//! to `f32` before the higher ones were fitted again.
+
+use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+
+use super::Real;
+
+/// What `LN_2` lacks of the true logarithm.
+const LN_2_REST: f32 = -1.9046542e-9;
+/// Adding this rounds to an integer and leaves it in the low bits, where a cast would saturate.
+const ROUNDER: f32 = 12_582_912.0;
+const EXPONENT_BIAS: f32 = 127.0;
+/// `e^x` rounds to zero well above this.
+const EXP_FLOOR: f32 = -110.0;
+/// `e^x` overflows below this.
+const EXP_CEILING: f32 = 89.0;
+/// `(e^r - 1) / r` for `|r| <= ln(2) / 2`, weighted for the relative error of `e^r`.
+const EXP: [f32; 6] = [1.0, 0.49999994, 0.16666521, 0.041668266, 0.008368676, 0.0013820739];
+
+#[inline(always)]
+fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
+    let mut sum = coefficients[N - 1];
+    for power in (0..N - 1).rev() {
+        sum = sum.mul_add(x, coefficients[power]);
+    }
+    sum
+}
+
+/// The power of two whose biased exponent is in the low bits.
+#[inline(always)]
+fn power_of_two(biased: u32) -> f32 {
+    f32::from_bits(biased << 23)
+}
+
+/// Splits `x` into `n ln(2) + r`. Gives `r`, and an integer with `n + bias` in its low bits.
+#[inline(always)]
+fn reduce(x: f32, bias: f32) -> (f32, u32) {
+    let shifted = x.mul_add(LOG2_E, ROUNDER + bias);
+    let n = shifted - (ROUNDER + bias);
+    (n.mul_add(-LN_2_REST, n.mul_add(-LN_2, x)), shifted.to_bits())
+}
+
+#[inline(always)]
+pub fn exp(x: f32) -> f32 {
+    let (r, biased) = reduce(x.at_least(EXP_FLOOR).at_most(EXP_CEILING), 2.0 * EXPONENT_BIAS);
+    // One factor could reach neither the subnormals nor the largest results.
+    let half = biased >> 1;
+    polynomial(r, EXP).mul_add(r, 1.0) * power_of_two(half) * power_of_two(biased - half)
+}
+
+#[inline(always)]
+pub fn exp_nonpositive(x: f32) -> f32 {
+    // The polynomial carries a factor of 2^-32, so that one product reaches the subnormals.
+    const SCALE: f32 = 1.0 / 4_294_967_296.0;
+    let (r, biased) = reduce(x.at_least(EXP_FLOOR), EXPONENT_BIAS + 32.0);
+    let [a, b, c, d, e, f] = EXP;
+    let scaled = [SCALE, a * SCALE, b * SCALE, c * SCALE, d * SCALE, e * SCALE, f * SCALE];
+    polynomial(r, scaled) * power_of_two(biased)
+}
+
+/// `e^r - 1` for `|r| <= ln(2) / 2`.
+#[inline(always)]
+fn reduced_expm1(r: f32) -> f32 {
+    polynomial(r, [0.49999997, 0.16666546, 0.041667435, 0.00836626, 0.0013870654]).mul_add(r * r, r)
+}
+
+#[inline(always)]
+pub fn expm1(x: f32) -> f32 {
+    // Half of the result comes first, since 2^n itself may overflow.
+    let (r, biased) = reduce(x.at_least(-20.0).at_most(EXP_CEILING), EXPONENT_BIAS - 1.0);
+    let scale = power_of_two(biased);
+    let result = 2.0 * reduced_expm1(r).mul_add(scale, scale - 0.5);
+    if x.abs() < 1e-10 { x } else { result }
+}
+
+#[inline(always)]
+pub fn tanh(x: f32) -> f32 {
+    let (r, biased) = reduce(2.0 * x.abs().at_most(10.0), EXPONENT_BIAS);
+    let scale = power_of_two(biased);
+    let growth = reduced_expm1(r).mul_add(scale, scale - 1.0);
+    (growth / (growth + 2.0)).copysign(x)
+}
+
+#[inline(always)]
+pub fn sigmoid(x: f32) -> f32 {
+    let decay = exp_nonpositive(-x.abs());
+    (if x < 0.0 { decay } else { 1.0 }) / (1.0 + decay)
+}
+
+/// `2^x` for `x <= 0`, good to an absolute error of 1e-7, and zero in place of subnormals.
+#[inline(always)]
+fn rough_exp2(x: f32) -> f32 {
+    let x = x.at_least(-EXPONENT_BIAS);
+    let shifted = x + (ROUNDER + EXPONENT_BIAS);
+    let r = x - (shifted - (ROUNDER + EXPONENT_BIAS));
+    #[expect(clippy::approx_constant, reason = "a fitted coefficient")]
+    let fit = [1.0, 0.693147, 0.24022247, 0.055507112, 0.009671294, 0.0013269403];
+    polynomial(r, fit) * power_of_two(shifted.to_bits())
+}
+
+#[inline(always)]
+pub fn erf(x: f32) -> f32 {
+    /// `erf(x) / x - 1` in `x²`, up to 1.
+    const NEAR: [f32; 7] =
+        [0.12837917, -0.37612626, 0.11283579, -0.026853347, 0.005187162, -0.0007997853, 7.806903e-5];
+    /// `log2(erfc(x))` in `x - 1`, from 1 to 4. It falls ever faster beyond.
+    const FAR: [f32; 6] = [-2.6684167, -3.807215, -1.216503, -0.059225854, 0.013057148, -0.0016708013];
+    let size = x.abs();
+    let near = polynomial(x * x, NEAR).mul_add(size, size);
+    let far = 1.0 - rough_exp2(polynomial(size - 1.0, FAR));
+    (if size < 1.0 { near } else { far }).copysign(x)
+}
+
+#[inline(always)]
+pub fn normal_cdf(x: f32) -> f32 {
+    /// `log2` of the area beyond `x`, from 0 to 6. It falls ever faster beyond.
+    const TAIL: [f32; 9] = [
+        -1.0,
+        -1.1511064,
+        -0.45919394,
+        -0.052552916,
+        0.0071656643,
+        -0.00023131532,
+        -0.00014019219,
+        2.8193921e-5,
+        -1.7716868e-6,
+    ];
+    let tail = rough_exp2(polynomial(x.abs(), TAIL));
+    if x > 0.0 { 1.0 - tail } else { tail }
+}
+
+#[inline(always)]
+pub fn ln(x: f32) -> f32 {
+    /// `(ln(1 + f) - f) / f²` for `1 + f` between `1 / √2` and `√2`.
+    const LN: [f32; 9] = [
+        -0.49999988,
+        0.33333325,
+        -0.2500161,
+        0.20002013,
+        -0.1660843,
+        0.14180596,
+        -0.132475,
+        0.12914729,
+        -0.0762317,
+    ];
+    let (normal, shift) = if x < f32::MIN_POSITIVE { (x * 8_388_608.0, 23) } else { (x, 0) };
+    let exponent = normal.to_bits().wrapping_sub(FRAC_1_SQRT_2.to_bits()).cast_signed() >> 23;
+    let f = f32::from_bits(normal.to_bits().wrapping_sub((exponent << 23).cast_unsigned())) - 1.0;
+    let n = (exponent - shift) as f32;
+    let result = n.mul_add(LN_2, polynomial(f, LN).mul_add(f * f, n * LN_2_REST) + f);
+    let result = if x < f32::INFINITY { result } else { x };
+    let result = if x == 0.0 { f32::NEG_INFINITY } else { result };
+    if x < 0.0 { f32::NAN } else { result }
+}
+
+#[inline(always)]
+pub fn ln_1p(x: f32) -> f32 {
+    let sum = 1.0 + x;
+    // What rounding took from the sum comes back to first order. It is NaN where `ln` is infinite.
+    let lost = (x - (sum - 1.0)) / sum;
+    let result = ln(sum) + if lost.is_nan() { 0.0 } else { lost };
+    if x == 0.0 { x } else { result }
+}
