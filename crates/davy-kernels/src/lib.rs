@@ -13,4 +13,6 @@ pub mod fork;
 pub mod math;
 pub mod memory;
 pub mod pool;
+pub mod random;
+pub mod reduce;
 pub mod simd;

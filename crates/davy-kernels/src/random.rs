@@ -1,0 +1,5 @@
+//! PyTorch's CPU random numbers: the same seed gives the same stream.
+
+mod engine;
+
+pub use engine::Engine;
