@@ -8,11 +8,16 @@
 //! - It splits work by shape, never by thread count, so its bits do not depend on the latter.
 //! - Memory that grows with the input comes from [`memory::Scratch`], which can fail.
 
+pub mod copy;
 pub mod dtype;
+pub mod elementwise;
 pub mod fork;
+pub mod layout;
 pub mod math;
 pub mod memory;
 pub mod pool;
 pub mod random;
 pub mod reduce;
 pub mod simd;
+pub mod view;
+mod walk;

@@ -1,0 +1,307 @@
+//! The one planner behind all elementwise ops.
+//!
+//! It does broadcasting, strides, conversion and threading, and hands the op's [`Loop`] contiguous
+//! tiles of one type. An operand that does not lie so goes through a small buffer.
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use smallvec::SmallVec;
+
+use crate::copy::gather;
+use crate::dtype::{Bool, Complex64, DType, Element, convert};
+use crate::pool::{self, SharedSlice};
+use crate::view::{View, ViewMut};
+use crate::walk::Walk;
+use crate::with_width;
+
+pub const MAX_OPERANDS: usize = 6;
+/// Elements per task.
+const GRAIN: usize = 1 << 14;
+const TILE_BYTES: usize = 8192;
+/// Tiles end with rows of at least this many elements, which can then be used where they lie.
+const LONG_ROW: usize = 512;
+
+/// An inner loop over contiguous elements.
+#[derive(Clone, Copy)]
+pub struct Loop {
+    pub run: fn(output: &mut [u8], inputs: &[&[u8]]),
+    /// The type that it writes.
+    pub result: DType,
+}
+
+impl Loop {
+    pub fn identity(dtype: DType) -> Loop {
+        Loop { run: |output, inputs| output.copy_from_slice(inputs[0]), result: dtype }
+    }
+}
+
+/// What the body of a loop may evaluate to.
+pub trait Outcome {
+    type Stored: Element;
+    fn stored(self) -> Self::Stored;
+}
+
+impl<T: Element> Outcome for T {
+    type Stored = T;
+
+    #[inline(always)]
+    fn stored(self) -> T {
+        self
+    }
+}
+
+impl Outcome for bool {
+    type Stored = Bool;
+
+    #[inline(always)]
+    fn stored(self) -> Bool {
+        Bool::new(self)
+    }
+}
+
+/// The type that a loop with this body writes.
+pub const fn result_of<T, U: Outcome, const N: usize>(_: &impl Fn([T; N]) -> U) -> DType {
+    U::Stored::DTYPE
+}
+
+/// The plain loop from which [`Loop`]s are made, shaped so that the compiler vectorises it.
+#[inline(always)]
+#[allow(clippy::needless_range_loop)]
+pub fn each<T: Pod, U: Outcome, const N: usize>(
+    output: &mut [u8],
+    inputs: &[&[u8]],
+    body: impl Fn([T; N]) -> U,
+) {
+    let output: &mut [U::Stored] = cast_slice_mut(output);
+    let len = output.len();
+    let mut typed: [&[T]; N] = [&[]; N];
+    for k in 0..N {
+        typed[k] = &cast_slice(inputs[k])[..len];
+    }
+    for i in 0..len {
+        let mut values = [T::zeroed(); N];
+        for k in 0..N {
+            // SAFETY: every input was cut to `len`. A check here would leave a scalar tail on each tile.
+            values[k] = unsafe { *typed[k].get_unchecked(i) };
+        }
+        output[i] = body(values).stored();
+    }
+}
+
+/// One element of any type.
+#[derive(Clone, Copy)]
+pub struct Constant([u64; 2]);
+
+impl Constant {
+    #[inline]
+    pub fn new<T: Element>(value: T) -> Constant {
+        let mut words = [0; 2];
+        cast_slice_mut::<u64, T>(&mut words)[0] = value;
+        Constant(words)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    View(View<'a>),
+    /// A value of the type that the loop reads.
+    Constant(Constant),
+    /// The output's own values, for an op in place.
+    Output,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct Tile([u8; TILE_BYTES]);
+
+thread_local! {
+    /// One tile for each input, one for the result, and one for gathering before a conversion.
+    static TILES: RefCell<Box<[Tile]>> = RefCell::new(vec![Tile::zeroed(); MAX_OPERANDS + 2].into());
+}
+
+/// Runs `kernel`, which reads elements of type `lane`, over `sources` broadcast to `output`.
+pub fn map(output: &mut ViewMut, sources: &[Source], lane: DType, kernel: Loop) {
+    let (layout, dtype, numel) = (output.layout(), output.dtype(), output.numel());
+    if numel == 0 {
+        return;
+    }
+    fn view_of<'a>(source: &Source<'a>) -> Option<View<'a>> {
+        if let Source::View(view) = source { Some(*view) } else { None }
+    }
+    let views = || sources.iter().filter_map(view_of);
+    let is_flat = |view: View| view.numel() == 1 || (view.is_contiguous() && view.numel() == numel);
+    let walk = (!layout.is_contiguous() || !views().all(is_flat)).then(|| {
+        let layouts = sources.iter().map(|source| match source {
+            Source::View(view) => Some(&**view),
+            Source::Constant(_) => None,
+            Source::Output => Some(layout),
+        });
+        Walk::new(layout, layouts)
+    });
+    let widest = views().map(|view| view.dtype().size()).fold(lane.size().max(dtype.size()), usize::max);
+    let plan = Plan {
+        output: SharedSlice::new(output.data()),
+        dtype,
+        sources,
+        lane,
+        kernel,
+        walk: walk.as_ref(),
+        tile: TILE_BYTES >> widest.trailing_zeros(),
+    };
+    // Elements that share an address are written by one thread, in order.
+    let grain = if numel <= 2 * GRAIN || !layout.is_injective() { numel } else { GRAIN };
+    pool::for_each_range(numel, grain, |positions| TILES.with_borrow_mut(|tiles| plan.run(positions, tiles)));
+}
+
+/// Sets every element of `output` to `value`, which has its type.
+pub fn fill(output: &mut ViewMut, value: Constant) {
+    let dtype = output.dtype();
+    map(output, &[Source::Constant(value)], dtype, Loop::identity(dtype));
+}
+
+struct Plan<'a> {
+    output: SharedSlice<'a, u8>,
+    dtype: DType,
+    sources: &'a [Source<'a>],
+    lane: DType,
+    kernel: Loop,
+    /// `None` if every operand is contiguous or a single element.
+    walk: Option<&'a Walk>,
+    /// Elements per tile.
+    tile: usize,
+}
+
+impl Plan<'_> {
+    fn run(&self, positions: Range<usize>, tiles: &mut [Tile]) {
+        let [Tile(result), Tile(staging), buffers @ ..] = tiles else { unreachable!() };
+        let (lane, width) = (self.lane, self.lane.size());
+        for (source, Tile(buffer)) in self.sources.iter().zip(&mut *buffers) {
+            if let Some(Constant(value)) = self.repeated(source) {
+                let buffer = &mut buffer[..positions.len().min(self.tile) * width];
+                with_width!(lane, T => cast_slice_mut::<u8, T>(buffer).fill(cast_slice(&value)[0]));
+            }
+        }
+        let mut start = positions.start;
+        while start < positions.end {
+            let mut len = self.tile.min(positions.end - start);
+            if let Some(row) = self.walk.map(Walk::row).filter(|&row| row >= LONG_ROW) {
+                len = len.min(row - start % row);
+            }
+            let part = start..start + len;
+            let mut inputs: SmallVec<[&[u8]; MAX_OPERANDS]> = SmallVec::new();
+            for (index, (source, Tile(buffer))) in self.sources.iter().zip(&mut *buffers).enumerate() {
+                let buffer = &mut buffer[..len * width];
+                inputs.push(match source {
+                    Source::View(view) if view.numel() > 1 => {
+                        self.load(view, index + 1, &part, buffer, staging)
+                    }
+                    Source::Output => self.load_output(&part, buffer, staging),
+                    _ => buffer,
+                });
+            }
+            self.store(&inputs, &part, result, staging);
+            start = part.end;
+        }
+    }
+
+    /// The value of a source that has only one.
+    fn repeated(&self, source: &Source) -> Option<Constant> {
+        match source {
+            Source::Constant(value) => Some(*value),
+            Source::View(view) if view.numel() == 1 => {
+                let mut value = Constant::new(Complex64::ZERO);
+                convert(
+                    view.data(),
+                    view.dtype(),
+                    &mut cast_slice_mut(&mut value.0)[..self.lane.size()],
+                    self.lane,
+                );
+                Some(value)
+            }
+            _ => None,
+        }
+    }
+
+    /// The bytes that `part` covers in `operand`, if it is contiguous there.
+    fn span(&self, operand: usize, part: &Range<usize>, width: usize) -> Option<Range<usize>> {
+        let first = match self.walk {
+            Some(walk) if !walk.is_flat(operand) => {
+                let in_one_row = part.start % walk.row() + part.len() <= walk.row();
+                (in_one_row && walk.step(operand) == 1).then(|| walk.offset(operand, part.start))?
+            }
+            _ => part.start,
+        };
+        Some(first * width..(first + part.len()) * width)
+    }
+
+    fn strided(&self) -> &Walk {
+        self.walk.expect("without a walk, every part is contiguous")
+    }
+
+    fn load<'b>(
+        &self,
+        view: &View<'b>,
+        operand: usize,
+        part: &Range<usize>,
+        buffer: &'b mut [u8],
+        staging: &mut [u8],
+    ) -> &'b [u8] {
+        let dtype = view.dtype();
+        let pack = |to: &mut [u8]| with_width!(dtype, T => gather::<T>(cast_slice_mut(to), view.data(), self.strided(), operand, part.clone()));
+        match self.span(operand, part, dtype.size()) {
+            Some(span) if dtype == self.lane => return &view.data()[span],
+            Some(span) => convert(&view.data()[span], dtype, buffer, self.lane),
+            None if dtype == self.lane => pack(buffer),
+            None => {
+                let staging = &mut staging[..part.len() * dtype.size()];
+                pack(staging);
+                convert(staging, dtype, buffer, self.lane);
+            }
+        }
+        buffer
+    }
+
+    fn load_output<'b>(&self, part: &Range<usize>, buffer: &'b mut [u8], staging: &mut [u8]) -> &'b [u8] {
+        if let Some(span) = self.span(0, part, self.dtype.size()) {
+            // SAFETY: see `exchange`.
+            convert(unsafe { self.output.slice(span) }, self.dtype, buffer, self.lane);
+        } else {
+            let staging = &mut staging[..part.len() * self.dtype.size()];
+            with_width!(self.dtype, T => self.exchange::<T>(part, staging, |strided, packed| *packed = *strided));
+            convert(staging, self.dtype, buffer, self.lane);
+        }
+        buffer
+    }
+
+    fn store(&self, inputs: &[&[u8]], part: &Range<usize>, result: &mut [u8], staging: &mut [u8]) {
+        let span = self.span(0, part, self.dtype.size());
+        let staging = &mut staging[..part.len() * self.dtype.size()];
+        // SAFETY: see `exchange`.
+        let packed = span.clone().map_or(&mut *staging, |span| unsafe { self.output.slice(span) });
+        if self.kernel.result == self.dtype {
+            (self.kernel.run)(packed, inputs);
+        } else {
+            let result = &mut result[..part.len() * self.kernel.result.size()];
+            (self.kernel.run)(result, inputs);
+            convert(result, self.kernel.result, packed, self.dtype);
+        }
+        if span.is_none() {
+            with_width!(self.dtype, T => self.exchange::<T>(part, staging, |strided, packed| *strided = *packed));
+        }
+    }
+
+    /// Pairs the output's elements in `part` with those of `packed`.
+    fn exchange<T: Pod>(&self, part: &Range<usize>, packed: &mut [u8], pair: impl Fn(&mut T, &mut T)) {
+        let (walk, width) = (self.strided(), size_of::<T>());
+        let (packed, step) = (cast_slice_mut::<u8, T>(packed), walk.step(0));
+        walk.for_each_run(0, part.clone(), |first, run| {
+            let bytes = first * width..(first + (run.len() - 1) * step + 1) * width;
+            // SAFETY: there are several tasks only if the output is injective. The walk is then in
+            // address order, so their disjoint positions cover disjoint bytes.
+            let strided = cast_slice_mut::<u8, T>(unsafe { self.output.slice(bytes) });
+            packed[run].iter_mut().enumerate().for_each(|(i, packed)| pair(&mut strided[i * step], packed));
+        });
+    }
+}
