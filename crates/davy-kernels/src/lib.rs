@@ -12,6 +12,7 @@ pub mod copy;
 pub mod dtype;
 pub mod elementwise;
 pub mod fork;
+pub mod gemm;
 pub mod layout;
 pub mod math;
 pub mod memory;

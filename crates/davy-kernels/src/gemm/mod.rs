@@ -1,0 +1,205 @@
+//! Matrix products: `out = alpha * left * right + addend`.
+//!
+//! `plan` picks a method from the shapes and strides and shares the work among threads. The methods
+//! are `blocked` (over the micro-kernels of `tile`), `dots` and `plain`.
+
+mod blocked;
+mod dots;
+mod job;
+mod matrix;
+mod pack;
+mod plain;
+mod plan;
+#[cfg(test)]
+mod tests;
+mod tile;
+
+use std::ops::Range;
+
+use fearless_simd::{Simd, SimdFloat, SimdFloatElement, f32x4, f64x4};
+
+use self::job::Job;
+pub use self::matrix::{Matrix, MatrixMut};
+pub use self::pack::copy;
+use crate::dtype::{Complex64, Element};
+use crate::memory::OutOfMemory;
+use crate::pool;
+use crate::simd::Level;
+
+/// An element that products are computed in. Integers wrap.
+pub trait Number: Element + PartialEq {
+    /// `self * factor + addend`.
+    fn times_plus(self, factor: Self, addend: Self) -> Self;
+
+    #[doc(hidden)]
+    fn multiply(job: &Job<Self>, threads: usize) -> Result<(), OutOfMemory>;
+}
+
+/// An element with SIMD kernels.
+pub trait Real: Number + SimdFloatElement {
+    #[doc(hidden)]
+    type Vector<S: Simd>: SimdFloat<S, Element = Self>;
+    #[doc(hidden)]
+    type Quad<S: Simd>: SimdFloat<S, Element = Self>;
+}
+
+macro_rules! real {
+    ($type:ty, $vector:ident, $quad:ident) => {
+        impl Number for $type {
+            #[inline(always)]
+            fn times_plus(self, factor: Self, addend: Self) -> Self {
+                self * factor + addend
+            }
+
+            fn multiply(job: &Job<Self>, threads: usize) -> Result<(), OutOfMemory> {
+                plan::run(job, threads)
+            }
+        }
+
+        impl Real for $type {
+            type Vector<S: Simd> = S::$vector;
+            type Quad<S: Simd> = $quad<S>;
+        }
+    };
+}
+
+real!(f32, f32s, f32x4);
+real!(f64, f64s, f64x4);
+
+impl Number for i64 {
+    #[inline(always)]
+    fn times_plus(self, factor: Self, addend: Self) -> Self {
+        self.wrapping_mul(factor).wrapping_add(addend)
+    }
+
+    fn multiply(job: &Job<Self>, threads: usize) -> Result<(), OutOfMemory> {
+        plain::run(job, threads)
+    }
+}
+
+impl Number for Complex64 {
+    #[inline(always)]
+    fn times_plus(self, factor: Self, addend: Self) -> Self {
+        self * factor + addend
+    }
+
+    fn multiply(job: &Job<Self>, threads: usize) -> Result<(), OutOfMemory> {
+        plain::run(job, threads)
+    }
+}
+
+/// The right operand of a product.
+#[derive(Clone, Copy)]
+pub enum Right<'a, T> {
+    Matrix(Matrix<'a, T>),
+    /// A matrix that is nowhere in memory, such as the windows of a convolution.
+    Packer(&'a Packer<'a, T>),
+}
+
+/// `pack(rows, columns, panel, stride)` writes that part of a matrix, element `(rows.start + i,
+/// columns.start + j)` going to `panel[i * stride + j]`.
+///
+/// `stride` is the level's [`panel_width`], and `columns` starts at a multiple of it and is no longer.
+/// `panel` has `rows.len() * stride` elements; those past the last column may be given any value.
+pub type Packer<'a, T> = dyn Fn(Range<usize>, Range<usize>, &mut [T], usize) + Sync + 'a;
+
+/// The number of columns that the micro-kernels of `level` compute at once.
+#[inline]
+pub fn panel_width<T: Real>(level: Level) -> usize {
+    tile::panel_width::<T>(level)
+}
+
+/// What is added to a product. With a factor of zero the term is not read, so its NaNs are dropped.
+#[derive(Clone, Copy)]
+pub enum Addend<'a, T> {
+    None,
+    /// This multiple of what the output holds.
+    Output(T),
+    /// This multiple of a matrix of the output's shape. A bias has a stride of zero.
+    Matrix(T, Matrix<'a, T>),
+}
+
+/// `alpha * left * right + addend`, waiting for its output.
+#[derive(Clone, Copy)]
+pub struct Product<'a, T> {
+    pub level: Level,
+    pub alpha: T,
+    pub left: Matrix<'a, T>,
+    pub right: Right<'a, T>,
+    pub addend: Addend<'a, T>,
+}
+
+impl<'a, T: Number> Product<'a, T> {
+    #[inline]
+    pub fn new(level: Level, left: Matrix<'a, T>, right: Matrix<'a, T>) -> Self {
+        Product { level, alpha: T::from_i64(1), left, right: Right::Matrix(right), addend: Addend::None }
+    }
+
+    #[inline]
+    pub fn scaled(self, alpha: T) -> Self {
+        Product { alpha, ..self }
+    }
+
+    #[inline]
+    pub fn plus(self, addend: Addend<'a, T>) -> Self {
+        Product { addend, ..self }
+    }
+
+    /// Computes the product on as many threads as pay.
+    #[inline]
+    pub fn run(&self, out: MatrixMut<T>) -> Result<(), OutOfMemory> {
+        T::multiply(&Job::new(self, out), pool::threads())
+    }
+}
+
+impl<'a, T: Real> Product<'a, T> {
+    /// A product whose right operand has as many rows as `left` has columns, and the output's columns.
+    #[inline]
+    pub fn packed(level: Level, left: Matrix<'a, T>, right: &'a Packer<'a, T>) -> Self {
+        Product { level, alpha: T::from_i64(1), left, right: Right::Packer(right), addend: Addend::None }
+    }
+}
+
+macro_rules! serial {
+    ($($type:ty),*) => {$(
+        impl Product<'_, $type> {
+            /// Computes the product on the calling thread, as inside a pool task. It may round
+            /// differently from [`Product::run`], so choose between the two by shape alone.
+            pub fn run_serial(&self, out: MatrixMut<$type>) {
+                plan::run_serial(&Job::new(self, out));
+            }
+        }
+    )*};
+}
+
+serial!(f32, f64);
+
+/// Fills `out` with consecutive `rows` by `columns` matrices, number `i` being `product(i)`.
+pub fn batched<'a, T: Number>(
+    out: &mut [T],
+    [rows, columns]: [usize; 2],
+    product: &(dyn Fn(usize) -> Product<'a, T> + Sync),
+) -> Result<(), OutOfMemory> {
+    if out.is_empty() {
+        return Ok(());
+    }
+    let (size, threads) = (rows * columns, pool::threads());
+    let count = out.len() / size;
+    let run = |first: usize, chunk: &mut [T], threads: usize| {
+        chunk.chunks_exact_mut(size).zip(first..).try_for_each(|(out, index)| {
+            T::multiply(&Job::new(&product(index), MatrixMut::row_major(out, rows, columns)), threads)
+        })
+    };
+    let cost = plan::cost(rows, columns, product(0).left.columns());
+    let shares_evenly = count.is_multiple_of(threads) || count >= 8 * threads;
+    if count == 1 || (!shares_evenly && cost >= 8 * plan::TASK_COST) {
+        return run(0, out, threads);
+    }
+    let failure = std::sync::OnceLock::new();
+    pool::for_each_chunk(out, plan::TASK_COST.div_ceil(cost).min(count) * size, |start, chunk| {
+        if let Err(error) = run(start / size, chunk, 1) {
+            failure.get_or_init(|| error);
+        }
+    });
+    failure.into_inner().map_or(Ok(()), Err)
+}
