@@ -53,6 +53,18 @@ pub fn for_each_range(len: usize, grain: usize, task: impl Fn(Range<usize>) + Sy
     for_each(len.div_ceil(grain), |i| task(i * grain..len.min((i * grain).saturating_add(grain))));
 }
 
+/// As [`for_each_range`], for tasks that can fail. All of them run, and one of their errors is returned.
+#[inline]
+pub fn try_for_each_range<E: Send + Sync>(
+    len: usize,
+    grain: usize,
+    task: impl Fn(Range<usize>) -> Result<(), E> + Sync,
+) -> Result<(), E> {
+    let failure = std::sync::OnceLock::new();
+    for_each_range(len, grain, |range| _ = task(range).map_err(|error| failure.set(error)));
+    failure.into_inner().map_or(Ok(()), Err)
+}
+
 /// Calls `task(start, chunk)` on consecutive chunks of `grain` elements of `data`.
 #[inline]
 pub fn for_each_chunk<T: Send>(data: &mut [T], grain: usize, task: impl Fn(usize, &mut [T]) + Sync) {
