@@ -8,6 +8,7 @@
 //! - It splits work by shape, never by thread count, so its bits do not depend on the latter.
 //! - Memory that grows with the input comes from [`memory::Scratch`], which can fail.
 
+pub mod attention;
 pub mod copy;
 pub mod dtype;
 pub mod elementwise;

@@ -80,6 +80,17 @@ impl<'a, T> Matrix<'a, T> {
         self.columns
     }
 
+    #[inline]
+    pub fn strides(&self) -> [usize; 2] {
+        [self.view.row_stride, self.view.column_stride]
+    }
+
+    #[inline]
+    pub fn first_column_repeated(self, columns: usize) -> Self {
+        assert!(self.columns > 0);
+        Matrix { view: View { column_stride: 0, ..self.view }, columns, ..self }
+    }
+
     /// The transpose.
     #[inline]
     pub fn t(self) -> Self {
@@ -124,6 +135,11 @@ impl<'a, T> MatrixMut<'a, T> {
     pub unsafe fn from_raw(start: *mut T, [rows, columns]: [usize; 2], row_stride: usize) -> Self {
         assert!(rows <= 1 || columns <= row_stride);
         MatrixMut { view: View::row_major(start, row_stride), rows, columns, borrow: PhantomData }
+    }
+
+    #[inline]
+    pub fn rows(&self) -> usize {
+        self.rows
     }
 
     /// Borrows some of the rows.

@@ -195,11 +195,9 @@ pub fn batched<'a, T: Number>(
     if count == 1 || (!shares_evenly && cost >= 8 * plan::TASK_COST) {
         return run(0, out, threads);
     }
-    let failure = std::sync::OnceLock::new();
-    pool::for_each_chunk(out, plan::TASK_COST.div_ceil(cost).min(count) * size, |start, chunk| {
-        if let Err(error) = run(start / size, chunk, 1) {
-            failure.get_or_init(|| error);
-        }
-    });
-    failure.into_inner().map_or(Ok(()), Err)
+    let out = pool::SharedSlice::new(out);
+    pool::try_for_each_range(count, plan::TASK_COST.div_ceil(cost), |indices| {
+        // SAFETY: the ranges are disjoint.
+        run(indices.start, unsafe { out.slice(indices.start * size..indices.end * size) }, 1)
+    })
 }

@@ -7,7 +7,7 @@ use fearless_simd::{Simd, SimdBase};
 
 use super::job::Source;
 use super::matrix::View;
-use super::tile::{load, panel_width, store};
+use super::tile::{load, panel_width, prefetch, store, vectors};
 use super::{Matrix, MatrixMut, Real};
 use crate::dispatch;
 use crate::simd::Level;
@@ -126,19 +126,44 @@ pub(super) unsafe fn pack_panels<T: Real>(
         // The spare lanes are never stored, but stale subnormal numbers in them would be slow.
         panels[columns / width * width * depth..].fill(T::from_i64(0));
     }
-    // Contiguous rows are read a few at a time from end to end, which the prefetcher follows.
-    let band = if matches!(source, Source::View(view) if view.column_stride == 1) { 8 } else { depth };
-    for row in (0..depth).step_by(band) {
-        let rows = band.min(depth - row);
+    let mut packed = 0;
+    if let Source::View(view) = source
+        && view.column_stride == 1
+    {
+        packed = columns / width * width;
+        // SAFETY: whole panels lie within `source`, and `panels` has room for them.
+        dispatch!(level, simd => unsafe { pack_rows(simd, view, depth, packed, panels.as_mut_ptr()) });
+    }
+    for column in (packed..columns).step_by(width) {
+        let (count, panel) = (width.min(columns - column), &mut panels[column * depth..][..depth * width]);
+        match source.from(0, column) {
+            // SAFETY: the part lies within `source`, and `panel` has its rows.
+            Source::View(view) => unsafe {
+                copy_view(level, view, depth, count, View::row_major(panel.as_mut_ptr(), width))
+            },
+            Source::Packer(pack, [top, left]) => pack(top..top + depth, left..left + count, panel, width),
+        }
+    }
+}
+
+/// Packs whole panels from contiguous rows. It reads a few rows at a time from end to end, while
+/// the next few are fetched.
+#[inline(always)]
+unsafe fn pack_rows<S: Simd, T: Real>(simd: S, from: View<T>, depth: usize, columns: usize, panels: *mut T) {
+    const BAND: usize = 8;
+    let (from, lanes) = (View::row_major(from.start, from.row_stride), <T::Vector<S>>::LEN);
+    let width = vectors::<S>() * lanes;
+    for top in (0..depth).step_by(BAND) {
         for column in (0..columns).step_by(width) {
-            let count = width.min(columns - column);
-            let panel = &mut panels[column * depth + row * width..][..rows * width];
-            match source.from(row, column) {
-                // SAFETY: the part lies within `source`, and `panel` has its rows.
-                Source::View(view) => unsafe {
-                    copy_view(level, view, rows, count, View::row_major(panel.as_mut_ptr(), width))
-                },
-                Source::Packer(pack, [top, left]) => pack(top..top + rows, left..left + count, panel, width),
+            for row in top..depth.min(top + BAND) {
+                prefetch(from.at(row + BAND, column));
+                for j in (0..width).step_by(lanes) {
+                    // SAFETY: the caller promises these columns and room for their panels.
+                    unsafe {
+                        let vector: T::Vector<S> = load(simd, from.at(row, column + j));
+                        store(vector, panels.add(column * depth + row * width + j));
+                    }
+                }
             }
         }
     }

@@ -13,7 +13,7 @@ pub const ROWS: usize = 6;
 
 /// Vectors in each row of a tile: what 32 registers hold, or else 16.
 #[inline(always)]
-const fn vectors<S: Simd>() -> usize {
+pub const fn vectors<S: Simd>() -> usize {
     if cfg!(target_arch = "aarch64") || <S::f32s as SimdBase<S>>::LEN == 16 { 4 } else { 2 }
 }
 
