@@ -20,6 +20,8 @@ pub mod memory;
 pub mod pool;
 pub mod random;
 pub mod reduce;
+pub mod scan;
 pub mod simd;
+pub mod sort;
 pub mod view;
 mod walk;
