@@ -44,17 +44,11 @@ fn fill<T: Element>(output: &mut [u8], dtype: DType, make: &mut dyn FnMut(&mut [
 }
 
 /// Fills `output` with a function of one word each.
-fn from_words<T: Element>(
-    engine: &mut Engine,
-    output: &mut [u8],
-    dtype: DType,
-    value: impl Fn(u32) -> T + Copy,
-) {
+fn from_words<T: Element>(engine: &mut Engine, output: &mut [u8], dtype: DType, value: impl Fn(u32) -> T) {
     let (level, mut words) = (Level::current(), [0; TILE]);
     fill(output, dtype, &mut |tile: &mut [T]| {
         engine.fill(level, &mut words[..tile.len()]);
         dispatch!(level, _ => {
-            let value = value;
             for (slot, &word) in tile.iter_mut().zip(&words) {
                 *slot = value(word);
             }
@@ -63,17 +57,11 @@ fn from_words<T: Element>(
 }
 
 /// Fills `output` with a function of two words each.
-fn from_pairs<T: Element>(
-    engine: &mut Engine,
-    output: &mut [u8],
-    dtype: DType,
-    value: impl Fn(u64) -> T + Copy,
-) {
+fn from_pairs<T: Element>(engine: &mut Engine, output: &mut [u8], dtype: DType, value: impl Fn(u64) -> T) {
     let (level, mut pairs) = (Level::current(), [0u64; TILE]);
     fill(output, dtype, &mut |tile: &mut [T]| {
         engine.fill(level, cast_slice_mut(&mut pairs[..tile.len()]));
         dispatch!(level, _ => {
-            let value = value;
             for (slot, &pair) in tile.iter_mut().zip(&pairs) {
                 // The first word is the high one.
                 *slot = value(if cfg!(target_endian = "little") { pair.rotate_left(32) } else { pair });

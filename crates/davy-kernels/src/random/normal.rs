@@ -97,8 +97,8 @@ fn transform_f32(level: Level, words: &[u32; TILE], mean: f32, std: f32, output:
 /// For normal positive numbers: the series of `2 atanh((m - 1) / (m + 1))`, with `m` near one.
 #[inline(always)]
 fn ln(x: f32) -> f32 {
-    let exponent = (x.to_bits() as i32 - FRAC_1_SQRT_2.to_bits() as i32) >> 23;
-    let excess = f32::from_bits((x.to_bits() as i32 - (exponent << 23)) as u32) - 1.0;
+    let exponent = x.to_bits().wrapping_sub(FRAC_1_SQRT_2.to_bits()) as i32 >> 23;
+    let excess = f32::from_bits(x.to_bits().wrapping_sub((exponent << 23) as u32)) - 1.0;
     let ratio = excess / (2.0 + excess);
     let square = ratio * ratio;
     let series = square * polynomial(square, [2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0]);

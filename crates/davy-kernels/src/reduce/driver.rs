@@ -63,8 +63,8 @@ struct Block {
 }
 
 #[inline(always)]
-fn reduce_block<R: Reducer>(data: &[R::Input], block: Block, output: &mut [R::Partial]) {
-    let Block { first, len, width, stride } = block;
+fn reduce_block<R: Reducer>(data: &[R::Input], block: &Block, output: &mut [R::Partial]) {
+    let Block { first, len, width, stride } = *block;
     if stride == 1 {
         for (row, output) in output.iter_mut().enumerate() {
             *output = R::row(&data[row * len..][..len], first);
@@ -88,7 +88,7 @@ fn reduce_block<R: Reducer>(data: &[R::Input], block: Block, output: &mut [R::Pa
 #[inline(always)]
 fn reduce_columns<R: Reducer, const N: usize>(
     data: &[R::Input],
-    block: Block,
+    block: &Block,
     done: usize,
     output: &mut [R::Partial],
 ) -> usize {
@@ -123,7 +123,7 @@ pub(super) fn reduce<R: Reducer>(
     Job { level, input, dtype, lane: R::Input::DTYPE, extents, kernel, merge }.run(output)
 }
 
-type Kernel<P> = fn(Level, &[u8], Block, &mut [P]);
+type Kernel<P> = fn(Level, &[u8], &Block, &mut [P]);
 type Merge<P> = fn(&mut [P], &[P]);
 
 struct Job<'a, P> {
@@ -138,9 +138,15 @@ struct Job<'a, P> {
 
 impl<P: Pod + Send + Sync> Job<'_, P> {
     fn longest_block(&self) -> usize {
-        if self.extents.inner == 1 { ROW_BLOCK } else { COLUMN_BLOCK }
+        match self.extents.inner {
+            1 => ROW_BLOCK,
+            ..=STRIP => COLUMN_BLOCK,
+            // Rows that lie far apart are separate streams, of which the prefetcher follows only a few.
+            _ => 16,
+        }
     }
 
+    #[inline]
     fn run(&self, output: &mut [P]) -> Result<(), OutOfMemory> {
         let Extents { outer, len, inner } = self.extents;
         if len > self.longest_block() || inner > STRIP {
@@ -165,15 +171,16 @@ impl<P: Pod + Send + Sync> Job<'_, P> {
         let count = output.len() * len;
         let data = self.elements(start, count);
         if self.dtype == self.lane {
-            (self.kernel)(self.level, data, block, output);
+            (self.kernel)(self.level, data, &block, output);
         } else {
             let mut tile = Scratch::new(count * self.lane.size())?;
             convert(data, self.dtype, &mut tile, self.lane);
-            (self.kernel)(self.level, &tile, block, output);
+            (self.kernel)(self.level, &tile, &block, output);
         }
         Ok(())
     }
 
+    #[inline(never)]
     fn run_in_strips(&self, output: &mut [P]) -> Result<(), OutOfMemory> {
         let Extents { outer, len, inner } = self.extents;
         let strips = inner.div_ceil(STRIP);
@@ -237,14 +244,14 @@ impl<P: Pod + Send + Sync> Job<'_, P> {
         let block = Block { first: rows.start, len: rows.len(), width, stride: inner };
         let data = self.elements(start + rows.start * inner, (block.len - 1) * inner + width);
         if self.dtype == self.lane {
-            return (self.kernel)(self.level, data, block, output);
+            return (self.kernel)(self.level, data, &block, output);
         }
         let tile = &mut tile[..block.len * width * self.lane.size()];
         let run = if width == inner { block.len * width } else { width };
         for (row, tile) in rows.zip(tile.chunks_exact_mut(run * self.lane.size())) {
             convert(self.elements(start + row * inner, run), self.dtype, tile, self.lane);
         }
-        (self.kernel)(self.level, tile, Block { stride: width, ..block }, output);
+        (self.kernel)(self.level, tile, &Block { stride: width, ..block }, output);
     }
 
     /// Merges all the pieces, each of `lines` results, into the first.

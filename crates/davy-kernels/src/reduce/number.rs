@@ -36,6 +36,9 @@ pub(crate) trait Ordered: Element + PartialOrd {
     const LOWEST: Self;
     const HIGHEST: Self;
 
+    /// NaN if `other` is, and otherwise `self`, without a branch.
+    fn or_nan(self, other: Self) -> Self;
+
     #[inline(always)]
     #[allow(clippy::eq_op)]
     fn is_nan(self) -> bool {
@@ -46,14 +49,28 @@ pub(crate) trait Ordered: Element + PartialOrd {
 impl Ordered for i64 {
     const LOWEST: Self = i64::MIN;
     const HIGHEST: Self = i64::MAX;
+
+    #[inline(always)]
+    fn or_nan(self, _: Self) -> Self {
+        self
+    }
 }
 
-impl Ordered for f32 {
-    const LOWEST: Self = f32::NEG_INFINITY;
-    const HIGHEST: Self = f32::INFINITY;
+macro_rules! ordered_float {
+    ($type:ty, $bits:ty) => {
+        impl Ordered for $type {
+            const LOWEST: Self = Self::NEG_INFINITY;
+            const HIGHEST: Self = Self::INFINITY;
+
+            #[inline(always)]
+            fn or_nan(self, other: Self) -> Self {
+                Self::from_bits(
+                    self.to_bits() | <$bits>::from(other.is_nan()).wrapping_neg() & Self::NAN.to_bits(),
+                )
+            }
+        }
+    };
 }
 
-impl Ordered for f64 {
-    const LOWEST: Self = f64::NEG_INFINITY;
-    const HIGHEST: Self = f64::INFINITY;
-}
+ordered_float!(f32, u32);
+ordered_float!(f64, u64);

@@ -17,18 +17,20 @@ fn update<A: Copy, T: Copy, const N: usize>(lanes: &mut [A; N], items: &[T; N], 
     }
 }
 
-/// Folds a row in several independent chains, which `merge` then joins.
+/// Folds a row in several independent chains, which `merge` then joins. If it does no harm to
+/// meet an element twice, a ragged end is done as one more vector.
 #[inline(always)]
 fn fold_row<A: Copy, T: Copy>(
     row: &[T],
+    may_repeat: bool,
     identity: A,
     step: impl Fn(A, T) -> A + Copy,
     merge: impl Fn(A, A) -> A + Copy,
 ) -> A {
     let (wide, rest) = row.as_chunks::<32>();
-    let (narrow, rest) = rest.as_chunks::<8>();
+    let (narrow, mut rest) = rest.as_chunks::<8>();
     let mut total = identity;
-    if row.len() >= 8 {
+    if let Some(last) = row.last_chunk::<8>() {
         let mut lanes = [identity; 8];
         if !wide.is_empty() {
             let mut wide_lanes = [identity; 32];
@@ -42,8 +44,15 @@ fn fold_row<A: Copy, T: Copy>(
         for items in narrow {
             update(&mut lanes, items, step);
         }
-        let [a, b, c, d] = [0, 1, 2, 3].map(|lane| merge(lanes[lane], lanes[lane + 4]));
-        total = merge(merge(a, c), merge(b, d));
+        if may_repeat {
+            update(&mut lanes, last, step);
+            rest = &[];
+        }
+        // If the compiler sees the tree below, it narrows the loops above to fit that.
+        let [a, b, c, d, e, f, g, h] = std::hint::black_box(lanes);
+        let mut halves = [a, b, c, d];
+        update(&mut halves, &[e, f, g, h], merge);
+        total = merge(merge(halves[0], halves[2]), merge(halves[1], halves[3]));
     }
     for &item in rest {
         total = step(total, item);
@@ -66,14 +75,14 @@ fn fold_columns<A: Copy, T: Copy, const N: usize>(
 
 /// A reduction that is one commutative and associative function.
 macro_rules! folding {
-    ([$($generics:tt)*] $reducer:ty, $type:ty, $identity:expr, |$a:ident, $b:ident| $merge:expr) => {
+    ([$($generics:tt)*] $reducer:ty, $type:ty, $identity:expr, may_repeat: $may_repeat:expr, |$a:ident, $b:ident| $merge:expr) => {
         impl<$($generics)*> Reducer for $reducer {
             type Input = $type;
             type Partial = $type;
 
             #[inline(always)]
             fn row(row: &[$type], _: usize) -> $type {
-                fold_row(row, $identity, Self::merge, Self::merge)
+                fold_row(row, $may_repeat, $identity, Self::merge, Self::merge)
             }
 
             #[inline(always)]
@@ -95,13 +104,12 @@ pub(super) struct Any;
 pub(super) struct All;
 pub(super) struct Extreme<T, const MAX: bool>(PhantomData<T>);
 
-folding!([T: Number] Sum<T>, T, T::ZERO, |a, b| a.plus(b));
-folding!([T: Number] Product<T>, T, T::ONE, |a, b| a.times(b));
-folding!([] Any, Bool, Bool(0), |a, b| Bool((a.0 | b.0).min(1)));
-folding!([] All, Bool, Bool(1), |a, b| Bool(a.0.min(b.0)));
-folding!([T: Ordered, const MAX: bool] Extreme<T, MAX>, T, Self::WORST, |a, b| {
-    let better = if Self::beyond(b, a) { b } else { a };
-    if b.is_nan() { b } else { better }
+folding!([T: Number] Sum<T>, T, T::ZERO, may_repeat: false, |a, b| a.plus(b));
+folding!([T: Number] Product<T>, T, T::ONE, may_repeat: false, |a, b| a.times(b));
+folding!([] Any, Bool, Bool(0), may_repeat: true, |a, b| Bool((a.0 | b.0).min(1)));
+folding!([] All, Bool, Bool(1), may_repeat: true, |a, b| Bool(a.0.min(b.0)));
+folding!([T: Ordered, const MAX: bool] Extreme<T, MAX>, T, Self::WORST, may_repeat: true, |a, b| {
+    (if Self::beyond(b, a) { b } else { a }).or_nan(b)
 });
 
 impl<T: Ordered, const MAX: bool> Extreme<T, MAX> {
@@ -168,9 +176,9 @@ impl<T: Ordered, const MAX: bool> Reducer for Position<T, MAX> {
             let items = columns.row(row);
             for lane in 0..N {
                 let beats = Extreme::<T, MAX>::beats(items[lane], best[lane]);
-                best[lane] = if beats { items[lane] } else { best[lane] };
-                index[lane] = if beats { row as u32 } else { index[lane] };
+                index[lane] = index[lane].max(u32::from(beats).wrapping_neg() & row as u32);
             }
+            update(&mut best, items, Extreme::<T, MAX>::merge);
         }
         for lane in 0..N {
             output[lane] = Found::new(best[lane], first + index[lane] as usize);
@@ -195,8 +203,9 @@ impl<T: Element> Reducer for Spread<T> {
         let count = row.len() as f64;
         // Measuring from the first element makes the mean of equal elements exact.
         let origin = row.first().map_or(0.0, |&first| finite_or_zero(first.cast()));
-        let mean = origin + fold_row(row, 0.0, |sum, x| sum + (x.cast::<f64>() - origin), f64::plus) / count;
-        let squares = fold_row(row, 0.0, |sum, x| sum + (x.cast::<f64>() - mean).powi(2), f64::plus);
+        let mean =
+            origin + fold_row(row, false, 0.0, |sum, x| sum + (x.cast::<f64>() - origin), f64::plus) / count;
+        let squares = fold_row(row, false, 0.0, |sum, x| sum + (x.cast::<f64>() - mean).powi(2), f64::plus);
         Moments { count, mean, squares }
     }
 

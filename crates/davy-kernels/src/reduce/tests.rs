@@ -61,7 +61,8 @@ fn extremes_prefer_nan_and_then_the_first_index() {
             line.iter().position(|x| x.is_nan()).or(line.iter().position(|&x| x == best)).unwrap()
         };
         check::<Extreme<f32, true>>(&data, extents, |max, line| {
-            max.total_cmp(&line[first(line, f32::max)]).is_eq()
+            let expected = line[first(line, f32::max)];
+            max == expected || max.is_nan() && expected.is_nan()
         });
         check::<Position<f32, true>>(&data, extents, |max, line| max.index as usize == first(line, f32::max));
         check::<Position<f64, false>>(&data, extents, |min, line| {
