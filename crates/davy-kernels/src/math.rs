@@ -48,10 +48,10 @@ functions! {
     erf = single::erf, libm::erf;
     /// `(1 + erf(x / √2)) / 2` in half the time, within an absolute error of 1.2e-7.
     normal_cdf = single::normal_cdf, double_normal_cdf;
-    /// The sine, from the standard library: not vectorised.
-    sin = f32::sin, f64::sin;
-    /// The cosine, from the standard library: not vectorised.
-    cos = f32::cos, f64::cos;
+    /// The sine, within 0.6 ULP.
+    sin = single::sin, f64::sin;
+    /// The cosine, within 0.6 ULP.
+    cos = single::cos, f64::cos;
 }
 
 #[inline(always)]

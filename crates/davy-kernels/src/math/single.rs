@@ -1,7 +1,7 @@
 //! The `f32` approximations.
 //!
 //! Coefficients are weighted minimax fits (Lawson's iteration), lowest power first. Each was rounded
-//! to `f32` before the higher ones were fitted again.
+//! to its type before the higher ones were fitted again.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
@@ -20,7 +20,7 @@ const EXP_CEILING: f32 = 89.0;
 const EXP: [f32; 6] = [1.0, 0.49999994, 0.16666521, 0.041668266, 0.008368676, 0.0013820739];
 
 #[inline(always)]
-fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
+fn polynomial<T: Real, const N: usize>(x: T, coefficients: [T; N]) -> T {
     let mut sum = coefficients[N - 1];
     for power in (0..N - 1).rev() {
         sum = sum.mul_add(x, coefficients[power]);
@@ -162,4 +162,44 @@ pub fn ln_1p(x: f32) -> f32 {
     let lost = (x - (sum - 1.0)) / sum;
     let result = ln(sum) + if lost.is_nan() { 0.0 } else { lost };
     if x == 0.0 { x } else { result }
+}
+
+/// `sin(x + π phase)`, computed in `f64`.
+#[inline(always)]
+fn wave(x: f32, phase: f64) -> f32 {
+    const WIDE_ROUNDER: f64 = (3_u64 << 51) as f64;
+    /// `sin(π r) / r` in `r²`, for `|r| <= 0.6`.
+    #[expect(clippy::approx_constant, reason = "a fitted coefficient")]
+    const SINE: [f64; 6] = [
+        3.1415926529417,
+        -5.167712662360541,
+        2.5501604769986517,
+        -0.5992243546226481,
+        0.08193830528109283,
+        -0.0068693293962579435,
+    ];
+    // 1/π as a sum of two. A huge `x` is a multiple of a large power of two, so the leading bits of
+    // 1/π only add whole turns, and are left out to make room for later ones.
+    let x = f64::from(x);
+    let beyond = |exponent: u32| x.abs() >= (1_u128 << exponent) as f64;
+    let (high, low) = (std::f64::consts::FRAC_1_PI, -1.9678676675182486e-17);
+    let (high, low) = if beyond(50) { (-2.0598845603958264e-9, 1.4188110088932633e-25) } else { (high, low) };
+    let (high, low) = if beyond(76) { (-7.518982790644032e-17, 5.090832193749855e-33) } else { (high, low) };
+    let (high, low) =
+        if beyond(102) { (-2.7170920538718753e-25, 1.9429493537593412e-41) } else { (high, low) };
+    let half_turns = x.mul_add(high, phase) + WIDE_ROUNDER;
+    let r = x.mul_add(low, x.mul_add(high, phase - (half_turns - WIDE_ROUNDER)));
+    let sign = half_turns.to_bits() << 63;
+    f64::from_bits((r * polynomial(r * r, SINE)).to_bits() ^ sign) as f32
+}
+
+#[inline(always)]
+pub fn sin(x: f32) -> f32 {
+    let result = wave(x, 0.0);
+    if x == 0.0 { x } else { result }
+}
+
+#[inline(always)]
+pub fn cos(x: f32) -> f32 {
+    wave(x, 0.5)
 }

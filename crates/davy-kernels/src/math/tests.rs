@@ -58,7 +58,7 @@ macro_rules! case {
     };
 }
 
-const CASES: [Case; 9] = [
+const CASES: [Case; 11] = [
     case!(exp, ulps <= 1.1, |x| x),
     case!(exp_nonpositive, ulps <= 1.1, |x| -x.abs()),
     case!(expm1, ulps <= 1.7, |x| x),
@@ -67,6 +67,8 @@ const CASES: [Case; 9] = [
     case!(tanh, ulps <= 2.7, |x| x),
     case!(sigmoid, ulps <= 2.5, |x| x),
     case!(erf, ulps <= 1.3, |x| x),
+    case!(sin, ulps <= 0.6, |x| x),
+    case!(cos, ulps <= 0.6, |x| x),
     case!(normal_cdf, absolute <= 1.2e-7, |x| x),
 ];
 
