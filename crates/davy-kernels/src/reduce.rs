@@ -6,17 +6,20 @@
 mod driver;
 pub(crate) mod number;
 mod reducers;
+pub(crate) mod strips;
 #[cfg(test)]
 mod tests;
+mod ties;
 
 use bytemuck::cast_slice_mut;
 
 use self::driver::reduce;
-use self::reducers::{All, Any, Extreme, Position, Product, Spread, Sum};
+use self::reducers::{All, Any, Extreme, Position, Product, Spread, Squares, Sum};
+pub use self::ties::share_among_ties;
 use crate::dtype::{Bool, DType, Element, convert};
 use crate::memory::{OutOfMemory, Scratch};
 use crate::simd::Level;
-use crate::{pool, with_element, with_lane};
+use crate::{pool, with_element, with_lane, with_real};
 
 /// The shape of an array around the dimension that is worked along.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +47,17 @@ pub enum End {
 /// Writes sums as `dtype.lane()`. Integers wrap.
 pub fn sum(input: &[u8], dtype: DType, extents: Extents, output: &mut [u8]) -> Result<(), OutOfMemory> {
     with_lane!(dtype, T => reduce::<Sum<T>>(Level::current(), input, dtype, extents, cast_slice_mut(output)))
+}
+
+/// Writes sums of squares as `dtype.lane()`, which is `f32` or `f64`.
+pub fn sum_squares(
+    input: &[u8],
+    dtype: DType,
+    extents: Extents,
+    output: &mut [u8],
+) -> Result<(), OutOfMemory> {
+    let level = Level::current();
+    with_real!(dtype.lane(), T => reduce::<Squares<T>>(level, input, dtype, extents, cast_slice_mut(output)))
 }
 
 /// Writes products as `dtype.lane()`. Integers wrap.

@@ -4,29 +4,11 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::dtype::{Complex64, DType, Element};
-use crate::pool::{self, SharedSlice};
+use crate::pool::SharedSlice;
 use crate::reduce::number::{Number, Ordered};
+use crate::reduce::strips::{STRIP, for_each_strip};
 use crate::reduce::{End, Extents};
 use crate::with_element;
-
-/// The most lines that advance together.
-const STRIP: usize = 64;
-const TASK: usize = 1 << 14;
-
-/// Calls `task(start, width)` for each strip of neighbouring lines, whose first element is at `start`.
-fn for_each_strip(extents: Extents, task: impl Fn(usize, usize) + Sync) {
-    let Extents { outer, len, inner } = extents;
-    if len == 0 || inner == 0 {
-        return;
-    }
-    let strips = inner.div_ceil(STRIP);
-    pool::for_each_range(outer * strips, TASK / (len * inner.min(STRIP)), |units| {
-        for unit in units {
-            let column = unit % strips * STRIP;
-            task(unit / strips * len * inner + column, STRIP.min(inner - column));
-        }
-    });
-}
 
 /// Carries totals of type `A`, so that `f32` is rounded only when it is stored.
 fn accumulate<T: Element, A: Number>(
@@ -44,7 +26,7 @@ fn accumulate<T: Element, A: Number>(
         *total = step(*total, item.cast());
         *slot = total.cast();
     };
-    for_each_strip(extents, |start, width| {
+    for_each_strip(extents, |_, start, width| {
         // SAFETY: strips share no element, and each range below lies within this strip.
         let part = |at: usize, count: usize| input[at..].iter().zip(unsafe { output.slice(at..at + count) });
         if inner == 1 {
@@ -98,7 +80,7 @@ fn track<T: Ordered>(end: End, input: &[T], extents: Extents, values: &mut [T], 
     let Extents { len, inner, .. } = extents;
     assert!([input.len(), values.len(), indices.len()] == [extents.lines() * len; 3]);
     let (values, indices) = (SharedSlice::new(values), SharedSlice::new(indices));
-    for_each_strip(extents, |start, width| {
+    for_each_strip(extents, |_, start, width| {
         let mut leaders = [(if end == End::Max { T::LOWEST } else { T::HIGHEST }, 0); STRIP];
         for row in 0..len {
             let range = start + row * inner..start + row * inner + width;

@@ -20,7 +20,7 @@ fn update<A: Copy, T: Copy, const N: usize>(lanes: &mut [A; N], items: &[T; N], 
 /// Folds a row in several independent chains, which `merge` then joins. If it does no harm to
 /// meet an element twice, a ragged end is done as one more vector.
 #[inline(always)]
-fn fold_row<A: Copy, T: Copy>(
+pub(super) fn fold_row<A: Copy, T: Copy>(
     row: &[T],
     may_repeat: bool,
     identity: A,
@@ -111,6 +111,28 @@ folding!([] All, Bool, Bool(1), may_repeat: true, |a, b| Bool(a.0.min(b.0)));
 folding!([T: Ordered, const MAX: bool] Extreme<T, MAX>, T, Self::WORST, may_repeat: true, |a, b| {
     (if Self::beyond(b, a) { b } else { a }).or_nan(b)
 });
+
+pub(super) struct Squares<T>(PhantomData<T>);
+
+impl<T: Number> Reducer for Squares<T> {
+    type Input = T;
+    type Partial = T;
+
+    #[inline(always)]
+    fn row(row: &[T], _: usize) -> T {
+        fold_row(row, false, T::ZERO, |sum, x| sum.plus(x.times(x)), T::plus)
+    }
+
+    #[inline(always)]
+    fn columns<const N: usize>(columns: Columns<'_, T, N>, _: usize, output: &mut [T; N]) {
+        *output = fold_columns(columns, T::ZERO, |sum, x| sum.plus(x.times(x)));
+    }
+
+    #[inline(always)]
+    fn merge(a: T, b: T) -> T {
+        a.plus(b)
+    }
+}
 
 impl<T: Ordered, const MAX: bool> Extreme<T, MAX> {
     const WORST: T = if MAX { T::LOWEST } else { T::HIGHEST };
