@@ -1,0 +1,54 @@
+"""What the built-in layers share."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import davy
+from davy import Tensor
+from davy.nn import init
+from davy.nn.modules.module import Module
+from davy.nn.parameter import Parameter
+
+Device: TypeAlias = davy.device | str | None
+DType: TypeAlias = davy.dtype | None
+Sizes: TypeAlias = int | Sequence[int]
+
+
+class Layer(Module):
+    """A module whose `repr` comes from two class attributes."""
+
+    # A format string over the attributes.
+    _shown = ""
+    # Attributes to show as well, where they differ from these values.
+    _shown_unless: tuple[tuple[str, Any], ...] = ()
+
+    def extra_repr(self) -> str:
+        values = vars(self) | {"bias": getattr(self, "bias", None) is not None}
+        unusual = [f"{name}={values[name]}" for name, usual in self._shown_unless if values[name] != usual]
+        return ", ".join(filter(None, [self._shown.format_map(values), *unusual]))
+
+
+def add_parameters(layer: Module, device: Device, dtype: DType, **shapes: Sequence[int] | None) -> None:
+    """Registers a parameter of each shape, to be initialised later; None registers an absent one."""
+    for name, shape in shapes.items():
+        if shape is None:
+            layer.register_parameter(name, None)
+        else:
+            setattr(layer, name, Parameter(davy.empty(tuple(shape), device=device, dtype=dtype)))
+
+
+def reset_by_fan_in(weight: Tensor, bias: Tensor | None) -> None:
+    """Draws both uniformly within 1 / sqrt(fan in)."""
+    init.kaiming_uniform_(weight, a=math.sqrt(5))
+    if bias is not None:
+        fan_in = math.prod(weight.shape[1:])
+        limit = 1 / math.sqrt(fan_in) if fan_in else 0.0
+        init.uniform_(bias, -limit, limit)
+
+
+def reset_to_identity(weight: Tensor | None, bias: Tensor | None = None) -> None:
+    if weight is not None:
+        init.ones_(weight)
+    if bias is not None:
+        init.zeros_(bias)

@@ -1,0 +1,58 @@
+"""Tensors that a module registers when they are assigned to it."""
+
+import copy
+from typing import Any, Self
+
+import davy
+from davy import Tensor
+
+__all__ = ["Buffer", "Parameter"]
+
+
+def _tensor_or_empty(kind: str, data: Tensor | None) -> Tensor:
+    if data is None:
+        return davy.empty(0)
+    if not isinstance(data, Tensor):
+        raise TypeError(f"{kind}: data must be a tensor, but got {type(data).__name__}")
+    return data
+
+
+class Parameter(Tensor):
+    """A leaf that shares `data`'s memory and appears in its module's `parameters()`."""
+
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
+        return Tensor._make_subclass(cls, _tensor_or_empty("Parameter", data), requires_grad)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = Tensor._make_subclass(type(self), self.detach().clone(), self.requires_grad)
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return _rebuild, (type(self), self.detach(), self.requires_grad, vars(self))
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"
+
+
+def _rebuild(cls: type[Parameter], data: Tensor, requires_grad: bool, attributes: dict[str, Any]) -> Tensor:
+    parameter = Tensor._make_subclass(cls, data, requires_grad)
+    vars(parameter).update(attributes)
+    return parameter
+
+
+class _MarkedAsBuffer(type(Tensor)):  # type: ignore[misc]
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, Tensor) and getattr(value, "_is_buffer", False)
+
+
+class Buffer(Tensor, metaclass=_MarkedAsBuffer):
+    """A plain tensor, marked so that a module keeps it as state which is not trained."""
+
+    persistent: bool
+
+    def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Any:
+        data = _tensor_or_empty("Buffer", data)
+        marked = data.detach().requires_grad_(data.requires_grad)
+        vars(marked).update(persistent=persistent, _is_buffer=True)
+        return marked
