@@ -1,0 +1,82 @@
+"""Adam (Kingma and Ba, 2015)."""
+
+from typing import Any
+
+import davy
+from davy import Tensor
+from davy._C import _adam_step
+from davy.optim._fused import FusedOptimizer, step_counter
+from davy.optim.optimizer import ParamsT
+
+__all__ = ["Adam"]
+
+
+class Adam(FusedOptimizer):
+    """Steps against the running mean of the gradient, divided by its running root mean square."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        decoupled_weight_decay: bool = False,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            betas=tuple(betas),
+            eps=eps,
+            weight_decay=weight_decay,
+            amsgrad=amsgrad,
+            maximize=maximize,
+            foreach=foreach,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
+            decoupled_weight_decay=decoupled_weight_decay,
+        )
+
+    def _check_options(self, options: dict[str, Any]) -> None:
+        super()._check_options(options)
+        if len(betas := options["betas"]) != 2 or not all(0 <= beta < 1 for beta in betas):
+            raise ValueError(f"{type(self).__name__}: betas must be two numbers in [0, 1), but got {betas}")
+
+    def _update(self, group: dict[str, Any]) -> None:
+        lr, (beta1, beta2), eps = float(group["lr"]), map(float, group["betas"]), group["eps"]
+        decay, decoupled = group["weight_decay"], group["decoupled_weight_decay"]
+        amsgrad, maximize = group["amsgrad"], group["maximize"]
+        for parameter in group["params"]:
+            if (gradient := parameter.grad) is None:
+                continue
+            state = self.state[parameter]
+            if not state:
+                moments = ["exp_avg", "exp_avg_sq"] + ["max_exp_avg_sq"] * amsgrad
+                state.update(
+                    {"step": step_counter()} | {name: davy.zeros_like(parameter) for name in moments}
+                )
+            mean, square = state["exp_avg"], state["exp_avg_sq"]
+            peak = state["max_exp_avg_sq"] if amsgrad else None
+            _adam_step(
+                parameter,
+                gradient,
+                mean,
+                square,
+                peak,
+                state["step"],
+                lr,
+                beta1,
+                beta2,
+                eps,
+                decay,
+                decoupled,
+                maximize,
+            )
