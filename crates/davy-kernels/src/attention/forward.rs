@@ -78,8 +78,9 @@ impl Attention<'_> {
         }
         dispatch!(self.level, _ => {
             let mut factors = [0.0; MAX_QUERIES];
-            for (i, total) in totals.iter_mut().enumerate().take(MAX_QUERIES) {
-                (*total, factors[i]) = finish(softmax.largest[i], softmax.sums[i]);
+            let states = softmax.largest.iter().zip(&softmax.sums);
+            for ((total, factor), (&largest, &sum)) in totals.iter_mut().zip(&mut factors).zip(states) {
+                (*total, *factor) = finish(largest, sum);
             }
             scale_rows(&mut out, &factors);
         });
@@ -121,7 +122,8 @@ impl Softmax {
         for group in 0..step {
             let before = self.largest.as_chunks::<LANES>().0[group];
             let mut largest = before;
-            for scores in tile[group..].iter().step_by(step) {
+            for row in (group..tile.len()).step_by(step) {
+                let scores = tile[row];
                 for j in 0..LANES {
                     largest[j] = largest[j].at_least(scores[j]);
                 }
@@ -131,10 +133,16 @@ impl Softmax {
                 largest[j] = shift(largest[j]);
             }
             let mut sums = [0.0; LANES];
-            for scores in tile[group..].iter_mut().step_by(step) {
+            for row in (group..tile.len()).step_by(step) {
+                let mut weights = tile[row];
                 for j in 0..LANES {
-                    scores[j] = weight(scores[j], largest[j]);
-                    sums[j] += scores[j];
+                    weights[j] = weight(weights[j], largest[j]);
+                }
+                tile[row] = weights;
+            }
+            for row in (group..tile.len()).step_by(step) {
+                for j in 0..LANES {
+                    sums[j] += tile[row][j];
                 }
             }
             let decay = &mut decay.as_chunks_mut::<LANES>().0[group];

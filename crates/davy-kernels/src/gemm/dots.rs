@@ -7,7 +7,7 @@ use super::Real;
 use super::job::{Job, Source, Target};
 use super::matrix::View;
 use super::pack::{copy_view, with_workspace};
-use super::tile::load;
+use super::tile::{load, prefetch};
 use crate::dispatch;
 
 /// The most rows that this method takes.
@@ -84,6 +84,7 @@ unsafe fn group<S: Simd, T: Real, const R: usize, const C: usize>(
                 factors[i] = load(simd, left.at(i, 0).add(step * lanes));
             }
             for j in 0..C {
+                prefetch(right.at(j + C, 0).wrapping_add(step * lanes));
                 let weights: T::Vector<S> = load(simd, right.at(j, 0).add(step * lanes));
                 for i in 0..R {
                     sums[i][j] = factors[i].mul_add(weights, sums[i][j]);

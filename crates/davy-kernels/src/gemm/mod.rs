@@ -21,6 +21,7 @@ use fearless_simd::{Simd, SimdFloat, SimdFloatElement, f32x4, f64x4};
 use self::job::Job;
 pub use self::matrix::{Matrix, MatrixMut};
 pub use self::pack::copy;
+pub use self::tile::panel_width;
 use crate::dtype::{Complex64, Element};
 use crate::memory::OutOfMemory;
 use crate::pool;
@@ -102,12 +103,6 @@ pub enum Right<'a, T> {
 /// `stride` is the level's [`panel_width`], and `columns` starts at a multiple of it and is no longer.
 /// `panel` has `rows.len() * stride` elements; those past the last column may be given any value.
 pub type Packer<'a, T> = dyn Fn(Range<usize>, Range<usize>, &mut [T], usize) + Sync + 'a;
-
-/// The number of columns that the micro-kernels of `level` compute at once.
-#[inline]
-pub fn panel_width<T: Real>(level: Level) -> usize {
-    tile::panel_width::<T>(level)
-}
 
 /// What is added to a product. With a factor of zero the term is not read, so its NaNs are dropped.
 #[derive(Clone, Copy)]

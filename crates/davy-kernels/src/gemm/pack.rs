@@ -13,7 +13,7 @@ use crate::dispatch;
 use crate::simd::Level;
 
 /// The size of a thread's workspace. It does not grow with the input.
-pub const WORKSPACE_BYTES: usize = 512 << 10;
+const WORKSPACE_BYTES: usize = 512 << 10;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
@@ -74,6 +74,9 @@ unsafe fn copy_with<S: Simd, T: Real>(simd: S, from: View<T>, rows: usize, colum
                 }
             } else {
                 for j in 0..columns / 4 {
+                    for ahead in 4 * j + 12..columns.min(4 * j + 16) {
+                        (0..rows.min(64).div_ceil(16)).for_each(|line| prefetch(from.at(ahead, 16 * line)));
+                    }
                     for i in 0..rows / 4 {
                         transpose_quads(simd, from.from(4 * j, 4 * i), to.from(4 * i, 4 * j));
                     }

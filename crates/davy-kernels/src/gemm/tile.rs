@@ -17,25 +17,51 @@ pub const fn vectors<S: Simd>() -> usize {
     if cfg!(target_arch = "aarch64") || <S::f32s as SimdBase<S>>::LEN == 16 { 4 } else { 2 }
 }
 
-#[inline]
-pub fn panel_width<T: Real>(level: Level) -> usize {
+/// The elements in a vector, and the columns in a panel.
+#[inline(always)]
+pub fn widths<T: Real>(level: Level) -> [usize; 2] {
     #[inline(always)]
-    fn width<T: Real, S: Simd>(_: S) -> usize {
-        vectors::<S>() * <T::Vector<S>>::LEN
+    fn of<T: Real, S: Simd>(_: S) -> [usize; 2] {
+        [<T::Vector<S>>::LEN, vectors::<S>() * <T::Vector<S>>::LEN]
     }
-    dispatch!(level, simd => width::<T, _>(simd))
+    // A dispatch would be a call, which small products notice.
+    match level {
+        #[cfg(target_arch = "x86_64")]
+        Level::Sse2(simd) => of::<T, _>(simd),
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx2(simd) => of::<T, _>(simd),
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512(simd) => of::<T, _>(simd),
+        #[cfg(target_arch = "aarch64")]
+        Level::Neon(simd) => of::<T, _>(simd),
+    }
+}
+
+/// The number of columns that the micro-kernels of `level` compute at once.
+#[inline(always)]
+pub fn panel_width<T: Real>(level: Level) -> usize {
+    widths::<T>(level)[1]
+}
+
+/// Hides where an address came from, so that the compiler leaves the arithmetic on it as written.
+#[inline(always)]
+fn opaque<T>(pointer: *const T) -> *const T {
+    let mut address = pointer.addr();
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {0} */", inout(reg) address, options(nomem, nostack, preserves_flags)) };
+    pointer.with_addr(address)
 }
 
 #[inline(always)]
 pub unsafe fn load<S: Simd, V: SimdBase<S>>(simd: S, from: *const V::Element) -> V {
     // SAFETY: the caller promises a whole vector.
-    V::from_slice(simd, unsafe { std::slice::from_raw_parts(from, V::LEN) })
+    V::load_array(simd, unsafe { from.cast::<V::Array>().read_unaligned() })
 }
 
 #[inline(always)]
 pub unsafe fn store<S: Simd, V: SimdBase<S>>(value: V, to: *mut V::Element) {
     // SAFETY: the caller promises room for a whole vector.
-    value.store_slice(unsafe { std::slice::from_raw_parts_mut(to, V::LEN) });
+    unsafe { to.cast::<V::Array>().write_unaligned(value.to_array()) };
 }
 
 /// Starts to fetch a cache line. Any address will do.
@@ -58,6 +84,13 @@ pub struct Panels<T> {
     pub panel_stride: usize,
 }
 
+/// Memory to fetch for later: step `p` of tile `t` asks for element `(t, p)`, in the first `tiles`.
+#[derive(Clone, Copy)]
+pub struct Lookahead<T> {
+    pub view: View<T>,
+    pub tiles: usize,
+}
+
 /// Up to [`ROWS`] rows of the left operand times some panels.
 pub struct Strip<T> {
     pub columns: usize,
@@ -65,6 +98,7 @@ pub struct Strip<T> {
     pub left: View<T>,
     pub right: Panels<T>,
     pub target: Target<T>,
+    pub lookahead: Lookahead<T>,
 }
 
 impl<T: Real> Strip<T> {
@@ -105,43 +139,77 @@ impl<T: Real> Strip<T> {
         }
     }
 
+    /// Makes the compiler read the fields again, rather than fill registers and stack with them.
+    #[inline(always)]
+    fn afresh(&self) -> &Self {
+        // SAFETY: it is the same address.
+        unsafe { &*opaque(self) }
+    }
+
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
     unsafe fn tile<S: Simd, const R: usize, const V: usize>(&self, simd: S, panel: *const T, column: usize) {
+        let Strip { depth, left, right, target, lookahead, .. } = *self.afresh();
         let lanes = <T::Vector<S>>::LEN;
         let zero = <T::Vector<S>>::splat(simd, T::from_i64(0));
         let mut sums = [[zero; V]; R];
         for i in 0..R {
-            prefetch(self.target.out.at(i, column + V * lanes - 1));
+            prefetch(target.out.at(i, column + V * lanes - 1));
         }
-        let (mut left, mut right) = (self.left, panel);
-        // SAFETY: `R` rows, `depth` steps and `V` vectors lie within the strip's operands. Whole
-        // vectors are written only where the output has as many contiguous columns.
+        let index = column / (vectors::<S>() * lanes);
+        let (mut ahead, ahead_step) = match index < lookahead.tiles {
+            true => (lookahead.view.at(index, 0).cast_const(), lookahead.view.column_stride),
+            false => (panel, 0),
+        };
+        // Three rows are within one addressing mode of each half. Left to itself, the compiler
+        // finds each row from the one before, a chain that is slower than the arithmetic.
+        let (mut halves, mut panel) = ([left.at(0, 0).cast_const(), left.at(3, 0)], panel);
+        // SAFETY: `R` rows, `depth` steps and `V` vectors lie within the strip's operands.
         unsafe {
-            for _ in 0..self.depth {
+            for _ in 0..depth {
                 let mut row = [zero; V];
                 for j in 0..V {
-                    row[j] = load(simd, right.add(j * lanes));
+                    row[j] = load(simd, panel.add(j * lanes));
                 }
                 for i in 0..R {
-                    let factor = <T::Vector<S>>::splat(simd, *left.at(i, 0));
+                    let factor = <T::Vector<S>>::splat(simd, *halves[i / 3].add(i % 3 * left.row_stride));
                     for j in 0..V {
                         sums[i][j] = factor.mul_add(row[j], sums[i][j]);
                     }
                 }
-                (left, right) = (left.from(0, 1), right.wrapping_add(self.right.row_stride));
+                for half in 0..R.div_ceil(3) {
+                    halves[half] = opaque(halves[half].wrapping_add(left.column_stride));
+                }
+                prefetch(ahead);
+                (panel, ahead) = (panel.wrapping_add(right.row_stride), ahead.wrapping_add(ahead_step));
             }
+            self.afresh().write(simd, sums, column);
+        }
+    }
 
-            let Target { out, alpha, addend } = self.target;
-            let scattered = out.column_stride != 1 || addend.is_some_and(|(_, view)| view.column_stride > 1);
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
+    unsafe fn write<S: Simd, const R: usize, const V: usize>(
+        &self,
+        simd: S,
+        sums: [[T::Vector<S>; V]; R],
+        column: usize,
+    ) {
+        let lanes = <T::Vector<S>>::LEN;
+        let Target { out, alpha, addend } = self.target;
+        let scattered = out.column_stride != 1 || addend.is_some_and(|(_, view)| view.column_stride > 1);
+        // SAFETY: the caller promises a tile that starts within the strip. Whole vectors are used only
+        // where the output has as many contiguous columns.
+        unsafe {
             if scattered || column + V * lanes > self.columns {
-                let spilled = sums;
-                return self.write_singly(
-                    View::row_major(spilled.as_ptr().cast_mut().cast(), V * lanes),
-                    R,
-                    column,
-                    V * lanes,
-                );
+                let mut spilled = [[sums[0][0].to_array(); V]; R];
+                for i in 0..R {
+                    for j in 0..V {
+                        spilled[i][j] = sums[i][j].to_array();
+                    }
+                }
+                let sums = View::row_major(spilled.as_mut_ptr().cast(), V * lanes);
+                return self.write_singly::<R>(sums, column, V * lanes);
             }
             macro_rules! write {
                 (|$sum:ident, $i:pat_param, $j:pat_param| $value:expr) => {
@@ -158,22 +226,19 @@ impl<T: Real> Strip<T> {
                 Some((beta, view)) if view.column_stride == 0 => {
                     write!(|sum, i, _| sum.mul_add(alpha, beta * *view.at(i, 0)))
                 }
-                Some((beta, view)) => {
-                    write!(|sum, i, j| sum
-                        .mul_add(alpha, load::<S, T::Vector<S>>(simd, view.at(i, 0).add(j)) * beta))
-                }
+                Some((beta, view)) => write!(|sum, i, j| {
+                    sum.mul_add(alpha, load::<S, T::Vector<S>>(simd, view.at(i, 0).add(j)) * beta)
+                }),
             }
         }
     }
 
     #[inline(never)]
-    unsafe fn write_singly(&self, sums: View<T>, rows: usize, column: usize, width: usize) {
+    unsafe fn write_singly<const R: usize>(&self, sums: View<T>, column: usize, width: usize) {
         let target = self.target.from(0, column);
-        for i in 0..rows {
-            for j in 0..width.min(self.columns - column) {
-                // SAFETY: the element lies within the tile and the strip.
-                unsafe { target.write(i, j, *sums.at(i, j)) };
-            }
+        for j in 0..width.min(self.columns - column) {
+            // SAFETY: the elements lie within the tile and the strip.
+            (0..R).for_each(|i| unsafe { target.write(i, j, *sums.at(i, j)) });
         }
     }
 }
