@@ -49,7 +49,7 @@ impl Blocking {
         };
         let depth =
             if job.depth <= deepest { job.depth } else { job.depth.div_ceil(job.depth.div_ceil(deepest)) };
-        let columns = block / depth.max(64) & !(width - 1);
+        let columns = (block / depth.max(64)) & !(width - 1);
         Blocking {
             depth,
             columns,
@@ -59,14 +59,8 @@ impl Blocking {
     }
 
     /// For a few rows times a matrix with contiguous rows, which are read once, in order.
-    pub fn streaming(rows: usize) -> Blocking {
-        Blocking {
-            depth: if rows <= 2 { 8 } else { 16 },
-            columns: 4096,
-            pack_left: false,
-            right: Reading::Streamed,
-        }
-    }
+    pub const STREAMING: Blocking =
+        Blocking { depth: 16, columns: 4096, pack_left: false, right: Reading::Streamed };
 }
 
 pub fn run<T: Real>(job: &Job<T>, blocking: Blocking) {
@@ -77,10 +71,7 @@ pub fn run<T: Real>(job: &Job<T>, blocking: Blocking) {
     let step = job.columns.div_ceil(blocks).next_multiple_of(panel_width::<T>(job.level));
     for column in (0..job.columns).step_by(step) {
         let part = job.part(0..job.rows, column..job.columns.min(column + step));
-        for start in (0..job.depth).step_by(blocking.depth) {
-            let target = if start == 0 { part.target } else { part.target.accumulating() };
-            run_block(&part.slab(start..job.depth.min(start + blocking.depth), target), blocking);
-        }
+        part.slabs(blocking.depth).for_each(|block| run_block(&block, blocking));
     }
 }
 

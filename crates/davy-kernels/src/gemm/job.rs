@@ -54,12 +54,6 @@ impl<T: Number> Target<T> {
         Target { out: self.out.from(row, column), alpha: self.alpha, addend }
     }
 
-    /// The target of every pass over the depth but the first.
-    #[inline(always)]
-    pub fn accumulating(self) -> Self {
-        Target { addend: Some((T::from_i64(1), self.out)), ..self }
-    }
-
     /// # Safety
     /// The element must lie within the job; see Note [Jobs are valid].
     #[inline(always)]
@@ -116,6 +110,17 @@ impl<'a, T: Number> Job<'a, T> {
         assert!(depth.end <= self.depth);
         let (left, right) = (self.left.from(0, depth.start), self.right.from(depth.start, 0));
         Job { depth: depth.len(), left, right, target, ..*self }
+    }
+
+    /// Jobs of at most this depth that, run in order, make up this one.
+    pub(super) fn slabs(&self, depth: usize) -> impl Iterator<Item = Self> {
+        let accumulating = Target { addend: Some((T::from_i64(1), self.target.out)), ..self.target };
+        (0..self.depth).step_by(depth).map(move |start| {
+            self.slab(
+                start..self.depth.min(start + depth),
+                if start == 0 { self.target } else { accumulating },
+            )
+        })
     }
 
     /// The same job with its operands swapped and everything transposed, unless it has a packer.

@@ -42,6 +42,11 @@ impl<T> View<T> {
     }
 
     #[inline(always)]
+    pub fn every_nth_row(self, n: usize) -> Self {
+        View { row_stride: self.row_stride * n, ..self }
+    }
+
+    #[inline(always)]
     pub fn t(self) -> Self {
         View { start: self.start, row_stride: self.column_stride, column_stride: self.row_stride }
     }

@@ -1,12 +1,14 @@
 //! Matrix products: `out = alpha * left * right + addend`.
 //!
 //! `plan` picks a method from the shapes and strides and shares the work among threads. The methods
-//! are `blocked` (over the micro-kernels of `tile`), `dots` and `plain`.
+//! are `blocked` (over the micro-kernels of `tile`), `dots`, `axpy` and `plain`.
 
+mod axpy;
 mod blocked;
 mod dots;
 mod job;
 mod matrix;
+mod narrow;
 mod pack;
 mod plain;
 mod plan;
@@ -20,6 +22,7 @@ use fearless_simd::{Simd, SimdFloat, SimdFloatElement, f32x4, f64x4};
 
 use self::job::Job;
 pub use self::matrix::{Matrix, MatrixMut};
+pub use self::narrow::times_narrow_columns;
 pub use self::pack::copy;
 pub use self::tile::panel_width;
 use crate::dtype::{Complex64, Element};

@@ -9,7 +9,7 @@ use super::blocked::{self, Blocking};
 use super::job::{Job, Source, Target};
 use super::matrix::View;
 use super::tile::{ROWS, panel_width};
-use super::{Real, dots, plain};
+use super::{Real, axpy, dots, plain};
 use crate::memory::{OutOfMemory, Scratch};
 use crate::pool;
 
@@ -28,8 +28,9 @@ pub fn cost(rows: usize, columns: usize, depth: usize) -> usize {
 #[derive(Clone, Copy)]
 enum Method {
     Dots,
+    Axpy,
+    Streamed,
     Blocked(Blocking),
-    Streamed(Blocking),
 }
 
 impl Method {
@@ -47,7 +48,7 @@ impl Method {
                 && job.columns >= 64
                 && job.depth.saturating_mul(job.columns) >= STREAMED
             {
-                return (Method::Streamed(Blocking::streaming(job.rows)), job);
+                return (if job.rows <= axpy::MAX_ROWS { Method::Axpy } else { Method::Streamed }, job);
             }
             // Transposing a small output is cheaper than packing a large right operand.
             if right.row_stride == 1
@@ -65,7 +66,9 @@ impl Method {
         match self {
             _ if job.rows == 0 || job.columns == 0 => {}
             Method::Dots => dots::run(job),
-            Method::Blocked(blocking) | Method::Streamed(blocking) => blocked::run(job, blocking),
+            Method::Axpy => axpy::run(job),
+            Method::Streamed => blocked::run(job, Blocking::STREAMING),
+            Method::Blocked(blocking) => blocked::run(job, blocking),
         }
     }
 
@@ -73,7 +76,7 @@ impl Method {
     fn slabs<T>(self, job: &Job<T>) -> usize {
         let thinnest = match self {
             // Each thread then reads one stretch of memory.
-            Method::Streamed(_) if job.columns <= 4096 => 64 * job.rows,
+            Method::Axpy | Method::Streamed if job.columns <= 4096 => (32 * job.rows).max(128),
             _ => job.rows.max(job.columns).saturating_mul(8).max(256),
         };
         let most = (job.depth / thinnest).min(cost(job.rows, job.columns, job.depth) / TASK_COST);
@@ -85,7 +88,10 @@ impl Method {
         let width = panel_width::<T>(job.level);
         let panels = job.columns.div_ceil(width);
         let Method::Blocked(blocking) = self else {
-            let parts = if matches!(self, Method::Dots) && threads > 1 { 4 * threads } else { threads };
+            let parts = match self {
+                Method::Dots if threads > 1 => threads * (job.columns / threads / 512).clamp(1, 8),
+                _ => threads,
+            };
             return [1, parts.min(panels)];
         };
         let grids = (1..=threads)

@@ -42,7 +42,8 @@ fn check<T: Number + Debug>(level: Level, [m, k, n]: [usize; 3], case: usize) {
     assert!(out == expected, "{} {} {m}x{k}x{n}, case {case}", level.name(), T::DTYPE);
 }
 
-const LARGE: [[usize; 3]; 10] = [
+const LARGE: [[usize; 3]; 11] = [
+    [3, 4203, 67],
     [1, 300, 401],
     [5, 1030, 135],
     [16, 260, 130],
