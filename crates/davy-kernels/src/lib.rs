@@ -25,7 +25,6 @@ pub mod reduce;
 mod rows;
 pub mod scan;
 pub mod simd;
-pub mod simd;
 pub mod softmax;
 pub mod sort;
 pub mod view;
