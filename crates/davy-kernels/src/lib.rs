@@ -9,6 +9,7 @@
 //! - Memory that grows with the input comes from [`memory::Scratch`], which can fail.
 
 pub mod attention;
+pub mod conv;
 pub mod copy;
 pub mod dtype;
 pub mod elementwise;
@@ -20,6 +21,7 @@ pub mod memory;
 pub mod norm;
 pub mod optim;
 pub mod pool;
+pub mod pooling;
 pub mod random;
 pub mod reduce;
 mod rows;

@@ -1,0 +1,139 @@
+//! Convolution of contiguous, channels-first `f32` or `f64` data, and its two gradients.
+//!
+//! All three are one [product](product::Product), whose vectors hold channels of the result. It reads
+//! windows through tables of offsets, from a padded copy of one cache-sized patch of the input, so
+//! strides, dilation and the number of axes cost nothing and no matrix of windows is ever made.
+//!
+//! Wide `f32` layers with three taps and unit stride multiply [transformed tiles](winograd) instead.
+//! Their rounding error is relative to the largest values within a 6 by 6 tile, not within a window.
+//! Since a transform would spread an infinity or NaN over its tile, such a result is computed again
+//! directly. `DAVY_WINOGRAD=0` turns the transforms off.
+
+pub(crate) mod lanes;
+mod plan;
+mod product;
+mod schedule;
+mod steps;
+mod tables;
+#[cfg(test)]
+pub(crate) mod tests;
+mod walk;
+mod winograd;
+
+use std::sync::LazyLock;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use self::lanes::Float;
+use self::plan::{Method, Plan};
+use crate::dtype::DType;
+use crate::memory::OutOfMemory;
+use crate::simd::Level;
+use crate::with_real;
+
+/// Along one axis, tap `t` of output `o` reads input `o * stride + t * dilation - padding`, or zero if
+/// there is none. That sum must fit an `isize`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Axis {
+    pub input: usize,
+    pub output: usize,
+    pub kernel: usize,
+    pub stride: usize,
+    pub padding: usize,
+    pub dilation: usize,
+}
+
+impl Axis {
+    /// Stands for the leading axes that data with fewer than three lacks.
+    pub const UNIT: Axis = Axis { input: 1, output: 1, kernel: 1, stride: 1, padding: 0, dilation: 1 };
+}
+
+/// The input is `[batch, groups * inputs, ..]`, the weight `[groups * outputs, inputs, ..]` and the
+/// output `[batch, groups * outputs, ..]`.
+#[derive(Clone, Copy, Debug)]
+pub struct Geometry {
+    pub batch: usize,
+    pub groups: usize,
+    pub inputs: usize,
+    pub outputs: usize,
+    pub axes: [Axis; 3],
+}
+
+/// Which of input, weight and output is computed from the other two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pass {
+    /// The output, from the input and the weight.
+    Forward,
+    /// The input, from the output and the weight. This is also the transposed convolution.
+    InputGradient,
+    /// The weight, from the input and the output.
+    WeightGradient,
+}
+
+impl Geometry {
+    fn taps(&self) -> usize {
+        self.axes.iter().map(|axis| axis.kernel).product()
+    }
+
+    /// The numbers of elements in the two operands and the result of `pass`.
+    fn lens(&self, pass: Pass) -> [usize; 3] {
+        let len = |outer: usize, inner: usize, size: fn(&Axis) -> usize| {
+            self.axes.iter().map(size).chain([self.groups, outer, inner]).fold(1, usize::saturating_mul)
+        };
+        let input = len(self.batch, self.inputs, |axis| axis.input);
+        let weight = len(self.outputs, self.inputs, |axis| axis.kernel);
+        let output = len(self.batch, self.outputs, |axis| axis.output);
+        match pass {
+            Pass::Forward => [input, weight, output],
+            Pass::InputGradient => [output, weight, input],
+            Pass::WeightGradient => [input, output, weight],
+        }
+    }
+}
+
+/// Computes `pass`. `bias` has one value for each channel of the result, which must not be the weight.
+pub fn convolve(
+    level: Level,
+    geometry: &Geometry,
+    pass: Pass,
+    dtype: DType,
+    operands: [&[u8]; 2],
+    bias: Option<&[u8]>,
+    result: &mut [u8],
+) -> Result<(), OutOfMemory> {
+    static WINOGRAD: LazyLock<bool> =
+        LazyLock::new(|| std::env::var_os("DAVY_WINOGRAD").is_none_or(|value| value != "0"));
+    with_real!(dtype, T => {
+        let method = Method::choose::<T>(level, geometry, pass, *WINOGRAD);
+        run::<T>(level, geometry, pass, method, operands.map(cast_slice), bias.map(cast_slice), cast_slice_mut(result))
+    })
+}
+
+fn run<T: Float>(
+    level: Level,
+    geometry: &Geometry,
+    pass: Pass,
+    method: Method,
+    [first, second]: [&[T]; 2],
+    bias: Option<&[T]>,
+    result: &mut [T],
+) -> Result<(), OutOfMemory> {
+    assert_eq!([first.len(), second.len(), result.len()], geometry.lens(pass));
+    assert!(bias.is_none() || pass != Pass::WeightGradient);
+    if result.is_empty() || first.is_empty() || second.is_empty() {
+        match bias.filter(|_| !result.is_empty()) {
+            Some(bias) => {
+                let planes = result.chunks_mut(result.len() / geometry.batch / bias.len());
+                planes.zip(bias.iter().cycle()).for_each(|(plane, &value)| plane.fill(value));
+            }
+            None => result.fill(T::default()),
+        }
+        return Ok(());
+    }
+    let plan = Plan::new::<T>(level, geometry, pass, method);
+    let finite = match pass {
+        Pass::WeightGradient => plan.weight_gradient(first, second, result)?,
+        _ => plan.convolve(first, second, bias, result)?,
+    };
+    if finite { Ok(()) } else { run(level, geometry, pass, Method::Direct, [first, second], bias, result) }
+}

@@ -1,0 +1,198 @@
+use super::*;
+use crate::dtype::Element;
+use crate::pool;
+
+const PASSES: [Pass; 3] = [Pass::Forward, Pass::InputGradient, Pass::WeightGradient];
+
+/// A seeded stream of numbers.
+pub struct Dice(pub u64);
+
+impl Dice {
+    pub fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (self.0 >> 33) as usize % bound
+    }
+
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())]
+    }
+
+    /// Values in -1..1 that `f32` holds exactly.
+    pub fn values(&mut self, len: usize) -> Vec<f64> {
+        (0..len).map(|_| self.below(1 << 21) as f64 / f64::from(1 << 20) - 1.0).collect()
+    }
+}
+
+pub fn axis(input: usize, kernel: usize, stride: usize, padding: usize, dilation: usize) -> Axis {
+    let input = input.max(((kernel - 1) * dilation + 1).saturating_sub(2 * padding));
+    let output = (input + 2 * padding - (kernel - 1) * dilation - 1) / stride + 1;
+    Axis { input, output, kernel, stride, padding, dilation }
+}
+
+fn reference(geometry: &Geometry, pass: Pass, [first, second]: &[Vec<f64>; 2], bias: &[f64]) -> Vec<f64> {
+    let Geometry { batch, groups, inputs, outputs, axes } = *geometry;
+    let (mut meetings, mut sizes) = (vec![[0; 3]], [1; 3]);
+    for axis in axes {
+        let mut longer = Vec::new();
+        for [i, k, o] in meetings {
+            for (at, tap) in (0..axis.output).flat_map(|at| (0..axis.kernel).map(move |tap| (at, tap))) {
+                let read = (at * axis.stride + tap * axis.dilation).wrapping_sub(axis.padding);
+                if read < axis.input {
+                    longer.push([i * axis.input + read, k * axis.kernel + tap, o * axis.output + at]);
+                }
+            }
+        }
+        (meetings, sizes) = (longer, [sizes[0] * axis.input, sizes[1] * axis.kernel, sizes[2] * axis.output]);
+    }
+    let plane = if pass == Pass::Forward { sizes[2] } else { sizes[0] };
+    let start = |at: usize| if bias.is_empty() { 0.0 } else { bias[at / plane % bias.len()] };
+    let mut result: Vec<f64> = (0..geometry.lens(pass)[2]).map(start).collect();
+    for (output, input) in
+        (0..batch * groups * outputs).flat_map(|at| (0..inputs).map(move |input| (at, input)))
+    {
+        let planes =
+            [output / outputs * inputs + input, output % (groups * outputs) * inputs + input, output];
+        for meeting in &meetings {
+            let [i, k, o] = [0, 1, 2].map(|side| planes[side] * sizes[side] + meeting[side]);
+            match pass {
+                Pass::Forward => result[o] += first[i] * second[k],
+                Pass::InputGradient => result[i] += first[o] * second[k],
+                Pass::WeightGradient => result[k] += first[i] * second[o],
+            }
+        }
+    }
+    result
+}
+
+fn computed<T: Float + Element>(
+    level: Level,
+    geometry: &Geometry,
+    pass: Pass,
+    method: Method,
+    operands: &[Vec<f64>; 2],
+    bias: &[f64],
+) -> Vec<f64> {
+    let narrow = |values: &[f64]| values.iter().map(|&value| T::from_f64(value)).collect::<Vec<_>>();
+    let (first, second, bias) = (narrow(&operands[0]), narrow(&operands[1]), narrow(bias));
+    let mut result = vec![T::from_f64(f64::NAN); geometry.lens(pass)[2]];
+    let bias = (!bias.is_empty()).then_some(&bias[..]);
+    run(level, geometry, pass, method, [&first, &second], bias, &mut result).unwrap();
+    result.into_iter().map(T::cast).collect()
+}
+
+fn operands(geometry: &Geometry, pass: Pass, dice: &mut Dice) -> ([Vec<f64>; 2], Vec<f64>) {
+    let [first, second, _] = geometry.lens(pass);
+    let channels = [geometry.outputs, geometry.inputs, 0][pass as usize] * geometry.groups * dice.below(2);
+    ([dice.values(first), dice.values(second)], dice.values(channels))
+}
+
+fn check(geometry: &Geometry, methods: &[Method], dice: &mut Dice) {
+    for pass in PASSES {
+        let (operands, bias) = operands(geometry, pass, dice);
+        let expected = reference(geometry, pass, &operands, &bias);
+        let scale = expected.iter().fold(1.0, |most, value| value.abs().max(most));
+        for (level, &method) in
+            Level::available().into_iter().flat_map(|level| methods.iter().map(move |m| (level, m)))
+        {
+            let compare = |got: Vec<f64>, tolerance: f64| {
+                let close = got
+                    .iter()
+                    .zip(&expected)
+                    .all(|(got, expected)| (got - expected).abs() <= tolerance * scale);
+                assert!(close, "{pass:?} by {method:?} on {} for {geometry:?}", level.name());
+            };
+            compare(computed::<f32>(level, geometry, pass, method, &operands, &bias), 5e-6);
+            if method != Method::Winograd {
+                compare(computed::<f64>(level, geometry, pass, method, &operands, &bias), 1e-13);
+            }
+        }
+    }
+}
+
+#[test]
+fn random_shapes_match_the_definition() {
+    let mut dice = Dice(1);
+    for case in 0..400 {
+        let rank = 1 + case % 3;
+        let mut axes = [Axis::UNIT; 3];
+        for slot in &mut axes[3 - rank..] {
+            let (input, kernel) = (1 + dice.below([700, 30, 8][rank - 1]), 1 + dice.below(6 - rank));
+            let (stride, dilation) = (dice.pick(&[1, 1, 2, 2, 3, 11]), dice.pick(&[1, 1, 1, 2, 7]));
+            *slot = axis(input, kernel, stride, dice.pick(&[0, 0, 1, 2, 5]), dilation);
+        }
+        let groups = dice.pick(&[1, 1, 2, 9]);
+        let channels: &[usize] = if groups > 2 || rank == 3 { &[1, 2, 3] } else { &[1, 3, 8, 17, 40] };
+        let (inputs, outputs) = (dice.pick(channels), dice.pick(channels));
+        let geometry = Geometry { batch: 1 + dice.below(3), groups, inputs, outputs, axes };
+        check(&geometry, &[Method::Direct, Method::AcrossGroups], &mut dice);
+    }
+}
+
+#[test]
+fn transformed_tiles_match_the_definition() {
+    let mut dice = Dice(2);
+    for _ in 0..60 {
+        let [height, width] =
+            [dice.pick(&[1, 3, 3]), 3].map(|taps| axis(1 + dice.below(22), taps, 1, dice.below(4), 1));
+        let (inputs, outputs) = (dice.pick(&[5, 16, 33]), dice.pick(&[5, 16, 70]));
+        let axes = [axis(dice.pick(&[1, 1, 2]), 1, 1, 0, 1), height, width];
+        let geometry =
+            Geometry { batch: 1 + dice.below(3), groups: dice.pick(&[1, 1, 2]), inputs, outputs, axes };
+        check(&geometry, &[Method::Winograd], &mut dice);
+    }
+}
+
+fn layer(batch: usize, inputs: usize, outputs: usize, axis: Axis) -> Geometry {
+    Geometry { batch, groups: 1, inputs, outputs, axes: [Axis::UNIT, axis, axis] }
+}
+
+#[test]
+fn layers_with_many_blocks_match_the_definition() {
+    for geometry in [layer(1, 300, 150, axis(5, 3, 1, 1, 1)), layer(5, 140, 90, axis(13, 3, 1, 0, 1))] {
+        check(&geometry, &[Method::Direct, Method::Winograd], &mut Dice(3));
+    }
+}
+
+#[test]
+fn vast_padding_strides_and_dilation_take_no_memory() {
+    let vast = 1 << 40;
+    for axis in [axis(4, 2, vast, vast, 1), axis(4, 3, 1, vast, vast), axis(4, 2, vast, 0, 1)] {
+        check(&layer(2, 2, 3, axis), &[Method::Direct], &mut Dice(4));
+    }
+}
+
+#[test]
+fn empty_operands_leave_the_bias() {
+    for [batch, inputs, outputs] in [[0, 2, 3], [2, 0, 3], [2, 3, 0]] {
+        check(&layer(batch, inputs, outputs, axis(4, 3, 1, 1, 1)), &[Method::Direct], &mut Dice(5));
+    }
+}
+
+#[test]
+fn an_infinity_stays_within_its_windows() {
+    let (geometry, mut dice) = (layer(1, 16, 16, axis(10, 3, 1, 0, 1)), Dice(6));
+    for (pass, at) in PASSES.into_iter().flat_map(|pass| (0..64).map(move |at| (pass, at))) {
+        let (mut operands, bias) = operands(&geometry, pass, &mut dice);
+        operands[0][at] = f64::INFINITY;
+        let got = computed::<f32>(Level::current(), &geometry, pass, Method::Winograd, &operands, &bias);
+        let expected = reference(&geometry, pass, &operands, &bias);
+        assert!(
+            got.iter().zip(expected).all(|(&got, expected)| got == expected || (got - expected).abs() < 1e-4)
+        );
+    }
+}
+
+#[test]
+fn bits_do_not_depend_on_the_thread_count() {
+    let geometry = layer(6, 20, 40, axis(20, 3, 1, 1, 1));
+    for (pass, method) in
+        PASSES.into_iter().flat_map(|pass| [(pass, Method::Direct), (pass, Method::Winograd)])
+    {
+        let (operands, bias) = operands(&geometry, pass, &mut Dice(7));
+        let results = [1, 5, 2].map(|threads| {
+            pool::set_threads(threads);
+            computed::<f32>(Level::current(), &geometry, pass, method, &operands, &bias)
+        });
+        assert!(results[0] == results[1] && results[0] == results[2]);
+    }
+}

@@ -1,0 +1,168 @@
+//! Which source positions each target position reads, and the cutting of the target into patches.
+
+use std::ops::Range;
+
+use super::Axis;
+use super::lanes::{Run, Runs};
+
+/// The batch, then depth, height and width.
+pub const AXES: usize = 4;
+
+/// The target positions that are computed together.
+pub type Patch = [Range<usize>; AXES];
+
+/// One tap of a filter along one axis.
+#[derive(Clone, Copy)]
+pub struct Tap {
+    pub phase: usize,
+    shift: isize,
+}
+
+/// Along one axis, target position `j * period + phase` reads source position `j * pace + shift` for
+/// each tap of that phase. A convolution has one phase; its transpose has one for each step of the stride.
+pub struct Walk {
+    pub source: usize,
+    pub target: usize,
+    pub period: usize,
+    pace: usize,
+    pub taps: Vec<Tap>,
+    /// The length of a patch.
+    pub extent: usize,
+    /// The length of the padded copy of what a patch reads.
+    pub staged: usize,
+    /// Whether the copy has a section for each tap, since most of the source between them is not read.
+    sparse: bool,
+    shifts: Range<isize>,
+}
+
+impl Walk {
+    pub fn new(axis: Axis, transposed: bool) -> Walk {
+        let stride = axis.stride as isize;
+        let offsets = (0..axis.kernel).map(|tap| (tap * axis.dilation) as isize - axis.padding as isize);
+        let tap = |offset: isize| match transposed {
+            false => Tap { phase: 0, shift: offset },
+            true => Tap { phase: offset.rem_euclid(stride) as usize, shift: -offset.div_euclid(stride) },
+        };
+        let taps: Vec<Tap> = offsets.map(tap).collect();
+        let (first, last) = (taps[0].shift, taps[taps.len() - 1].shift);
+        let (source, target, period, pace) = match transposed {
+            false => (axis.input, axis.output, 1, axis.stride),
+            true => (axis.output, axis.input, axis.stride, 1),
+        };
+        let shifts = first.min(last)..first.max(last) + 1;
+        Walk { source, target, period, pace, taps, extent: 0, staged: 0, sparse: false, shifts }
+    }
+
+    /// Cuts the axis into even patches of about `most` positions, each a multiple of `tile`.
+    pub fn cut(&mut self, most: usize, tile: usize, innermost: bool) {
+        let unit = if self.period <= most.min(self.target) { self.period * tile } else { tile };
+        let units = self.target.div_ceil(unit);
+        self.extent = unit * units.div_ceil(units.div_ceil((most / unit).max(1)));
+        let aligned = self.extent.is_multiple_of(self.period) || self.extent >= self.target;
+        let steps = self.extent.div_ceil(self.period) + usize::from(!aligned);
+        let (dense, sparse) = (self.span(steps), steps * self.taps.len());
+        // Skipping elements of a row is slower than copying them.
+        self.sparse = sparse * if innermost { 4 } else { 1 } < dense;
+        self.staged = if self.sparse { sparse } else { dense };
+    }
+
+    pub fn patches(&self) -> usize {
+        self.target.div_ceil(self.extent)
+    }
+
+    fn span(&self, steps: usize) -> usize {
+        (steps - 1) * self.pace + self.shifts.len()
+    }
+
+    /// What a tap adds to a position in the copy.
+    pub fn tap_offset(&self, tap: usize) -> usize {
+        match self.sparse {
+            true => tap * (self.staged / self.taps.len()),
+            false => self.taps[tap].shift.abs_diff(self.shifts.start),
+        }
+    }
+
+    /// The positions of `phase` among every `tile`th of `range`: where each is in the copy and in the patch.
+    pub fn positions(&self, range: &Range<usize>, phase: usize, tile: usize) -> Vec<[usize; 2]> {
+        let pace = if self.sparse { 1 } else { self.pace };
+        let first = usize::from(phase < range.start % self.period);
+        let start = first * self.period + phase - range.start % self.period;
+        let positions = (start..range.len()).step_by(self.period * tile).enumerate();
+        positions.map(|(step, at)| [(first + step * tile) * pace, at]).collect()
+    }
+
+    /// The parts of the source that `range` reads.
+    pub fn reads(&self, range: &Range<usize>) -> Sections {
+        let first = range.start / self.period;
+        let (origin, steps) = ((first * self.pace) as isize, (range.end - 1) / self.period + 1 - first);
+        let step = if self.sparse { self.pace } else { 1 };
+        let clipped = |start: isize, copy: usize, len: usize| {
+            let before = |bound: usize| ((bound as isize - start).max(0) as usize).div_ceil(step).min(len);
+            let (skipped, end) = (before(0), before(self.source));
+            let plane = (skipped * step).wrapping_add_signed(start);
+            Run { plane: if skipped < end { plane } else { 0 }, copy: copy + skipped, len: end - skipped }
+        };
+        let section = |tap: usize| clipped(origin + self.taps[tap].shift, self.tap_offset(tap), steps);
+        let runs = match self.sparse {
+            true => (0..self.taps.len()).map(section).collect(),
+            false => vec![clipped(origin + self.shifts.start, 0, self.span(steps))],
+        };
+        Sections { runs, step, len: self.staged }
+    }
+
+    /// `range` itself, as a part of the target.
+    pub fn writes(&self, range: &Range<usize>) -> Sections {
+        Sections {
+            runs: vec![Run { plane: range.start, copy: 0, len: range.len() }],
+            step: 1,
+            len: self.extent,
+        }
+    }
+}
+
+/// [`Runs`] along one axis.
+pub struct Sections {
+    runs: Vec<Run>,
+    step: usize,
+    len: usize,
+}
+
+/// Joins the sections of all axes of a tensor with these `pitches`.
+pub fn join(sections: [Sections; AXES], pitches: [usize; AXES]) -> Runs {
+    let lens = sections.each_ref().map(|axis| axis.len);
+    let [outer @ .., inner] = sections;
+    let positions = outer.map(|axis| {
+        let each = |run: &Run| {
+            let run = *run;
+            (0..run.len).map(move |at| [run.plane + at * axis.step, run.copy + at])
+        };
+        axis.runs.iter().flat_map(each).collect()
+    });
+    let rows = grid(&positions, &pitches, &pitches_of(lens, 1));
+    let shifted = |[plane, copy]: [usize; 2]| {
+        inner.runs.iter().map(move |run| Run {
+            plane: plane + run.plane,
+            copy: copy + run.copy,
+            len: run.len,
+        })
+    };
+    Runs::new(lens.iter().product(), inner.step, rows.into_iter().flat_map(shifted))
+}
+
+/// Every choice of one pair for each axis, as offsets into two arrays with the given pitches.
+pub fn grid(axes: &[Vec<[usize; 2]>], left: &[usize], right: &[usize]) -> Vec<[usize; 2]> {
+    let mut all = vec![[0, 0]];
+    for (axis, pairs) in axes.iter().enumerate().filter(|(_, pairs)| pairs[..] != [[0, 0]]) {
+        let mut longer = Vec::with_capacity(all.len() * pairs.len());
+        for [a, b] in all {
+            longer.extend(pairs.iter().map(|pair| [a + pair[0] * left[axis], b + pair[1] * right[axis]]));
+        }
+        all = longer;
+    }
+    all
+}
+
+/// The pitches of a contiguous array whose elements are `element` long.
+pub fn pitches_of(lens: [usize; AXES], element: usize) -> [usize; AXES] {
+    std::array::from_fn(|axis| element * lens[axis + 1..].iter().product::<usize>())
+}

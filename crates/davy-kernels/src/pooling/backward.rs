@@ -1,0 +1,134 @@
+//! The gradients of pooling.
+
+use std::sync::OnceLock;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::windows::{Divisor, Grid, Windows};
+use super::{GRAIN, MOST_STAGED, NOWHERE, Number};
+use crate::conv::lanes::{self, MAX_LANES, Planes, Runs};
+use crate::dtype::DType;
+use crate::memory::{OutOfMemory, Scratch};
+use crate::pool::{self, SharedSlice};
+use crate::simd::Level;
+use crate::{dispatch, with_real};
+
+/// Zeroes each plane of `result`, which is `len` long, and calls `task` on it with its number.
+fn each_plane<T: Number>(result: &mut [T], len: usize, task: impl Fn(usize, &mut [T]) + Sync) {
+    if !result.is_empty() {
+        pool::for_each_chunk(result, GRAIN.next_multiple_of(len), |start, planes| {
+            for (number, plane) in planes.chunks_mut(len).enumerate() {
+                plane.fill(T::default());
+                task(start / len + number, plane);
+            }
+        });
+    }
+}
+
+/// The transpose of [`super::average`], for `f32` or `f64`.
+pub fn average_backward(
+    level: Level,
+    axes: [Windows; 3],
+    divisor: Divisor,
+    dtype: DType,
+    gradient: &[u8],
+    result: &mut [u8],
+) -> Result<(), OutOfMemory> {
+    if gradient.is_empty() || result.is_empty() {
+        result.fill(0);
+        return Ok(());
+    }
+    let grid = Grid::new(axes)?;
+    if dtype != DType::Float32 || grid.input + grid.output > MOST_STAGED {
+        with_real!(dtype, T => each_plane::<T>(cast_slice_mut(result), grid.input, |number, plane| {
+            let gradient = cast_slice::<_, T>(gradient)[number * grid.output..].as_chunks::<1>().0;
+            spread(&grid, divisor, gradient, plane.as_chunks_mut().0);
+        }));
+        return Ok(());
+    }
+    let failure = OnceLock::new();
+    let grain = GRAIN.next_multiple_of(MAX_LANES * grid.input);
+    pool::for_each_chunk(cast_slice_mut::<_, f32>(result), grain, |start, result| {
+        let mut scratch = match Scratch::<[f32; MAX_LANES]>::new(grid.input + grid.output) {
+            Ok(scratch) => scratch,
+            Err(error) => return failure.set(error).unwrap_or_default(),
+        };
+        let (totals, staged) = scratch.split_at_mut(grid.input);
+        let (reads, writes) = (Runs::whole(grid.output), Runs::whole(grid.input));
+        for (bundle, result) in result.chunks_mut(MAX_LANES * grid.input).enumerate() {
+            let (first, count) = (start / grid.input + bundle * MAX_LANES, result.len() / grid.input);
+            let planes = Planes { start: first * grid.output, pitch: grid.output, count };
+            lanes::interleave(
+                level,
+                &reads,
+                cast_slice(gradient),
+                planes,
+                staged.as_flattened_mut(),
+                MAX_LANES,
+                MAX_LANES,
+            );
+            totals.fill([0.0; MAX_LANES]);
+            dispatch!(level, _ => spread(&grid, divisor, staged, totals));
+            let (planes, result) = (Planes { start: 0, pitch: grid.input, count }, SharedSlice::new(result));
+            // SAFETY: only this task has `result`.
+            unsafe {
+                lanes::separate(level, &writes, totals.as_flattened(), MAX_LANES, None, &result, planes)
+            };
+        }
+    });
+    failure.into_inner().map_or(Ok(()), Err)
+}
+
+/// Adds to `totals` each position's share of each window's gradient.
+#[inline(always)]
+fn spread<T: Number, const LANES: usize>(
+    grid: &Grid,
+    divisor: Divisor,
+    gradient: &[[T; LANES]],
+    totals: &mut [[T; LANES]],
+) {
+    grid.each(
+        0..grid.windows[grid.major].len(),
+        #[inline(always)]
+        |index, window| {
+            let (mut shares, divisor) = (gradient[index], divisor.of(window));
+            shares.iter_mut().for_each(|share| *share = share.over(divisor));
+            grid.positions(
+                window,
+                #[inline(always)]
+                |at| {
+                    totals[at].iter_mut().zip(shares).for_each(|(total, share)| *total = total.plus(share));
+                },
+            );
+        },
+    );
+}
+
+/// Adds each `f32` or `f64` of `gradient` where its index points in its plane of `result`. Fails with
+/// the first index that is outside the plane, unless it is [`NOWHERE`].
+pub fn max_backward(
+    planes: usize,
+    dtype: DType,
+    gradient: &[u8],
+    indices: &[i64],
+    result: &mut [u8],
+) -> Result<(), i64> {
+    assert_eq!(gradient.len(), indices.len() * dtype.size());
+    let [input, output] = [result.len() / dtype.size(), indices.len()].map(|len| len / planes.max(1));
+    let stray = std::sync::Mutex::new(None);
+    with_real!(dtype, T => each_plane::<T>(cast_slice_mut(result), input, |number, plane| {
+        let gradient = &cast_slice::<_, T>(gradient)[number * output..][..output];
+        for (&value, &index) in gradient.iter().zip(&indices[number * output..]) {
+            match usize::try_from(index).ok().and_then(|at| plane.get_mut(at)) {
+                Some(total) => *total += value,
+                None if index == NOWHERE => {}
+                None => {
+                    let mut stray = stray.lock().expect("nothing panics under this lock");
+                    *stray = Some(stray.map_or((number, index), |earlier: (usize, i64)| earlier.min((number, index))));
+                    return;
+                }
+            }
+        }
+    }));
+    stray.into_inner().expect("nothing panics under this lock").map_or(Ok(()), |(_, index)| Err(index))
+}

@@ -1,0 +1,325 @@
+//! Max and average pooling of contiguous planes with up to three axes, in `f32`, `f64` or `i64`.
+//!
+//! Sixteen `f32` planes are pooled at once, one in each lane, so that no window shape is special.
+
+mod backward;
+#[cfg(test)]
+mod tests;
+mod windows;
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+pub use self::backward::{average_backward, max_backward};
+pub use self::windows::{Divisor, Windows};
+use self::windows::{Grid, Window};
+use crate::conv::lanes::{self, MAX_LANES, Planes, Runs};
+use crate::dtype::{DType, Element};
+use crate::memory::{OutOfMemory, Scratch};
+use crate::pool::{self, SharedSlice};
+use crate::simd::Level;
+use crate::{dispatch, with_element};
+
+/// About this many elements make a task.
+const GRAIN: usize = 1 << 15;
+/// Bands of more positions than this are not worth a copy that is sixteen lanes wide.
+const MOST_STAGED: usize = 1 << 17;
+/// The index given for a window that lies wholly in the padding.
+pub const NOWHERE: i64 = -1;
+
+trait Number: Element + PartialOrd + Default {
+    const LOWEST: Self;
+    fn plus(self, other: Self) -> Self;
+    fn over(self, divisor: i64) -> Self;
+
+    /// Of equal values the first wins, and of NaNs the last.
+    #[inline(always)]
+    fn beats(self, best: Self) -> bool {
+        (self > best) | self.partial_cmp(&self).is_none()
+    }
+}
+
+macro_rules! number {
+    ($type:ty, $lowest:expr, $plus:expr, $over:expr) => {
+        impl Number for $type {
+            const LOWEST: Self = $lowest;
+            #[inline(always)]
+            fn plus(self, other: Self) -> Self {
+                $plus(self, other)
+            }
+            #[inline(always)]
+            fn over(self, divisor: i64) -> Self {
+                $over(self, Self::from_i64(divisor))
+            }
+        }
+    };
+}
+
+number!(f32, f32::NEG_INFINITY, std::ops::Add::add, std::ops::Div::div);
+number!(f64, f64::NEG_INFINITY, std::ops::Add::add, std::ops::Div::div);
+number!(i64, i64::MIN, i64::wrapping_add, i64::wrapping_div);
+
+/// One band of `LANES` interleaved planes, whose `input` starts at position `origin`.
+struct Band<'a, T, const LANES: usize> {
+    grid: &'a Grid,
+    windows: Range<usize>,
+    input: &'a [[T; LANES]],
+    origin: usize,
+}
+
+impl<T: Number, const LANES: usize> Band<'_, T, LANES> {
+    /// Averages if there is a `divisor`. Otherwise takes maxima, and fills `places`, unless it is empty,
+    /// with `place` of each one's distance from the origin.
+    #[inline(always)]
+    fn reduce<P: Copy>(
+        &self,
+        divisor: Option<Divisor>,
+        output: &mut [[T; LANES]],
+        places: &mut [[P; LANES]],
+        place: impl Fn(Option<usize>) -> P,
+    ) {
+        let (grid, windows) = (self.grid, self.windows.clone());
+        if let Some(divisor) = divisor {
+            grid.each(
+                windows,
+                #[inline(always)]
+                |index, window| {
+                    let sums = self.fold(window, T::default(), T::plus);
+                    let divisor = divisor.of(window);
+                    output[index].iter_mut().zip(sums).for_each(|(mean, sum)| *mean = sum.over(divisor));
+                },
+            );
+        } else if places.is_empty() {
+            grid.each(
+                windows,
+                #[inline(always)]
+                |index, window| {
+                    output[index] = self
+                        .fold(window, T::LOWEST, |best, value| if value.beats(best) { value } else { best });
+                },
+            );
+        } else {
+            grid.each(
+                windows,
+                #[inline(always)]
+                |index, window| {
+                    let first = window
+                        .iter()
+                        .all(|window| window.count > 0)
+                        .then(|| grid.start(window) - self.origin);
+                    let (mut best, mut found) = ([T::LOWEST; LANES], [place(first); LANES]);
+                    grid.positions(
+                        window,
+                        #[inline(always)]
+                        |at| {
+                            let (values, here) =
+                                (self.input[at - self.origin], place(Some(at - self.origin)));
+                            for lane in 0..LANES {
+                                let better = values[lane].beats(best[lane]);
+                                best[lane] =
+                                    std::hint::select_unpredictable(better, values[lane], best[lane]);
+                                found[lane] = std::hint::select_unpredictable(better, here, found[lane]);
+                            }
+                        },
+                    );
+                    (output[index], places[index]) = (best, found);
+                },
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn fold(&self, window: [&Window; 3], start: T, step: impl Fn(T, T) -> T) -> [T; LANES] {
+        let mut totals = [start; LANES];
+        self.grid.positions(
+            window,
+            #[inline(always)]
+            |at| {
+                for (total, value) in totals.iter_mut().zip(self.input[at - self.origin]) {
+                    *total = step(*total, value);
+                }
+            },
+        );
+        totals
+    }
+}
+
+/// The largest element of each window and, unless `indices` is empty, its position in its plane.
+pub fn max(
+    level: Level,
+    axes: [Windows; 3],
+    dtype: DType,
+    input: &[u8],
+    output: &mut [u8],
+    indices: &mut [i64],
+) -> Result<(), OutOfMemory> {
+    assert!(indices.is_empty() || indices.len() * dtype.size() == output.len());
+    reduce(level, axes, None, dtype, input, output, indices)
+}
+
+/// The sum of each window over its divisor, which must not be zero. Integers are cut towards zero.
+pub fn average(
+    level: Level,
+    axes: [Windows; 3],
+    divisor: Divisor,
+    dtype: DType,
+    input: &[u8],
+    output: &mut [u8],
+) -> Result<(), OutOfMemory> {
+    reduce(level, axes, Some(divisor), dtype, input, output, &mut [])
+}
+
+fn reduce(
+    level: Level,
+    axes: [Windows; 3],
+    divisor: Option<Divisor>,
+    dtype: DType,
+    input: &[u8],
+    output: &mut [u8],
+    indices: &mut [i64],
+) -> Result<(), OutOfMemory> {
+    if output.is_empty() {
+        return Ok(());
+    }
+    let grid = Grid::new(axes)?;
+    let planes = output.len() / dtype.size() / grid.output;
+    assert_eq!([input.len(), output.len()], [grid.input, grid.output].map(|len| planes * len * dtype.size()));
+    let job = Job {
+        grid: &grid,
+        planes,
+        divisor,
+        indexed: !indices.is_empty(),
+        indices: SharedSlice::new(indices),
+    };
+    if dtype == DType::Float32
+        && planes > 1
+        && job.bands(MAX_LANES).all(|band| grid.reach(band).len() <= MOST_STAGED)
+    {
+        return job.in_lanes(level, cast_slice(input), cast_slice_mut(output));
+    }
+    with_element!(@match dtype, T, job.in_place::<T>(cast_slice(input), cast_slice_mut(output)), Float32: f32, Float64: f64, Int64: i64);
+    Ok(())
+}
+
+struct Job<'a> {
+    grid: &'a Grid,
+    planes: usize,
+    divisor: Option<Divisor>,
+    indexed: bool,
+    indices: SharedSlice<'a, i64>,
+}
+
+impl Job<'_> {
+    /// The windows of the major axis that make a band of `lanes` planes.
+    fn band_len(&self, lanes: usize) -> usize {
+        let windows = self.grid.windows[self.grid.major].len();
+        windows.div_ceil((self.grid.input.max(self.grid.output) * lanes).div_ceil(GRAIN))
+    }
+
+    fn bands(&self, lanes: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Clone + Sync + use<> {
+        let (windows, len) = (self.grid.windows[self.grid.major].len(), self.band_len(lanes));
+        (0..windows).step_by(len).map(move |start| start..windows.min(start + len))
+    }
+
+    /// Calls `task` once on each band of each `lanes` planes, given the first of them.
+    fn share(&self, lanes: usize, task: impl Fn(usize, Range<usize>) + Sync) {
+        let (windows, len) = (self.grid.windows[self.grid.major].len(), self.band_len(lanes));
+        let bands = windows.div_ceil(len);
+        let grain = GRAIN / (self.grid.input.max(self.grid.output) * lanes);
+        pool::for_each_range(self.planes.div_ceil(lanes) * bands, grain, |jobs| {
+            jobs.for_each(|job| {
+                task(job / bands * lanes, job % bands * len..windows.min((job % bands + 1) * len))
+            })
+        });
+    }
+
+    /// Where the results of a band are.
+    fn results(&self, plane: usize, band: &Range<usize>) -> Range<usize> {
+        let start = plane * self.grid.output + band.start * self.grid.row();
+        start..start + band.len() * self.grid.row()
+    }
+
+    fn in_place<T: Number>(&self, input: &[T], output: &mut [T]) {
+        let (grid, output) = (self.grid, SharedSlice::new(output));
+        self.share(1, |plane, windows| {
+            let results = self.results(plane, &windows);
+            let indexed = if self.indexed { results.clone() } else { 0..0 };
+            // SAFETY: each band of each plane is visited once.
+            let (output, indices) = unsafe { (output.slice(results), self.indices.slice(indexed)) };
+            let input = input[plane * grid.input..].as_chunks::<1>().0;
+            let place = |at: Option<usize>| at.map_or(NOWHERE, |at| at as i64);
+            let band = Band { grid, windows, input, origin: 0 };
+            band.reduce(self.divisor, output.as_chunks_mut().0, indices.as_chunks_mut().0, place);
+        });
+    }
+
+    fn in_lanes(&self, level: Level, input: &[f32], output: &mut [f32]) -> Result<(), OutOfMemory> {
+        let (output, failure) = (SharedSlice::new(output), OnceLock::new());
+        self.share(MAX_LANES, |first, windows| {
+            // SAFETY: each band of each plane is visited once.
+            if let Err(error) = unsafe { self.band_in_lanes(level, first, windows, input, &output) } {
+                let _ = failure.set(error);
+            }
+        });
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+
+    /// # Safety
+    /// No other thread may use the results of this band of these planes.
+    unsafe fn band_in_lanes(
+        &self,
+        level: Level,
+        first: usize,
+        windows: Range<usize>,
+        input: &[f32],
+        output: &SharedSlice<f32>,
+    ) -> Result<(), OutOfMemory> {
+        let grid = self.grid;
+        let (reach, results) = (grid.reach(windows.clone()), self.results(first, &windows));
+        let mut scratch =
+            Scratch::<[f32; MAX_LANES]>::new(reach.len() + results.len() * (1 + usize::from(self.indexed)))?;
+        let (staged, rest) = scratch.split_at_mut(reach.len());
+        let (values, places) = rest.split_at_mut(results.len());
+        let places: &mut [[i32; MAX_LANES]] = cast_slice_mut(places);
+
+        let count = MAX_LANES.min(self.planes - first);
+        let planes = Planes { start: first * grid.input + reach.start, pitch: grid.input, count };
+        lanes::interleave(
+            level,
+            &Runs::whole(reach.len()),
+            input,
+            planes,
+            staged.as_flattened_mut(),
+            MAX_LANES,
+            MAX_LANES,
+        );
+        let band = Band { grid, windows, input: staged, origin: reach.start };
+        // Distances are below `MOST_STAGED`.
+        dispatch!(level, _ => band.reduce(self.divisor, values, places, |at| at.map_or(-1, |at| at as i32)));
+
+        let planes = Planes { start: results.start, pitch: grid.output, count };
+        // SAFETY: the caller's promise.
+        unsafe {
+            lanes::separate(
+                level,
+                &Runs::whole(results.len()),
+                values.as_flattened(),
+                MAX_LANES,
+                None,
+                output,
+                planes,
+            )
+        };
+        for lane in (0..count).filter(|_| self.indexed) {
+            // SAFETY: the caller's promise.
+            let indices = unsafe { self.indices.slice(self.results(first + lane, &band.windows)) };
+            for (index, places) in indices.iter_mut().zip(&*places) {
+                *index =
+                    if places[lane] < 0 { NOWHERE } else { i64::from(places[lane]) + reach.start as i64 };
+            }
+        }
+        Ok(())
+    }
+}
