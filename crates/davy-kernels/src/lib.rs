@@ -20,6 +20,7 @@ pub mod math;
 pub mod memory;
 pub mod norm;
 pub mod optim;
+pub mod padding;
 pub mod pool;
 pub mod pooling;
 pub mod random;

@@ -1,4 +1,4 @@
-//! Convolution of contiguous, channels-first `f32` or `f64` data, and its two gradients.
+//! Convolution of contiguous, channels-first `f32`, `f64` or `i64` data, and its two gradients.
 //!
 //! All three are one [product](product::Product), whose vectors hold channels of the result. It reads
 //! windows through tables of offsets, from a padded copy of one cache-sized patch of the input, so
@@ -9,6 +9,7 @@
 //! Since a transform would spread an infinity or NaN over its tile, such a result is computed again
 //! directly. `DAVY_WINOGRAD=0` turns the transforms off.
 
+mod integer;
 pub(crate) mod lanes;
 mod plan;
 mod product;
@@ -22,7 +23,7 @@ mod winograd;
 
 use std::sync::LazyLock;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use self::lanes::Float;
 use self::plan::{Method, Plan};
@@ -103,6 +104,16 @@ pub fn convolve(
 ) -> Result<(), OutOfMemory> {
     static WINOGRAD: LazyLock<bool> =
         LazyLock::new(|| std::env::var_os("DAVY_WINOGRAD").is_none_or(|value| value != "0"));
+    if dtype == DType::Int64 {
+        let (operands, bias, result) =
+            (operands.map(cast_slice), bias.map(cast_slice), cast_slice_mut(result));
+        assert_eq!([operands[0].len(), operands[1].len(), result.len()], geometry.lens(pass));
+        fill(geometry, bias, result);
+        if !geometry.lens(pass).contains(&0) {
+            integer::accumulate(geometry, pass, operands, result);
+        }
+        return Ok(());
+    }
     with_real!(dtype, T => {
         let method = Method::choose::<T>(level, geometry, pass, *WINOGRAD);
         run::<T>(level, geometry, pass, method, operands.map(cast_slice), bias.map(cast_slice), cast_slice_mut(result))
@@ -120,14 +131,8 @@ fn run<T: Float>(
 ) -> Result<(), OutOfMemory> {
     assert_eq!([first.len(), second.len(), result.len()], geometry.lens(pass));
     assert!(bias.is_none() || pass != Pass::WeightGradient);
-    if result.is_empty() || first.is_empty() || second.is_empty() {
-        match bias.filter(|_| !result.is_empty()) {
-            Some(bias) => {
-                let planes = result.chunks_mut(result.len() / geometry.batch / bias.len());
-                planes.zip(bias.iter().cycle()).for_each(|(plane, &value)| plane.fill(value));
-            }
-            None => result.fill(T::default()),
-        }
+    if geometry.lens(pass).contains(&0) {
+        fill(geometry, bias, result);
         return Ok(());
     }
     let plan = Plan::new::<T>(level, geometry, pass, method);
@@ -136,4 +141,15 @@ fn run<T: Float>(
         _ => plan.convolve(first, second, bias, result)?,
     };
     if finite { Ok(()) } else { run(level, geometry, pass, Method::Direct, [first, second], bias, result) }
+}
+
+/// Writes the result of an empty sum.
+fn fill<T: Pod>(geometry: &Geometry, bias: Option<&[T]>, result: &mut [T]) {
+    match bias.filter(|_| !result.is_empty()) {
+        Some(bias) => {
+            let planes = result.chunks_mut(result.len() / geometry.batch / bias.len());
+            planes.zip(bias.iter().cycle()).for_each(|(plane, &value)| plane.fill(value));
+        }
+        None => result.fill(T::zeroed()),
+    }
 }

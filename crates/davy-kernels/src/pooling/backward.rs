@@ -132,3 +132,25 @@ pub fn max_backward(
     }));
     stray.into_inner().expect("nothing panics under this lock").map_or(Ok(()), |(_, index)| Err(index))
 }
+
+/// The transpose of [`max_backward`], which fails as that does.
+pub fn gather(
+    planes: usize,
+    dtype: DType,
+    input: &[u8],
+    indices: &[i64],
+    result: &mut [u8],
+) -> Result<(), i64> {
+    let [len, output] = [input.len() / dtype.size(), indices.len()].map(|len| len / planes.max(1));
+    with_real!(dtype, T => {
+        let input = cast_slice::<_, T>(input);
+        for (at, (value, &index)) in cast_slice_mut::<_, T>(result).iter_mut().zip(indices).enumerate() {
+            *value = match usize::try_from(index).ok().filter(|&index| index < len) {
+                Some(index) => input[at / output * len + index],
+                None if index == NOWHERE => 0.0,
+                None => return Err(index),
+            };
+        }
+    });
+    Ok(())
+}

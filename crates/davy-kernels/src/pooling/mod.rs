@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-pub use self::backward::{average_backward, max_backward};
+pub use self::backward::{average_backward, gather, max_backward};
 pub use self::windows::{Divisor, Windows};
 use self::windows::{Grid, Window};
 use crate::conv::lanes::{self, MAX_LANES, Planes, Runs};
