@@ -5,6 +5,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Simd, SimdFloatElement};
 
 use crate::dispatch;
+use crate::gemm::prefetch;
 use crate::pool::SharedSlice;
 use crate::simd::Level;
 
@@ -42,17 +43,6 @@ pub unsafe fn load<S: Simd, T: Float>(simd: S, from: *const T) -> Vector<S, T> {
 pub unsafe fn store<S: Simd, T: Float>(value: Vector<S, T>, to: *mut T) {
     // SAFETY: the caller's promise; the array is aligned as its elements are.
     unsafe { *to.cast() = value.to_array() }
-}
-
-/// Asks for the line at `address`, which need not be valid, to be brought near.
-#[inline(always)]
-pub fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a hint, which cannot fault.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast())
-    };
-    let _ = address;
 }
 
 /// Neighbouring positions of a copy, and where they start in the plane.

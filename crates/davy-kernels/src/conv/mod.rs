@@ -12,6 +12,7 @@
 mod integer;
 pub(crate) mod lanes;
 mod plan;
+mod pointwise;
 mod product;
 mod schedule;
 mod steps;
@@ -23,7 +24,7 @@ mod winograd;
 
 use std::sync::LazyLock;
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut};
 
 use self::lanes::Float;
 use self::plan::{Method, Plan};
@@ -104,22 +105,29 @@ pub fn convolve(
 ) -> Result<(), OutOfMemory> {
     static WINOGRAD: LazyLock<bool> =
         LazyLock::new(|| std::env::var_os("DAVY_WINOGRAD").is_none_or(|value| value != "0"));
-    if dtype == DType::Int64 {
-        let (operands, bias, result) =
-            (operands.map(cast_slice), bias.map(cast_slice), cast_slice_mut(result));
-        assert_eq!([operands[0].len(), operands[1].len(), result.len()], geometry.lens(pass));
-        fill(geometry, bias, result);
-        if !geometry.lens(pass).contains(&0) {
-            integer::accumulate(geometry, pass, operands, result);
+    assert_eq!(
+        [operands[0].len(), operands[1].len(), result.len()].map(|len| len / dtype.size()),
+        geometry.lens(pass)
+    );
+    assert!(bias.is_none() || pass != Pass::WeightGradient);
+    let empty = geometry.lens(pass).contains(&0);
+    if empty || dtype == DType::Int64 {
+        fill(geometry, dtype, bias, result);
+        if !empty {
+            integer::accumulate(geometry, pass, operands.map(cast_slice), cast_slice_mut(result));
         }
         return Ok(());
     }
     with_real!(dtype, T => {
-        let method = Method::choose::<T>(level, geometry, pass, *WINOGRAD);
-        run::<T>(level, geometry, pass, method, operands.map(cast_slice), bias.map(cast_slice), cast_slice_mut(result))
+        let (operands, bias, result) = (operands.map(cast_slice), bias.map(cast_slice), cast_slice_mut(result));
+        if pointwise::suits(geometry, pass) {
+            return pointwise::run::<T>(level, geometry, pass, operands, bias, result);
+        }
+        run::<T>(level, geometry, pass, Method::choose::<T>(level, geometry, pass, *WINOGRAD), operands, bias, result)
     })
 }
 
+/// No operand may be empty.
 fn run<T: Float>(
     level: Level,
     geometry: &Geometry,
@@ -129,12 +137,6 @@ fn run<T: Float>(
     bias: Option<&[T]>,
     result: &mut [T],
 ) -> Result<(), OutOfMemory> {
-    assert_eq!([first.len(), second.len(), result.len()], geometry.lens(pass));
-    assert!(bias.is_none() || pass != Pass::WeightGradient);
-    if geometry.lens(pass).contains(&0) {
-        fill(geometry, bias, result);
-        return Ok(());
-    }
     let plan = Plan::new::<T>(level, geometry, pass, method);
     let finite = match pass {
         Pass::WeightGradient => plan.weight_gradient(first, second, result)?,
@@ -144,12 +146,10 @@ fn run<T: Float>(
 }
 
 /// Writes the result of an empty sum.
-fn fill<T: Pod>(geometry: &Geometry, bias: Option<&[T]>, result: &mut [T]) {
-    match bias.filter(|_| !result.is_empty()) {
-        Some(bias) => {
-            let planes = result.chunks_mut(result.len() / geometry.batch / bias.len());
-            planes.zip(bias.iter().cycle()).for_each(|(plane, &value)| plane.fill(value));
-        }
-        None => result.fill(T::zeroed()),
+fn fill(geometry: &Geometry, dtype: DType, bias: Option<&[u8]>, result: &mut [u8]) {
+    let Some(bias) = bias.filter(|_| !result.is_empty()) else { return result.fill(0) };
+    let planes = result.chunks_mut(result.len() / geometry.batch / bias.len() * dtype.size());
+    for (plane, value) in planes.zip(bias.chunks(dtype.size()).cycle()) {
+        plane.chunks_mut(value.len()).for_each(|element| element.copy_from_slice(value));
     }
 }

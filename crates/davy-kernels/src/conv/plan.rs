@@ -171,7 +171,7 @@ impl Plan {
         let rows = rows.product::<usize>().div_ceil(periods);
         // Fewer rows do not pay for fetching the weights, and more push them out of the cache.
         let (least, most, streamed) = match (self.method, pass) {
-            (Method::Direct, _) => (56, 512.min(4096 / periods), 256),
+            (Method::Direct, _) => (56, (65_536 / self.sources).clamp(112, 512).min(4096 / periods), 256),
             (Method::AcrossGroups, _) => (24, 1024 / periods, 24),
             (Method::Winograd, _) if self.points == POINTS => (24, 64, 64),
             (Method::Winograd, Pass::WeightGradient) => (32, 64, 64),

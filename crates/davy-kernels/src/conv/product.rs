@@ -3,8 +3,9 @@
 use fearless_simd::Simd;
 use fearless_simd::prelude::*;
 
-use super::lanes::{Float, LINE, Vector, lanes_of, load, prefetch, store};
+use super::lanes::{Float, LINE, Vector, lanes_of, load, store};
 use crate::dispatch;
+use crate::gemm::prefetch;
 use crate::simd::Level;
 
 /// Pairs of offsets, and a bound on them that spares the loops from checking each.

@@ -2,7 +2,7 @@
 //! not finite, in which case its result is not to be used.
 
 use std::ops::Range;
-use std::sync::OnceLock;
+
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -23,18 +23,17 @@ fn share<T: Float, const N: usize>(
     lens: [usize; N],
     task: impl Fn(Range<usize>, [&mut [T]; N]) -> bool + Sync,
 ) -> Result<bool, OutOfMemory> {
-    let (failure, finite) = (OnceLock::new(), AtomicBool::new(true));
+    let finite = AtomicBool::new(true);
     let grain = TASK_COST.div_ceil(cost.max(1)).max(jobs / (4 * JOBS));
-    pool::for_each_range(jobs, grain, |jobs| match Scratch::new(lens.iter().sum()) {
-        Ok(mut scratch) => {
-            let mut rest = &mut scratch[..];
-            if !task(jobs, lens.map(|len| rest.split_off_mut(..len).expect("the lengths add up"))) {
-                finite.store(false, Relaxed);
-            }
+    pool::try_for_each_range(jobs, grain, |jobs| {
+        let mut scratch = Scratch::new(lens.iter().sum())?;
+        let mut rest = &mut scratch[..];
+        if !task(jobs, lens.map(|len| rest.split_off_mut(..len).expect("the lengths add up"))) {
+            finite.store(false, Relaxed);
         }
-        Err(error) => _ = failure.set(error),
-    });
-    failure.into_inner().map_or(Ok(finite.into_inner()), Err)
+        Ok(())
+    })?;
+    Ok(finite.into_inner())
 }
 
 /// A buffer of `count` parts of `len` elements, each filled by `fill(index, part, spare)`.

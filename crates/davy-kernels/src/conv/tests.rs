@@ -3,6 +3,8 @@ use crate::dtype::Element;
 use crate::pool;
 
 const PASSES: [Pass; 3] = [Pass::Forward, Pass::InputGradient, Pass::WeightGradient];
+const DIRECT: Option<Method> = Some(Method::Direct);
+const WINOGRAD: Option<Method> = Some(Method::Winograd);
 
 /// A seeded stream of numbers.
 pub struct Dice(pub u64);
@@ -64,11 +66,12 @@ fn reference(geometry: &Geometry, pass: Pass, [first, second]: &[Vec<f64>; 2], b
     result
 }
 
+/// Without a `method`, by the one that the kernel chooses.
 fn computed<T: Float + Element>(
     level: Level,
     geometry: &Geometry,
     pass: Pass,
-    method: Method,
+    method: Option<Method>,
     operands: &[Vec<f64>; 2],
     bias: &[f64],
 ) -> Vec<f64> {
@@ -76,7 +79,22 @@ fn computed<T: Float + Element>(
     let (first, second, bias) = (narrow(&operands[0]), narrow(&operands[1]), narrow(bias));
     let mut result = vec![T::from_f64(f64::NAN); geometry.lens(pass)[2]];
     let bias = (!bias.is_empty()).then_some(&bias[..]);
-    run(level, geometry, pass, method, [&first, &second], bias, &mut result).unwrap();
+    match method {
+        Some(method) => run(level, geometry, pass, method, [&first, &second], bias, &mut result).unwrap(),
+        None => {
+            let operands = [cast_slice(&first), cast_slice(&second)];
+            convolve(
+                level,
+                geometry,
+                pass,
+                T::DTYPE,
+                operands,
+                bias.map(cast_slice),
+                cast_slice_mut(&mut result),
+            )
+            .unwrap()
+        }
+    }
     result.into_iter().map(T::cast).collect()
 }
 
@@ -86,7 +104,7 @@ fn operands(geometry: &Geometry, pass: Pass, dice: &mut Dice) -> ([Vec<f64>; 2],
     ([dice.values(first), dice.values(second)], dice.values(channels))
 }
 
-fn check(geometry: &Geometry, methods: &[Method], dice: &mut Dice) {
+fn check(geometry: &Geometry, methods: &[Option<Method>], dice: &mut Dice) {
     for pass in PASSES {
         let (operands, bias) = operands(geometry, pass, dice);
         let expected = reference(geometry, pass, &operands, &bias);
@@ -102,7 +120,7 @@ fn check(geometry: &Geometry, methods: &[Method], dice: &mut Dice) {
                 assert!(close, "{pass:?} by {method:?} on {} for {geometry:?}", level.name());
             };
             compare(computed::<f32>(level, geometry, pass, method, &operands, &bias), 5e-6);
-            if method != Method::Winograd {
+            if method != WINOGRAD {
                 compare(computed::<f64>(level, geometry, pass, method, &operands, &bias), 1e-13);
             }
         }
@@ -124,7 +142,7 @@ fn random_shapes_match_the_definition() {
         let channels: &[usize] = if groups > 2 || rank == 3 { &[1, 2, 3] } else { &[1, 3, 8, 17, 40] };
         let (inputs, outputs) = (dice.pick(channels), dice.pick(channels));
         let geometry = Geometry { batch: 1 + dice.below(3), groups, inputs, outputs, axes };
-        check(&geometry, &[Method::Direct, Method::AcrossGroups], &mut dice);
+        check(&geometry, &[DIRECT, Some(Method::AcrossGroups), None], &mut dice);
     }
 }
 
@@ -138,7 +156,7 @@ fn transformed_tiles_match_the_definition() {
         let axes = [axis(dice.pick(&[1, 1, 2]), 1, 1, 0, 1), height, width];
         let geometry =
             Geometry { batch: 1 + dice.below(3), groups: dice.pick(&[1, 1, 2]), inputs, outputs, axes };
-        check(&geometry, &[Method::Winograd], &mut dice);
+        check(&geometry, &[WINOGRAD], &mut dice);
     }
 }
 
@@ -149,7 +167,14 @@ fn layer(batch: usize, inputs: usize, outputs: usize, axis: Axis) -> Geometry {
 #[test]
 fn layers_with_many_blocks_match_the_definition() {
     for geometry in [layer(1, 300, 150, axis(5, 3, 1, 1, 1)), layer(5, 140, 90, axis(13, 3, 1, 0, 1))] {
-        check(&geometry, &[Method::Direct, Method::Winograd], &mut Dice(3));
+        check(&geometry, &[DIRECT, WINOGRAD], &mut Dice(3));
+    }
+}
+
+#[test]
+fn pointwise_layers_match_the_definition() {
+    for (batch, groups) in [(1, 1), (1, 2), (3, 2)] {
+        check(&Geometry { groups, ..layer(batch, 7, 19, axis(12, 1, 1, 0, 1)) }, &[None], &mut Dice(8));
     }
 }
 
@@ -157,14 +182,14 @@ fn layers_with_many_blocks_match_the_definition() {
 fn vast_padding_strides_and_dilation_take_no_memory() {
     let vast = 1 << 40;
     for axis in [axis(4, 2, vast, vast, 1), axis(4, 3, 1, vast, vast), axis(4, 2, vast, 0, 1)] {
-        check(&layer(2, 2, 3, axis), &[Method::Direct], &mut Dice(4));
+        check(&layer(2, 2, 3, axis), &[DIRECT], &mut Dice(4));
     }
 }
 
 #[test]
 fn empty_operands_leave_the_bias() {
     for [batch, inputs, outputs] in [[0, 2, 3], [2, 0, 3], [2, 3, 0]] {
-        check(&layer(batch, inputs, outputs, axis(4, 3, 1, 1, 1)), &[Method::Direct], &mut Dice(5));
+        check(&layer(batch, inputs, outputs, axis(4, 3, 1, 1, 1)), &[None], &mut Dice(5));
     }
 }
 
@@ -174,7 +199,7 @@ fn an_infinity_stays_within_its_windows() {
     for (pass, at) in PASSES.into_iter().flat_map(|pass| (0..64).map(move |at| (pass, at))) {
         let (mut operands, bias) = operands(&geometry, pass, &mut dice);
         operands[0][at] = f64::INFINITY;
-        let got = computed::<f32>(Level::current(), &geometry, pass, Method::Winograd, &operands, &bias);
+        let got = computed::<f32>(Level::current(), &geometry, pass, WINOGRAD, &operands, &bias);
         let expected = reference(&geometry, pass, &operands, &bias);
         assert!(
             got.iter().zip(expected).all(|(&got, expected)| got == expected || (got - expected).abs() < 1e-4)
@@ -185,9 +210,7 @@ fn an_infinity_stays_within_its_windows() {
 #[test]
 fn bits_do_not_depend_on_the_thread_count() {
     let geometry = layer(6, 20, 40, axis(20, 3, 1, 1, 1));
-    for (pass, method) in
-        PASSES.into_iter().flat_map(|pass| [(pass, Method::Direct), (pass, Method::Winograd)])
-    {
+    for (pass, method) in PASSES.into_iter().flat_map(|pass| [(pass, DIRECT), (pass, WINOGRAD)]) {
         let (operands, bias) = operands(&geometry, pass, &mut Dice(7));
         let results = [1, 5, 2].map(|threads| {
             pool::set_threads(threads);

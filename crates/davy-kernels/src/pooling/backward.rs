@@ -1,7 +1,5 @@
 //! The gradients of pooling.
 
-use std::sync::OnceLock;
-
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::windows::{Divisor, Grid, Windows};
@@ -46,37 +44,41 @@ pub fn average_backward(
         }));
         return Ok(());
     }
-    let failure = OnceLock::new();
-    let grain = GRAIN.next_multiple_of(MAX_LANES * grid.input);
-    pool::for_each_chunk(cast_slice_mut::<_, f32>(result), grain, |start, result| {
-        let mut scratch = match Scratch::<[f32; MAX_LANES]>::new(grid.input + grid.output) {
-            Ok(scratch) => scratch,
-            Err(error) => return failure.set(error).unwrap_or_default(),
-        };
+    let (result, planes) = (cast_slice_mut::<_, f32>(result), gradient.len() / dtype.size() / grid.output);
+    let (result, reads, writes) =
+        (SharedSlice::new(result), Runs::whole(grid.output), Runs::whole(grid.input));
+    pool::try_for_each_range(planes.div_ceil(MAX_LANES), GRAIN / (MAX_LANES * grid.input), |bundles| {
+        let mut scratch = Scratch::<[f32; MAX_LANES]>::new(grid.input + grid.output)?;
         let (totals, staged) = scratch.split_at_mut(grid.input);
-        let (reads, writes) = (Runs::whole(grid.output), Runs::whole(grid.input));
-        for (bundle, result) in result.chunks_mut(MAX_LANES * grid.input).enumerate() {
-            let (first, count) = (start / grid.input + bundle * MAX_LANES, result.len() / grid.input);
-            let planes = Planes { start: first * grid.output, pitch: grid.output, count };
+        for bundle in bundles {
+            let of = |pitch| Planes { start: 0, pitch, count: planes }.part(bundle * MAX_LANES, MAX_LANES);
+            let copy = staged.as_flattened_mut();
             lanes::interleave(
                 level,
                 &reads,
                 cast_slice(gradient),
-                planes,
-                staged.as_flattened_mut(),
+                of(grid.output),
+                copy,
                 MAX_LANES,
                 MAX_LANES,
             );
             totals.fill([0.0; MAX_LANES]);
             dispatch!(level, _ => spread(&grid, divisor, staged, totals));
-            let (planes, result) = (Planes { start: 0, pitch: grid.input, count }, SharedSlice::new(result));
-            // SAFETY: only this task has `result`.
+            // SAFETY: each bundle of planes belongs to one task.
             unsafe {
-                lanes::separate(level, &writes, totals.as_flattened(), MAX_LANES, None, &result, planes)
+                lanes::separate(
+                    level,
+                    &writes,
+                    totals.as_flattened(),
+                    MAX_LANES,
+                    None,
+                    &result,
+                    of(grid.input),
+                )
             };
         }
-    });
-    failure.into_inner().map_or(Ok(()), Err)
+        Ok(())
+    })
 }
 
 /// Adds to `totals` each position's share of each window's gradient.

@@ -8,7 +8,6 @@ mod tests;
 mod windows;
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
@@ -199,8 +198,7 @@ fn reduce(
     {
         return job.in_lanes(level, cast_slice(input), cast_slice_mut(output));
     }
-    with_element!(@match dtype, T, job.in_place::<T>(cast_slice(input), cast_slice_mut(output)), Float32: f32, Float64: f64, Int64: i64);
-    Ok(())
+    with_element!(@match dtype, T, job.in_place::<T>(cast_slice(input), cast_slice_mut(output)), Float32: f32, Float64: f64, Int64: i64)
 }
 
 struct Job<'a> {
@@ -224,15 +222,19 @@ impl Job<'_> {
     }
 
     /// Calls `task` once on each band of each `lanes` planes, given the first of them.
-    fn share(&self, lanes: usize, task: impl Fn(usize, Range<usize>) + Sync) {
+    fn share(
+        &self,
+        lanes: usize,
+        task: impl Fn(usize, Range<usize>) -> Result<(), OutOfMemory> + Sync,
+    ) -> Result<(), OutOfMemory> {
         let (windows, len) = (self.grid.windows[self.grid.major].len(), self.band_len(lanes));
         let bands = windows.div_ceil(len);
         let grain = GRAIN / (self.grid.input.max(self.grid.output) * lanes);
-        pool::for_each_range(self.planes.div_ceil(lanes) * bands, grain, |jobs| {
-            jobs.for_each(|job| {
+        pool::try_for_each_range(self.planes.div_ceil(lanes) * bands, grain, |mut jobs| {
+            jobs.try_for_each(|job| {
                 task(job / bands * lanes, job % bands * len..windows.min((job % bands + 1) * len))
             })
-        });
+        })
     }
 
     /// Where the results of a band are.
@@ -241,7 +243,7 @@ impl Job<'_> {
         start..start + band.len() * self.grid.row()
     }
 
-    fn in_place<T: Number>(&self, input: &[T], output: &mut [T]) {
+    fn in_place<T: Number>(&self, input: &[T], output: &mut [T]) -> Result<(), OutOfMemory> {
         let (grid, output) = (self.grid, SharedSlice::new(output));
         self.share(1, |plane, windows| {
             let results = self.results(plane, &windows);
@@ -252,18 +254,16 @@ impl Job<'_> {
             let place = |at: Option<usize>| at.map_or(NOWHERE, |at| at as i64);
             let band = Band { grid, windows, input, origin: 0 };
             band.reduce(self.divisor, output.as_chunks_mut().0, indices.as_chunks_mut().0, place);
-        });
+            Ok(())
+        })
     }
 
     fn in_lanes(&self, level: Level, input: &[f32], output: &mut [f32]) -> Result<(), OutOfMemory> {
-        let (output, failure) = (SharedSlice::new(output), OnceLock::new());
-        self.share(MAX_LANES, |first, windows| {
-            // SAFETY: each band of each plane is visited once.
-            if let Err(error) = unsafe { self.band_in_lanes(level, first, windows, input, &output) } {
-                let _ = failure.set(error);
-            }
-        });
-        failure.into_inner().map_or(Ok(()), Err)
+        let output = SharedSlice::new(output);
+        // SAFETY: each band of each plane is visited once.
+        self.share(MAX_LANES, |first, windows| unsafe {
+            self.band_in_lanes(level, first, windows, input, &output)
+        })
     }
 
     /// # Safety
