@@ -1,1 +1,10 @@
-//! Internal to davy: the operator families.
+//! Internal to davy: the operator families, each an extension trait of `Tensor`. Use the `davy`
+//! crate; nothing here is stable.
+
+#![forbid(unsafe_code)]
+
+mod elementary;
+pub use elementary::*;
+
+mod indexing;
+pub use indexing::*;

@@ -1,1 +1,40 @@
-//! Internal to davy: the Python extension module.
+//! Internal to davy: the Python extension module, `davy._C`. It has no code for any one op; those
+//! come from the table in `davy_core::schema`.
+
+mod autograd;
+mod dlpack;
+mod errors;
+mod foreign;
+mod generator;
+mod numpy;
+mod operators;
+mod overloads;
+mod parse;
+mod registry;
+mod results;
+mod sequences;
+mod settings;
+mod subscript;
+mod tensor;
+mod types;
+
+use pyo3::prelude::*;
+
+// Free-threaded interpreters are outside the stable ABI that this is built for, and `tensor` relies on the GIL.
+#[pymodule(name = "_C", gil_used = true)]
+fn extension(module: &Bound<PyModule>) -> PyResult<()> {
+    davy_core::host::install(|work| Python::attach(|py| py.detach(work)));
+    module.add("_version", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<tensor::PyTensor>()?;
+    module.add_class::<generator::PyGenerator>()?;
+    errors::register(module)?;
+    types::register(module)?;
+    settings::register(module)?;
+    autograd::register(module)?;
+    module.add_function(wrap_pyfunction!(sequences::_from_data, module)?)?;
+    module.add_function(wrap_pyfunction!(numpy::from_numpy, module)?)?;
+    module.add_function(wrap_pyfunction!(dlpack::_from_dlpack, module)?)?;
+    module.add_function(wrap_pyfunction!(dlpack::_to_dlpack, module)?)?;
+    module.add_function(wrap_pyfunction!(generator::_default_generator, module)?)?;
+    registry::register(module)
+}

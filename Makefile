@@ -1,0 +1,57 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROFILE ?= release
+TARGET := $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
+
+# The extension takes Python's symbols from the process that loads it.
+export PYO3_BUILD_EXTENSION_MODULE := 1
+export PYO3_NO_PYTHON := 1
+
+.PHONY: demo test lint bench build dev extension stubs wheel
+
+demo: build .venv/.demo
+	$(BIN)/python -m davy run examples/digits.py
+
+test: build .venv/.test
+	cargo test
+	$(BIN)/python -m pytest
+
+lint: dev .venv/.lint
+	cargo fmt --check
+	cargo clippy --workspace --all-targets -- -D warnings
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+bench: build .venv/.test
+	$(BIN)/python benchmarks/compare.py
+
+build: .venv/.base extension
+
+# Unoptimised, and quick to rebuild after an edit.
+dev: .venv/.base
+	$(MAKE) extension stubs PROFILE=dev
+
+extension:
+	cargo build --profile $(PROFILE) -p davy-python
+	rm -f python/davy/_C.abi3.so
+	cp $(TARGET)/libdavy_python.so python/davy/_C.abi3.so
+
+stubs: extension
+	PYTHONPATH=python $(BIN)/python tools/stubs.py
+
+wheel: .venv/.wheel
+	$(BIN)/maturin build --release --out dist
+
+# The environment sees the package where it lies, in python/.
+.venv/.base: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "pip>=25.1" numpy
+	$(BIN)/python -c "import os, site; print(os.path.abspath('python'), file=open(site.getsitepackages()[0] + '/davy.pth', 'w'))"
+	touch $@
+
+.venv/.%: .venv/.base
+	$(BIN)/python -m pip install --quiet --group $*
+	touch $@
+
+.PRECIOUS: .venv/.%

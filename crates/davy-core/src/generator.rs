@@ -1,0 +1,61 @@
+//! Sources of random numbers.
+
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+
+use davy_kernels::random::Engine;
+
+use crate::Result;
+
+/// A stream of random numbers, the same as PyTorch's on a CPU. Clones share the stream.
+#[derive(Clone)]
+pub struct Generator(Arc<Mutex<Engine>>);
+
+impl Generator {
+    pub fn new(seed: u64) -> Generator {
+        Generator(Arc::new(Mutex::new(Engine::new(seed))))
+    }
+
+    /// The stream that ops use when they are given none. The system seeds it.
+    pub fn global() -> &'static Generator {
+        static GLOBAL: LazyLock<Generator> =
+            LazyLock::new(|| Generator::new(getrandom::u64().unwrap_or_default()));
+        &GLOBAL
+    }
+
+    pub fn manual_seed(&self, seed: u64) {
+        self.between_ops(|engine| *engine = Engine::new(seed));
+    }
+
+    pub fn initial_seed(&self) -> u64 {
+        self.between_ops(|engine| engine.seed())
+    }
+
+    /// The stream's position, in the format of PyTorch's `get_rng_state`.
+    pub fn state(&self) -> Vec<u8> {
+        self.between_ops(|engine| engine.to_bytes())
+    }
+
+    pub fn set_state(&self, state: &[u8]) -> Result<()> {
+        let Some(restored) = Engine::from_bytes(state) else {
+            bail!(Runtime, "set_state: these {} bytes are not the state of a generator", state.len());
+        };
+        self.between_ops(|engine| *engine = restored);
+        Ok(())
+    }
+
+    /// `given`, or else the global stream.
+    #[doc(hidden)]
+    pub fn or_global(given: Option<&Generator>) -> Generator {
+        given.unwrap_or_else(|| Generator::global()).clone()
+    }
+
+    /// For use inside a kernel only.
+    #[doc(hidden)]
+    pub fn draw<R>(&self, body: impl FnOnce(&mut Engine) -> R) -> R {
+        body(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn between_ops<R: Send>(&self, body: impl FnOnce(&mut Engine) -> R + Send) -> R {
+        crate::host::detached(|| self.draw(body))
+    }
+}

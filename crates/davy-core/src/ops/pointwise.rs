@@ -1,0 +1,273 @@
+//! The one primitive behind all elementwise functions, and the macro that declares them.
+
+use davy_kernels::elementwise::{Loop, MAX_OPERANDS, Source, map};
+use smallvec::SmallVec;
+
+use crate::prelude::*;
+
+/// How a function's types follow from those of its operands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Typing {
+    Promoted,
+    /// As `Promoted`, but bools are refused.
+    Numeric,
+    /// Bools and integers become the default float.
+    Floating,
+    /// Compares in the promoted type and gives bools.
+    Predicate,
+    /// As `Numeric`, but complex operands give a real result.
+    Magnitude,
+}
+
+/// The derivative by one operand.
+pub struct Partial {
+    pub operand: usize,
+    /// The operands that `formula` reads; the result is the one after the last.
+    pub reads: &'static [usize],
+    /// Takes the result's gradient, and what `reads` names.
+    pub formula: fn(&Tensor, &[Tensor]) -> Result<Tensor>,
+}
+
+/// Values of one integer operand that a function refuses.
+pub struct Refusal {
+    pub operand: usize,
+    pub refuses: fn(i64) -> bool,
+    pub message: &'static str,
+}
+
+/// An elementwise function. [`pointwise!`] makes them.
+pub struct Function {
+    pub name: &'static str,
+    pub typing: Typing,
+    /// Each with the type that it reads.
+    pub loops: &'static [&'static [(DType, Loop)]],
+    pub refusal: Option<Refusal>,
+    /// An operand that has none here gets a gradient of zero. `None` if the function has no derivative.
+    pub partials: Option<&'static [Partial]>,
+}
+
+/// Declares an elementwise function, and evaluates to a `&'static Function`.
+///
+/// ```text
+/// pointwise!(mul(x, y) -> Promoted {
+///     real | complex => x * y,
+///     int => x.wrapping_mul(y),
+/// } backward(grad, result) {
+///     x: [y] => grad.mul(&y.conj()?),
+///     y: [x] => grad.mul(&x.conj()?),
+/// })
+/// ```
+///
+/// A `real` body is compiled for `f32`, vectorised for each SIMD level, and for `f64`; `T` names the
+/// type. An `int` body sees `i64` and serves bools too, and a `complex` one sees `Complex64`.
+/// Each partial derivative lists the operands, or the result, that it reads as tensors, and just
+/// those are saved. `refuses(y == 0, "message")` before `backward` makes some integers an error.
+#[macro_export]
+macro_rules! pointwise {
+    (
+        $name:ident $operands:tt -> $typing:ident { $($($lane:ident)|+ => $body:expr),+ $(,)? }
+        $(refuses($checked:ident $relation:tt $bound:literal, $message:literal))?
+        $(backward($grad:ident, $result:ident) { $($by:ident: [$($read:ident),*] => $formula:expr),* $(,)? })?
+    ) => {{
+        #[allow(unused_imports)]
+        use $crate::ops::pointwise::{Function, Partial, Refusal, Typing};
+        $crate::pointwise!(@slots $operands $($result)?);
+        static FUNCTION: Function = Function {
+            name: stringify!($name),
+            typing: Typing::$typing,
+            loops: &[$($($crate::pointwise!(@lane $lane $operands $body)),+),+],
+            refusal: $crate::pointwise!(@option $(Refusal {
+                operand: Slot::$checked as usize,
+                refuses: |value| value $relation $bound,
+                message: $message,
+            })?),
+            partials: $crate::pointwise!(@option $(&[$(Partial {
+                operand: Slot::$by as usize,
+                reads: &[$(Slot::$read as usize),*],
+                formula: |$grad, saved| {
+                    let [$($read),*] = saved else { unreachable!() };
+                    $formula
+                },
+            }),*])?),
+        };
+        &FUNCTION
+    }};
+    (@slots ($($operand:ident),+) $($result:ident)?) => {
+        #[allow(non_camel_case_types, dead_code)]
+        enum Slot { $($operand,)+ $($result)? }
+    };
+    (@option) => { None };
+    (@option $value:expr) => { Some($value) };
+    (@lane real $operands:tt $body:expr) => {
+        &[$crate::pointwise!(@loop f32, vectorised, $operands $body), $crate::pointwise!(@loop f64, plain, $operands $body)]
+    };
+    (@lane int $operands:tt $body:expr) => { &[$crate::pointwise!(@loop i64, plain, $operands $body)] };
+    (@lane complex $operands:tt $body:expr) => {
+        &[$crate::pointwise!(@loop $crate::kernels::dtype::Complex64, plain, $operands $body)]
+    };
+    (@loop $type:ty, $how:ident, ($($operand:ident),+) $body:expr) => {{
+        use $crate::kernels::elementwise::{Loop, Outcome, each, result_of};
+        type T = $type;
+        #[inline(always)]
+        #[allow(unused_variables, clippy::unnecessary_cast)]
+        fn body([$($operand),+]: [T; [$(stringify!($operand)),+].len()]) -> impl Outcome {
+            $body
+        }
+        let run = |output: &mut [u8], inputs: &[&[u8]]| $crate::pointwise!(@$how each(output, inputs, #[inline(always)] |values| body(values)));
+        (<T as $crate::Element>::DTYPE, Loop { run, result: result_of(&body) })
+    }};
+    (@plain $work:expr) => { $work };
+    (@vectorised $work:expr) => { $crate::kernels::dispatch!($crate::kernels::simd::Level::current(), _ => $work) };
+}
+
+impl Function {
+    /// Applies the function to new memory: `F.call([x.into(), 2.0.into()])`.
+    #[inline]
+    pub fn call<const N: usize>(&'static self, operands: [Operand; N]) -> Result<Tensor> {
+        self.apply(Dest::New, operands)
+    }
+
+    #[inline]
+    pub fn apply<const N: usize>(&'static self, dest: Dest, operands: [Operand; N]) -> Result<Tensor> {
+        const { assert!(N <= MAX_OPERANDS) };
+        self.apply_in(promotion::result_type(&operands), dest, &operands)
+    }
+
+    /// As [`apply`](Self::apply), for a function some of whose operands take no part in promotion.
+    pub fn apply_in(&'static self, promoted: DType, dest: Dest, operands: &[Operand]) -> Result<Tensor> {
+        let dtype = if self.typing == Typing::Floating { promotion::floating(promoted) } else { promoted };
+        let takes_bools = !matches!(self.typing, Typing::Numeric | Typing::Magnitude);
+        let kernel = self.loops.iter().copied().flatten().find(|(lane, _)| *lane == dtype.lane());
+        let Some(&(_, kernel)) = kernel.filter(|_| takes_bools || dtype != DType::Bool) else {
+            bail!(NotImplemented, "this op is not defined for {dtype}");
+        };
+        // The loop computes in a wider type, where an operand could keep more than `dtype` holds.
+        let narrows = dtype != dtype.lane() && (self.typing == Typing::Predicate || dtype.is_integer());
+        let too_wide = |&(index, tensor): &(usize, &Tensor)| {
+            tensor.dtype().size() > dtype.size() && (index > 0 || dest == Dest::New)
+        };
+        let mut tensors = operands.iter().enumerate().filter_map(|(index, x)| Some((index, x.tensor()?)));
+        if narrows && let Some((index, tensor)) = tensors.find(too_wide) {
+            let (narrowed, mut operands) = (tensor.to_dtype(dtype)?, operands.to_vec());
+            operands[index] = Operand::Tensor(&narrowed);
+            return self.apply_in(promoted, dest, &operands);
+        }
+        let mut op = Pointwise { function: self, kernel, dtype, numbers: SmallVec::new() };
+        let mut tensors = SmallVec::<[&Tensor; MAX_OPERANDS]>::new();
+        for operand in operands {
+            op.numbers
+                .push(operand.scalar().map(|number| if narrows { number.rounded(dtype) } else { number }));
+            if let Some(tensor) = operand.tensor() {
+                tensors.push(tensor);
+            }
+        }
+        apply_to(dest, op, &tensors)
+    }
+}
+
+struct Pointwise {
+    function: &'static Function,
+    kernel: Loop,
+    /// The type in which the operands meet.
+    dtype: DType,
+    /// For each operand, its value if it is a number and not the next input.
+    numbers: SmallVec<[Option<Scalar>; 3]>,
+}
+
+impl Pointwise {
+    /// The index among the inputs of an operand that is a tensor.
+    fn input_of(&self, operand: usize) -> Option<usize> {
+        let is_tensor = self.numbers.get(operand)?.is_none();
+        is_tensor.then(|| self.numbers[..operand].iter().filter(|number| number.is_none()).count())
+    }
+
+    fn partial(&self, input: usize) -> Option<&'static Partial> {
+        self.function.partials?.iter().find(|partial| self.input_of(partial.operand) == Some(input))
+    }
+
+    #[inline]
+    fn run<'a>(&self, output: &mut ViewMut, mut tensors: impl Iterator<Item = Source<'a>>) -> Result<()> {
+        let lane = self.dtype.lane();
+        let mut sources = SmallVec::<[Source; MAX_OPERANDS]>::new();
+        for number in &self.numbers {
+            sources.push(match number {
+                Some(number) => Source::Constant(number.constant(lane)),
+                None => tensors.next().expect("each other operand is an input"),
+            });
+        }
+        if let Some(Refusal { operand, refuses, message }) = &self.function.refusal
+            && lane == DType::Int64
+            && output.numel() > 0
+        {
+            let refused = match (self.numbers[*operand], &sources[*operand]) {
+                (Some(number), _) => refuses(number.to()),
+                (_, Source::View(view)) => view.dense::<i64>()?.iter().any(|&value| refuses(value)),
+                _ => output.view().dense::<i64>()?.iter().any(|&value| refuses(value)),
+            };
+            ensure!(!refused, Runtime, "{message}");
+        }
+        map(output, &sources, lane, self.kernel);
+        Ok(())
+    }
+}
+
+impl Primitive for Pointwise {
+    fn name(&self) -> &'static str {
+        self.function.name.trim_start_matches("r#")
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        let mut shape = inputs.first().map_or_else(Shape::new, |first| first.shape().into());
+        for input in inputs.iter().skip(1) {
+            if input.shape() != &shape[..] {
+                shape = broadcast_shapes(&shape, input.shape())?;
+            }
+        }
+        let dtype = match self.function.typing {
+            Typing::Predicate => DType::Bool,
+            Typing::Magnitude => self.dtype.real(),
+            _ => self.dtype,
+        };
+        Spec::new(dtype, shape).ordered_like(inputs).only()
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        self.run(&mut outputs[0], inputs.iter().map(|&view| Source::View(view)))
+    }
+
+    fn cpu_in_place(&self, targets: &mut [ViewMut], rest: &[View]) -> Result<()> {
+        self.run(
+            &mut targets[0],
+            [Source::Output].into_iter().chain(rest.iter().map(|&view| Source::View(view))),
+        )
+    }
+
+    fn saves(&self, needs: Needs) -> Saves {
+        let needed = (0..self.numbers.len()).filter(|&input| needs.input(input));
+        let read = needed.filter_map(|input| self.partial(input)).flat_map(|partial| partial.reads);
+        read.fold(Saves::NOTHING, |saves, &slot| match self.input_of(slot) {
+            Some(input) => saves | Saves::input(input),
+            None => saves | Saves::output(0).when(slot == self.numbers.len()),
+        })
+    }
+
+    fn backward(&self, call: &Backward) -> Result<Grads> {
+        if self.function.typing == Typing::Predicate {
+            return call.each(|input| call.zeros(input));
+        }
+        ensure!(self.function.partials.is_some(), NotImplemented, "{} has no derivative", self.name());
+        let read = |slot: usize| match (self.numbers.get(slot), self.input_of(slot)) {
+            (_, Some(input)) => Ok(call.input(input).clone()),
+            (Some(&Some(number)), _) => {
+                Tensor::full_with(&[], number, Options::new(self.dtype.lane(), Device::Cpu))
+            }
+            _ => Ok(call.output(0).clone()),
+        };
+        call.each(|input| {
+            let Some(partial) = self.partial(input) else { return call.zeros(input) };
+            let mut saved = SmallVec::<[Tensor; 4]>::new();
+            partial.reads.iter().try_for_each(|&slot| read(slot).map(|tensor| saved.push(tensor)))?;
+            (partial.formula)(call.grad(), &saved)
+        })
+    }
+}

@@ -1,0 +1,154 @@
+//! Sums, and the arrangement that every reduction's kernel needs.
+
+use davy_kernels::layout::{Layout, Sizes};
+use davy_kernels::memory::Block;
+use davy_kernels::reduce::{self, Extents};
+
+use crate::prelude::*;
+
+/// A tensor as contiguous `[outer, len, inner]`, to be reduced over the middle.
+pub struct Arranged<'a> {
+    view: View<'a>,
+    copy: Option<Block>,
+    pub extents: Extents,
+}
+
+impl<'a> Arranged<'a> {
+    /// Copies only if the elements do not lie so. Both the reduced and the kept dimensions keep their order.
+    pub fn new(view: View<'a>, dims: DimSet) -> Result<Self> {
+        let sizes = view.sizes();
+        let reduced = |dim: &usize| dims.contains(*dim);
+        let by_stride = |a: &usize, b: &usize| view.strides()[*b].cmp(&view.strides()[*a]);
+        let mut order: Sizes = (0..sizes.len()).filter(|&dim| sizes[dim] != 1).collect();
+        if !view.is_contiguous() {
+            order.sort_by(by_stride);
+        }
+        let first = order.iter().position(reduced).unwrap_or(order.len());
+        let end = order.iter().rposition(reduced).map_or(first, |last| last + 1);
+        let product = |dims: &[usize]| dims.iter().map(|&dim| sizes[dim]).product();
+        let in_place = view.is_dense()
+            && order[first..end].iter().all(reduced)
+            && order[first..end].is_sorted()
+            && order[..first].iter().chain(&order[end..]).is_sorted();
+        if in_place {
+            let extents = Extents {
+                outer: product(&order[..first]),
+                len: product(&order[first..end]),
+                inner: product(&order[end..]),
+            };
+            return Ok(Arranged { view, copy: None, extents });
+        }
+        // Rows stay whole in the copy if the innermost dimension stays innermost.
+        let columns = order.last().is_some_and(|last| !reduced(last));
+        order.sort_by_key(|dim| (reduced(dim) != columns, *dim));
+        let permuted = |values: &[usize]| order.iter().map(|&dim| values[dim]).collect();
+        let layout = Layout::new(permuted(sizes), permuted(view.strides()), 0).expect("a permutation fits");
+        let mut copy = Block::new(view.numel().saturating_mul(view.dtype().size()))?;
+        View::new(view.data(), &layout, view.dtype()).pack_into(&mut copy, view.dtype());
+        let (gone, kept): (Vec<_>, Vec<_>) = order.iter().copied().partition(reduced);
+        let (outer, inner) = if columns { (1, product(&kept)) } else { (product(&kept), 1) };
+        Ok(Arranged { view, copy: Some(copy), extents: Extents { outer, len: product(&gone), inner } })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.copy.as_deref().unwrap_or(self.view.data())
+    }
+}
+
+/// Gives the result of a reduction of `shape` its dimensions back, with size 1.
+pub fn unreduce(result: &Tensor, dims: DimSet, shape: &[Dim]) -> Result<Tensor> {
+    if result.dim() == shape.len() { Ok(result.clone()) } else { result.reshape(&dims.reduce(shape, true)) }
+}
+
+struct Sum {
+    dims: DimSet,
+    keepdim: bool,
+    dtype: DType,
+}
+
+impl Primitive for Sum {
+    fn name(&self) -> &'static str {
+        "sum"
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        Spec::new(self.dtype, self.dims.reduce(inputs[0].shape(), self.keepdim)).only()
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let (input, dtype) = (Arranged::new(inputs[0], self.dims)?, inputs[0].dtype());
+        with_lane!(dtype, T => {
+            reduce::sum(input.bytes(), dtype, input.extents, bytemuck::cast_slice_mut(&mut outputs[0].overwrite::<T>()?))?
+        });
+        Ok(())
+    }
+
+    fn backward(&self, call: &Backward) -> Result<Grads> {
+        let grad = call.grad();
+        call.each(|_| match grad.dim() {
+            0 => grad.expand(call.shape(0)),
+            _ => unreduce(grad, self.dims, call.shape(0))?.expand(call.shape(0)),
+        })
+    }
+}
+
+fn sum_over(input: &Tensor, dims: DimSet, keepdim: bool, dtype: DType) -> Result<Tensor> {
+    // Converting first would cost memory, so that is left to the kernel wherever it loses nothing.
+    let exact = dtype.lane() == input.dtype().lane() && promotion::promote(input.dtype(), dtype) == dtype;
+    let op = Sum { dims, keepdim, dtype };
+    if exact { apply(op, &[input]) } else { apply(op, &[&input.to_dtype(dtype)?]) }
+}
+
+#[ops]
+impl Tensor {
+    /// Adds up the elements along `dim`, or all of them.
+    #[op(function, method, out)]
+    fn sum(
+        &self,
+        dim: Option<&[i64]>,
+        #[default(false)] keepdim: bool,
+        #[keyword] dtype: Option<DType>,
+    ) -> Result<Tensor> {
+        sum_over(
+            self,
+            DimSet::or_all(dim, self.dim())?,
+            keepdim,
+            dtype.unwrap_or(promotion::widened(self.dtype())),
+        )
+    }
+
+    /// Averages the elements along `dim`, or all of them.
+    #[op(function, method, out)]
+    fn mean(
+        &self,
+        dim: Option<&[i64]>,
+        #[default(false)] keepdim: bool,
+        #[keyword] dtype: Option<DType>,
+    ) -> Result<Tensor> {
+        let (dims, dtype) = (DimSet::or_all(dim, self.dim())?, dtype.unwrap_or(self.dtype()));
+        if !dtype.is_float_or_complex() {
+            return Err(error!(Runtime, "a mean needs floats or complex numbers, not {dtype}")
+                .hint("call float() first"));
+        }
+        // The sum of narrow floats may overflow where their mean does not.
+        let wide = promotion::promote(dtype, DType::Float32);
+        sum_over(self, dims, keepdim, wide)?.div_size(dims.count(self.shape()))?.to_dtype(dtype)
+    }
+
+    /// Adds up the elements that broadcasting from `size` would have made from one.
+    #[op(method)]
+    fn sum_to_size(&self, size: &[Dim]) -> Result<Tensor> {
+        let shape = self.shape();
+        let leading = shape.len().saturating_sub(size.len());
+        let fits = size.len() <= shape.len()
+            && size.iter().zip(&shape[leading..]).all(|(to, from)| *to == 1 || to.require_eq(from));
+        ensure!(fits, Runtime, "the shape {size:?} does not broadcast to {shape:?}");
+        let summed = |&dim: &usize| dim < leading || (size[dim - leading] == 1 && shape[dim] != 1);
+        let (dims, dtype) = ((0..shape.len()).filter(summed), promotion::widened(self.dtype()));
+        match dims.clone().next_back() {
+            None => Ok(self.clone()),
+            Some(last) if last < leading => sum_over(self, dims.collect(), false, dtype),
+            Some(_) => sum_over(self, dims.collect(), true, dtype)?.reshape(size),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! What an op that is not written in other ops must provide.
+
+use davy_kernels::copy::copy;
+use davy_kernels::view::{View, ViewMut};
+use smallvec::SmallVec;
+
+use crate::autograd::{Backward, Grads};
+use crate::geometry::memory_order;
+use crate::{DType, Device, Dim, Geometry, Result, Shape, Tensor};
+
+/// A shape rule, a CPU kernel and a derivative. The value holds the op's arguments other than tensors.
+pub trait Primitive: Send + Sync + 'static {
+    /// In snake case.
+    fn name(&self) -> &'static str;
+
+    /// Checks all that does not depend on values, and describes the outputs.
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs>;
+
+    /// The device of the outputs, for an op that does not take it from its inputs.
+    fn device(&self) -> Option<Device> {
+        None
+    }
+
+    /// Fills the outputs, which hold stale values unless their [`Spec`] is `zeroed`. Inputs may have
+    /// any strides, or no elements. It may not call ops.
+    ///
+    /// The default serves an op that updates its first inputs: it copies them and updates the copies.
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let (updated, rest) = inputs.split_at(outputs.len());
+        outputs.iter_mut().zip(updated).for_each(|(output, input)| copy(output, *input));
+        self.cpu_in_place(outputs, rest)
+    }
+
+    /// Turns `targets`, the first inputs, into the outputs. Every check comes before the first write.
+    fn cpu_in_place(&self, _targets: &mut [ViewMut], _rest: &[View]) -> Result<()> {
+        bail!(NotImplemented, "{} has no form that works in place", self.name())
+    }
+
+    /// Whether the kernel may write a target whose elements share addresses.
+    fn writes_expanded(&self) -> bool {
+        false
+    }
+
+    /// Whether gradients flow through this output. Integer and bool outputs are never asked.
+    fn is_differentiable(&self, _output: usize) -> bool {
+        true
+    }
+
+    /// The tensors that [`backward`](Self::backward) reads when these inputs need gradients.
+    fn saves(&self, _needs: Needs) -> Saves {
+        Saves::NOTHING
+    }
+
+    /// The inputs' gradients, as a formula over ops. Each may keep the output's broadcast shape and
+    /// promoted type; the engine sums and converts.
+    fn backward(&self, _call: &Backward) -> Result<Grads> {
+        bail!(NotImplemented, "{} has no derivative", self.name())
+    }
+}
+
+pub type Specs = SmallVec<[Spec; 1]>;
+
+/// Describes one output.
+pub struct Spec {
+    pub(crate) dtype: DType,
+    pub(crate) shape: Shape,
+    /// Row-major if `None`.
+    pub(crate) strides: Option<Shape>,
+    pub(crate) memory: Memory,
+}
+
+pub(crate) enum Memory {
+    Stale,
+    Zeroed,
+    /// That of the first input, from this offset.
+    Shared(Dim),
+}
+
+impl Spec {
+    /// A contiguous output.
+    #[inline]
+    pub fn new(dtype: DType, shape: impl Into<Shape>) -> Spec {
+        Spec { dtype, shape: shape.into(), strides: None, memory: Memory::Stale }
+    }
+
+    /// A contiguous output with the shape and type of `tensor`.
+    #[inline]
+    pub fn like(tensor: &Tensor) -> Spec {
+        Spec::new(tensor.dtype(), tensor.shape())
+    }
+
+    /// A view of the first input. No kernel runs.
+    #[inline]
+    pub fn view(dtype: DType, geometry: Geometry) -> Spec {
+        Spec {
+            dtype,
+            shape: geometry.shape,
+            strides: Some(geometry.strides),
+            memory: Memory::Shared(geometry.offset),
+        }
+    }
+
+    pub fn zeroed(self) -> Spec {
+        Spec { memory: Memory::Zeroed, ..self }
+    }
+
+    /// Nests the dimensions in memory as in `order`, outermost first.
+    pub fn ordered(self, order: &[usize]) -> Spec {
+        let Geometry { shape, strides, .. } = Geometry::ordered(order, self.shape);
+        Spec { shape, strides: Some(strides), ..self }
+    }
+
+    /// Follows the memory order of `tensors`, which broadcast to this shape.
+    #[inline]
+    pub fn ordered_like(self, tensors: &[&Tensor]) -> Spec {
+        if tensors.iter().all(|tensor| tensor.is_contiguous()) {
+            return self;
+        }
+        let order = memory_order(self.shape.len(), tensors.iter().filter_map(|tensor| tensor.layout().ok()));
+        self.ordered(&order)
+    }
+
+    /// The result of a shape rule with one output.
+    #[inline]
+    pub fn only(self) -> Result<Specs> {
+        Ok(Specs::from_buf([self]))
+    }
+}
+
+/// Which inputs need gradients.
+#[derive(Clone, Copy)]
+pub struct Needs<'a>(pub(crate) &'a [bool]);
+
+impl Needs<'_> {
+    /// False for an input that is not there.
+    pub fn input(self, index: usize) -> bool {
+        self.0.get(index).is_some_and(|&needs| needs)
+    }
+}
+
+/// A set of inputs and outputs to keep for the backward pass: `Saves::input(0) | Saves::output(1)`.
+#[derive(Clone, Copy)]
+pub struct Saves {
+    /// The top bit stands for all later ones too.
+    inputs: u32,
+    outputs: u32,
+}
+
+impl Saves {
+    pub const NOTHING: Saves = Saves { inputs: 0, outputs: 0 };
+    pub const INPUTS: Saves = Saves { inputs: u32::MAX, outputs: 0 };
+    pub const OUTPUTS: Saves = Saves { inputs: 0, outputs: u32::MAX };
+
+    const fn bit(index: usize) -> u32 {
+        1 << if index < 31 { index } else { 31 }
+    }
+
+    pub const fn input(index: usize) -> Saves {
+        Saves { inputs: Saves::bit(index), outputs: 0 }
+    }
+
+    pub const fn inputs_from(first: usize) -> Saves {
+        Saves { inputs: !(Saves::bit(first) - 1), outputs: 0 }
+    }
+
+    pub const fn output(index: usize) -> Saves {
+        Saves { inputs: 0, outputs: Saves::bit(index) }
+    }
+
+    pub const fn when(self, condition: bool) -> Saves {
+        if condition { self } else { Saves::NOTHING }
+    }
+
+    pub(crate) fn has_input(self, index: usize) -> bool {
+        self.inputs & Saves::bit(index) != 0
+    }
+
+    pub(crate) fn has_output(self, index: usize) -> bool {
+        self.outputs & Saves::bit(index) != 0
+    }
+}
+
+impl std::ops::BitOr for Saves {
+    type Output = Saves;
+
+    fn bitor(self, other: Saves) -> Saves {
+        Saves { inputs: self.inputs | other.inputs, outputs: self.outputs | other.outputs }
+    }
+}

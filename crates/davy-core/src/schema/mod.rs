@@ -1,0 +1,123 @@
+//! The table of declared ops, from which bindings and stubs are made. `#[ops]` fills it.
+
+mod value;
+
+pub use inventory::submit;
+pub use value::{Argument, Kind, Returned, ReturnedResult, Value};
+
+use crate::apply::check_result_fits;
+use crate::{DType, Device, Options, Result, Tensor, modes};
+
+/// Keeps the traits of op families from being implemented elsewhere, so that they can grow.
+pub trait Sealed {}
+
+impl Sealed for Tensor {}
+
+/// Where Python finds an op.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place(pub &'static str);
+
+impl Place {
+    pub const METHOD: Place = Place("method");
+    pub const PROPERTY: Place = Place("property");
+    pub const FUNCTION: Place = Place("davy._ops");
+    pub const FUNCTIONAL: Place = Place("davy.nn._ops");
+    pub const LINALG: Place = Place("davy.linalg._ops");
+    pub const SPECIAL: Place = Place("davy.special._ops");
+    pub const PRIVATE: Place = Place("davy._C");
+}
+
+#[derive(Clone, Copy)]
+pub struct Param {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub takes_none: bool,
+    /// As Python writes it. A parameter without one is required.
+    pub default: Option<&'static str>,
+    pub keyword_only: bool,
+}
+
+impl Param {
+    pub const fn of<'a, T: Argument<'a>>(
+        name: &'static str,
+        default: Option<&'static str>,
+        keyword_only: bool,
+    ) -> Param {
+        Param { name, kind: T::KIND, takes_none: T::TAKES_NONE, default, keyword_only }
+    }
+}
+
+/// One overload of an op.
+pub struct Schema {
+    /// The name, then its aliases.
+    pub names: &'static [&'static str],
+    pub places: &'static [Place],
+    pub doc: &'static str,
+    pub params: &'static [Param],
+    /// The result's Python annotation.
+    pub returns: &'static str,
+    /// The fields of a named tuple, if the result is one.
+    pub fields: &'static [&'static str],
+    pub takes_out: bool,
+    /// Overloads are tried in the order of the source.
+    pub order: (&'static str, u32, usize),
+    /// Takes one value of the right [`Kind`] for each parameter, or `Missing` for a default.
+    pub run: fn(&[Value]) -> Result<Value>,
+}
+
+inventory::collect!(Schema);
+
+/// Every declared op.
+pub fn all() -> Vec<&'static Schema> {
+    let mut schemas: Vec<_> = inventory::iter::<Schema>().collect();
+    schemas.sort_by_key(|schema| (schema.order, schema.names));
+    schemas
+}
+
+/// The keywords for which a parameter of type [`Options`] stands.
+pub const FACTORY_PARAMS: [Param; 5] = [
+    Param::of::<Option<DType>>("dtype", Some("None"), true),
+    Param { name: "layout", kind: Kind::Layout, takes_none: true, default: Some("None"), keyword_only: true },
+    Param::of::<Option<Device>>("device", Some("None"), true),
+    Param::of::<Option<bool>>("pin_memory", Some("False"), true),
+    Param::of::<Option<bool>>("requires_grad", Some("False"), true),
+];
+
+/// Reads [`FACTORY_PARAMS`]; the flag is `requires_grad`.
+pub fn factory_options(values: &[Value]) -> Result<(Options, bool)> {
+    let flag = |index: usize| matches!(values[index], Value::Bool(true));
+    ensure!(!flag(3), Runtime, "pin_memory=True needs an accelerator, and there is none");
+    Ok((Options { dtype: Argument::read(&values[0]), device: Argument::read(&values[2]) }, flag(4)))
+}
+
+/// The in-place form of an op that has no kernel for it.
+pub fn update(target: &Tensor, op: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    // The derivative may read the old values, which are about to be lost.
+    let result = if modes::is_grad_enabled() { op(&target.copy()?) } else { op(target) }?;
+    check_result_fits(target, result.shape(), result.dtype())?;
+    target.copy_(&result)
+}
+
+/// The `out=` form of any op: resizes each of `outs` as needed and copies a result into it.
+pub fn write_out(results: &[Tensor], outs: &mut [Tensor]) -> Result<()> {
+    ensure!(results.len() == outs.len(), Type, "out must hold {} tensors, not {}", results.len(), outs.len());
+    for (result, out) in results.iter().zip(&*outs) {
+        let tracked = modes::is_grad_enabled() && (result.requires_grad() || out.requires_grad());
+        ensure!(!tracked, Runtime, "gradients cannot flow through out=, but an argument requires them");
+        ensure!(
+            out.device() == result.device(),
+            Runtime,
+            "out is on {}, not {}",
+            out.device(),
+            result.device()
+        );
+        check_result_fits(out, out.shape(), result.dtype())?;
+    }
+    for (result, out) in results.iter().zip(outs) {
+        if out.shape() != result.shape() {
+            out.resize_(result.shape())?;
+        }
+        out.copy_(result)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,332 @@
+//! The bytes behind tensors, and the one function through which ops reach them.
+
+use std::any::Any;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, TryLockError};
+
+use davy_kernels::layout::Layout;
+use davy_kernels::memory::Block;
+use davy_kernels::view::{View, ViewMut};
+use smallvec::SmallVec;
+
+use crate::{Device, Result, Tensor, host};
+
+/// Work on more elements than this lets go of the interpreter's lock.
+const LONG_WORK: usize = 1 << 15;
+
+/// Untyped, initialised bytes that several tensors may share.
+#[derive(Clone)]
+pub struct Storage(Arc<Shared>);
+
+struct Shared {
+    memory: RwLock<Memory>,
+    /// Mirrors the memory's length, for shape rules, which take no lock.
+    len: AtomicUsize,
+    device: Device,
+    /// Counts writes, for autograd.
+    version: AtomicU64,
+    /// Set once the address is known outside davy. From then on it is stable.
+    exposed: AtomicBool,
+    /// The largest power of two, up to 64, that divides the address.
+    alignment: u8,
+}
+
+enum Memory {
+    Owned(Block),
+    /// Someone else's: NumPy's, a DLPack producer's or a mapped file's.
+    Foreign(Foreign),
+    Meta,
+}
+
+struct Foreign {
+    start: NonNull<u8>,
+    len: usize,
+    writable: bool,
+    _owner: Box<dyn Any + Send + Sync>,
+}
+
+// SAFETY: `Storage::foreign` requires the bytes to be usable from any thread.
+unsafe impl Send for Foreign {}
+// SAFETY: as above.
+unsafe impl Sync for Foreign {}
+
+impl Memory {
+    #[inline]
+    fn bytes(&self) -> Option<(NonNull<u8>, usize)> {
+        match self {
+            Memory::Owned(block) => Some((block.start(), block.len())),
+            Memory::Foreign(foreign) => Some((foreign.start, foreign.len)),
+            Memory::Meta => None,
+        }
+    }
+
+    fn is_read_only(&self) -> bool {
+        matches!(self, Memory::Foreign(Foreign { writable: false, .. }))
+    }
+}
+
+impl Storage {
+    #[inline]
+    fn new(memory: Memory, len: usize, device: Device) -> Storage {
+        let exposed = matches!(memory, Memory::Foreign(_)).into();
+        let alignment = 1 << memory.bytes().map_or(6, |(start, _)| start.addr().trailing_zeros().min(6));
+        let (memory, len) = (memory.into(), len.into());
+        Storage(Arc::new(Shared { memory, len, device, version: 0.into(), exposed, alignment }))
+    }
+
+    #[inline]
+    pub fn owned(block: Block) -> Storage {
+        let len = block.len();
+        Storage::new(Memory::Owned(block), len, Device::Cpu)
+    }
+
+    pub fn meta(len: usize) -> Storage {
+        Storage::new(Memory::Meta, len, Device::Meta)
+    }
+
+    /// # Safety
+    /// While `owner` lives, `len` initialised bytes at `start` must be readable from any thread, and
+    /// writable too if `writable`.
+    pub unsafe fn foreign(
+        start: NonNull<u8>,
+        len: usize,
+        writable: bool,
+        owner: Box<dyn Any + Send + Sync>,
+    ) -> Storage {
+        Storage::new(Memory::Foreign(Foreign { start, len, writable, _owner: owner }), len, Device::Cpu)
+    }
+
+    #[inline]
+    pub fn nbytes(&self) -> usize {
+        self.0.len.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn device(&self) -> Device {
+        self.0.device
+    }
+
+    pub fn is_aligned(&self, alignment: usize) -> bool {
+        usize::from(self.0.alignment) >= alignment
+    }
+
+    /// Tells storages apart while they live.
+    #[inline]
+    pub fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    #[inline]
+    pub fn is(&self, other: &Storage) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    #[inline]
+    pub(crate) fn version(&self) -> &AtomicU64 {
+        &self.0.version
+    }
+
+    /// Whether exactly `holders` tensors, and nothing else, can reach these bytes.
+    pub(crate) fn is_private_to(&self, holders: usize) -> bool {
+        Arc::strong_count(&self.0) == holders && !self.0.exposed.load(Relaxed)
+    }
+
+    /// The address, null on the meta device, and whether it may be written. It is stable from now on.
+    pub fn expose(&self) -> (*mut u8, bool) {
+        let read = |memory: &Memory| {
+            self.0.exposed.store(true, Relaxed);
+            let start = memory.bytes().map_or(0, |(start, _)| start.as_ptr().expose_provenance());
+            (start, !memory.is_read_only())
+        };
+        let (start, writable) = match self.0.memory.try_read() {
+            Ok(memory) => read(&memory),
+            Err(_) => host::detached(|| read(&self.0.memory.read().unwrap_or_else(PoisonError::into_inner))),
+        };
+        (std::ptr::with_exposed_provenance_mut(start), writable)
+    }
+
+    /// Makes room for `len` bytes, keeping the contents and adding zeros.
+    pub fn grow(&self, len: usize) -> Result<()> {
+        if len <= self.nbytes() {
+            return Ok(());
+        }
+        host::detached(|| {
+            let mut memory = self.0.memory.write().unwrap_or_else(PoisonError::into_inner);
+            match &mut *memory {
+                Memory::Meta => {}
+                Memory::Owned(block) if len <= block.len() => {}
+                Memory::Owned(block) if !self.0.exposed.load(Relaxed) || block.is_empty() => {
+                    let mut larger = Block::zeroed(len)?;
+                    larger[..block.len()].copy_from_slice(block);
+                    *block = larger;
+                }
+                _ => {
+                    let message =
+                        error!(Runtime, "the storage cannot grow from {} to {len} bytes", self.nbytes());
+                    return Err(message.hint("its address is in use outside davy; clone() the tensor first"));
+                }
+            }
+            self.0.len.fetch_max(len, Relaxed);
+            Ok(())
+        })
+    }
+}
+
+enum Guard<'a> {
+    Read(RwLockReadGuard<'a, Memory>),
+    Write(RwLockWriteGuard<'a, Memory>),
+}
+
+type Guards<'a> = SmallVec<[(&'a Storage, Guard<'a>); 4]>;
+
+/// Locks each storage once, in address order. Without `wait`, gives up if one is busy.
+#[inline]
+fn lock<'a>(
+    targets: &[&'a Tensor],
+    sources: &[&'a Tensor],
+    wait: bool,
+    guards: &mut Guards<'a>,
+) -> Option<()> {
+    fn attempt<G>(result: Result<G, TryLockError<G>>) -> Option<G> {
+        match result {
+            Ok(guard) => Some(guard),
+            // A panic cannot leave plain bytes invalid.
+            Err(TryLockError::Poisoned(error)) => Some(error.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
+    let mut wanted: SmallVec<[(&Storage, bool); 4]> = SmallVec::new();
+    targets.iter().for_each(|tensor| wanted.push((tensor.storage(), true)));
+    sources.iter().for_each(|tensor| wanted.push((tensor.storage(), false)));
+    wanted.sort_unstable_by_key(|&(storage, writes)| (storage.id(), !writes));
+    for (storage, writes) in wanted {
+        if guards.last().is_some_and(|(held, _)| held.is(storage)) {
+            continue;
+        }
+        let memory = &storage.0.memory;
+        let guard = match (writes, wait) {
+            (true, true) => Guard::Write(memory.write().unwrap_or_else(PoisonError::into_inner)),
+            (true, false) => Guard::Write(attempt(memory.try_write())?),
+            (false, true) => Guard::Read(memory.read().unwrap_or_else(PoisonError::into_inner)),
+            (false, false) => Guard::Read(attempt(memory.try_read())?),
+        };
+        guards.push((storage, guard));
+    }
+    Some(())
+}
+
+/// The bytes that a tensor spans, checked against its locked storage.
+struct Span<'a> {
+    addresses: Range<*mut u8>,
+    layout: &'a Layout,
+}
+
+impl<'a> Span<'a> {
+    #[inline]
+    fn of(tensor: &'a Tensor, guards: &Guards, writes: bool) -> Result<Span<'a>> {
+        let held = guards.partition_point(|(storage, _)| storage.id() < tensor.storage().id());
+        let memory: &Memory = match &guards[held].1 {
+            Guard::Read(memory) => memory,
+            Guard::Write(memory) => memory,
+        };
+        let Some((start, len)) = memory.bytes() else {
+            bail!(Runtime, "a tensor on the meta device has no values to read");
+        };
+        ensure!(
+            !(writes && memory.is_read_only()),
+            Runtime,
+            "the tensor's memory is read-only; clone() it first"
+        );
+        let (layout, width) = (tensor.layout()?, tensor.dtype().size());
+        let first = if layout.numel() == 0 { 0 } else { layout.offset() };
+        let end = (first + layout.extent()).saturating_mul(width);
+        ensure!(end <= len, Runtime, "the tensor reaches byte {end} of a storage of {len} bytes");
+        let addresses = start.as_ptr().wrapping_add(first * width)..start.as_ptr().wrapping_add(end);
+        Ok(Span { addresses, layout })
+    }
+
+    fn len(&self) -> usize {
+        self.addresses.end.addr() - self.addresses.start.addr()
+    }
+
+    /// By address, since two foreign storages may be the same memory.
+    fn overlaps(&self, other: &Span) -> bool {
+        self.addresses.start.max(other.addresses.start) < self.addresses.end.min(other.addresses.end)
+    }
+
+    /// # Safety
+    /// The storage must stay locked, and these bytes unwritten, while the view lives.
+    unsafe fn view(&self, tensor: &Tensor) -> View<'a> {
+        // SAFETY: `of` checked the bounds; the rest is the caller's promise.
+        View::new(
+            unsafe { std::slice::from_raw_parts(self.addresses.start, self.len()) },
+            self.layout,
+            tensor.dtype(),
+        )
+    }
+}
+
+pub(crate) type Kernel<'a> = dyn FnMut(&mut [ViewMut], &[View]) -> Result<()> + Send + 'a;
+
+/// Calls `kernel` with `targets` to write and `sources` to read. `extra_work` counts the elements
+/// that it touches elsewhere.
+///
+/// This is the only place that locks tensors, so locks are always taken in one order. A source that
+/// overlaps a target is copied first.
+pub(crate) fn access(
+    targets: &[&Tensor],
+    sources: &[&Tensor],
+    extra_work: usize,
+    kernel: &mut Kernel,
+) -> Result<()> {
+    let elements = |tensor: &&Tensor| tensor.layout().map_or(0, Layout::numel);
+    let work = targets.iter().chain(sources).map(elements).fold(extra_work, usize::saturating_add);
+    let mut run = |wait: bool| {
+        let mut guards = Guards::new();
+        lock(targets, sources, wait, &mut guards)?;
+        Some(run_locked(targets, sources, &guards, kernel))
+    };
+    match (work <= LONG_WORK).then(|| run(false)).flatten() {
+        Some(result) => result,
+        None => host::detached(|| run(true)).expect("waiting for a lock ends in having it"),
+    }
+}
+
+fn run_locked(targets: &[&Tensor], sources: &[&Tensor], guards: &Guards, kernel: &mut Kernel) -> Result<()> {
+    let mut written: SmallVec<[Span; 4]> = SmallVec::new();
+    for target in targets {
+        let span = Span::of(target, guards, true)?;
+        ensure!(
+            !written.iter().any(|other| other.overlaps(&span)),
+            Runtime,
+            "two tensors to be written share memory"
+        );
+        written.push(span);
+    }
+    let mut copies = Vec::new();
+    let mut views: SmallVec<[View; 4]> = SmallVec::new();
+    for (index, source) in sources.iter().enumerate() {
+        let span = Span::of(source, guards, false)?;
+        // SAFETY: the storage is locked. If a target overlaps, the view is replaced before any is made.
+        let view = unsafe { span.view(source) };
+        if written.iter().any(|target| target.overlaps(&span)) {
+            let mut block = Block::new(view.numel().saturating_mul(view.dtype().size()))?;
+            view.pack_into(&mut block, view.dtype());
+            copies.push((index, block, view.packed()));
+        }
+        views.push(view);
+    }
+    for (index, block, layout) in &copies {
+        views[*index] = View::new(block, layout, sources[*index].dtype());
+    }
+    let mut outputs: SmallVec<[ViewMut; 4]> = SmallVec::new();
+    for (span, target) in written.iter().zip(targets) {
+        // SAFETY: in bounds, writable, locked for writing, and overlapped by no other view.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(span.addresses.start, span.len()) };
+        outputs.push(ViewMut::new(bytes, span.layout, target.dtype()));
+    }
+    kernel(&mut outputs, &views)
+}

@@ -1,0 +1,301 @@
+//! Autograd's objects and entry points, and the Python callbacks that it runs.
+
+use std::sync::Arc;
+
+use davy_core::autograd::{self, BackwardOptions, FunctionCall, HookHandle, Node, NodeHook, TensorHook};
+use davy_core::{Error, Tensor};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::errors::guarded;
+use crate::tensor::{Handle, PyTensor};
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_class::<PyNode>()?;
+    module.add_class::<PyHookHandle>()?;
+    module.add_function(wrap_pyfunction!(_backward, module)?)?;
+    module.add_function(wrap_pyfunction!(_grad, module)?)?;
+    module.add_function(wrap_pyfunction!(_record_function, module)?)
+}
+
+fn tensors(handles: Vec<Handle>) -> Vec<Tensor> {
+    handles.into_iter().map(|handle| handle.0).collect()
+}
+
+fn optional_tensors<C: FromIterator<Option<Tensor>>>(handles: Vec<Option<Handle>>) -> C {
+    handles.into_iter().map(|handle| handle.map(|handle| handle.0)).collect()
+}
+
+fn optional_handles(tensors: impl IntoIterator<Item = Option<Tensor>>) -> Vec<Option<Handle>> {
+    tensors.into_iter().map(|tensor| tensor.map(Handle)).collect()
+}
+
+/// Runs the user's code, whose exception comes out of the backward pass unchanged.
+fn call_back<T>(callback: impl FnOnce(Python) -> PyResult<T>) -> davy_core::Result<T> {
+    Python::attach(callback).map_err(Error::external)
+}
+
+#[pyfunction]
+fn _backward(
+    outputs: Vec<Handle>,
+    seeds: Vec<Option<Handle>>,
+    inputs: Option<Vec<Handle>>,
+    retain_graph: bool,
+    create_graph: bool,
+) -> PyResult<()> {
+    let (seeds, options) =
+        (optional_tensors::<Vec<_>>(seeds), BackwardOptions { retain_graph, create_graph });
+    guarded(|| Ok(autograd::backward(&tensors(outputs), &seeds, inputs.map(tensors).as_deref(), options)?))
+}
+
+#[pyfunction]
+fn _grad(
+    outputs: Vec<Handle>,
+    seeds: Vec<Option<Handle>>,
+    inputs: Vec<Handle>,
+    retain_graph: bool,
+    create_graph: bool,
+) -> PyResult<Vec<Option<Handle>>> {
+    let (seeds, options) =
+        (optional_tensors::<Vec<_>>(seeds), BackwardOptions { retain_graph, create_graph });
+    guarded(|| Ok(optional_handles(autograd::grad(&tensors(outputs), &seeds, &tensors(inputs), options)?)))
+}
+
+struct UserFunction {
+    name: String,
+    wants_zeros: bool,
+    backward: Py<PyAny>,
+}
+
+impl autograd::Function for UserFunction {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn wants_zeros(&self) -> bool {
+        self.wants_zeros
+    }
+
+    fn backward(
+        &self,
+        grads: Vec<Option<Tensor>>,
+        saved: Vec<Tensor>,
+    ) -> davy_core::Result<Vec<Option<Tensor>>> {
+        let arguments = (optional_handles(grads), saved.into_iter().map(Handle).collect::<Vec<_>>());
+        call_back(|py| self.backward.bind(py).call1(arguments)?.extract().map(optional_tensors))
+    }
+}
+
+/// `lists` are the inputs, the outputs, and the saved, dirty and non-differentiable tensors.
+#[pyfunction]
+fn _record_function(
+    name: String,
+    backward: Py<PyAny>,
+    wants_zeros: bool,
+    lists: [Vec<Handle>; 5],
+) -> PyResult<Vec<Option<Handle>>> {
+    let [inputs, outputs, saved, dirty, non_differentiable] = lists.map(tensors);
+    let call = FunctionCall { inputs, outputs, saved, dirty, non_differentiable };
+    guarded(|| {
+        let label = name.clone();
+        let results = call
+            .record(Box::new(UserFunction { name, wants_zeros, backward }))
+            .map_err(|error| error.in_op(&label))?;
+        // `None` tells the caller to keep the object that it has.
+        Ok(results
+            .into_iter()
+            .zip(&call.outputs)
+            .map(|(new, old)| (!new.is(old)).then_some(Handle(new)))
+            .collect())
+    })
+}
+
+/// Takes a hook away again.
+#[pyclass(frozen, name = "HookHandle", module = "davy._C")]
+pub struct PyHookHandle(HookHandle);
+
+#[pymethods]
+impl PyHookHandle {
+    fn remove(&self) {
+        self.0.remove();
+    }
+
+    fn __enter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+        this
+    }
+
+    #[pyo3(signature = (*_exception))]
+    fn __exit__(&self, _exception: &Bound<PyTuple>) {
+        self.remove();
+    }
+}
+
+fn tensor_hook(hook: Py<PyAny>) -> TensorHook {
+    Arc::new(move |grad| {
+        call_back(|py| {
+            Ok(hook.bind(py).call1((Handle(grad.clone()),))?.extract::<Option<Handle>>()?.map(|new| new.0))
+        })
+    })
+}
+
+fn node_hook(hook: Py<PyAny>, arity: usize) -> NodeHook {
+    Arc::new(move |first, second| {
+        call_back(|py| {
+            let lists =
+                [first, second].map(|grads| PyTuple::new(py, optional_handles(grads.iter().cloned())));
+            let arguments = PyTuple::new(py, lists.into_iter().take(arity).collect::<PyResult<Vec<_>>>()?)?;
+            Ok(hook.bind(py).call1(arguments)?.extract::<Option<_>>()?.map(optional_tensors))
+        })
+    })
+}
+
+/// A recorded op: a tensor's `grad_fn`.
+#[pyclass(frozen, name = "Node", module = "davy._C")]
+pub struct PyNode(Arc<Node>);
+
+#[pymethods]
+impl PyNode {
+    /// Such as `MulBackward0`.
+    fn name(&self) -> String {
+        self.0.name()
+    }
+
+    /// For each input, the node that its gradient goes to, and which output of that node it is.
+    #[getter]
+    fn next_functions<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let pairs = self
+            .0
+            .next()
+            .map(|edge| (edge.map(|edge| PyNode(edge.node.clone())), edge.map_or(0, |edge| edge.output)));
+        PyTuple::new(py, pairs.collect::<Vec<_>>())
+    }
+
+    /// Calls `hook(grad_outputs)` before the node runs; it may return others to use.
+    fn register_prehook(&self, hook: Py<PyAny>) -> PyHookHandle {
+        PyHookHandle(self.0.register_prehook(node_hook(hook, 1)))
+    }
+
+    /// Calls `hook(grad_inputs, grad_outputs)` after the node has run; it may return other `grad_inputs`.
+    fn register_hook(&self, hook: Py<PyAny>) -> PyHookHandle {
+        PyHookHandle(self.0.register_hook(node_hook(hook, 2)))
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<{} object at {:p}>", self.0.name(), self.0)
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    fn __hash__(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+}
+
+#[pymethods]
+impl PyTensor {
+    /// Whether gradients are computed for this tensor.
+    #[getter]
+    fn requires_grad(&self, py: Python) -> bool {
+        self.tensor(py).requires_grad()
+    }
+
+    #[setter]
+    fn set_requires_grad(&self, py: Python, wanted: bool) -> PyResult<()> {
+        guarded(|| Ok(self.tensor(py).requires_grad_(wanted).map(drop)?))
+    }
+
+    /// Sets `requires_grad`, and returns the tensor.
+    #[pyo3(signature = (requires_grad=true))]
+    fn requires_grad_(this: Bound<'_, Self>, requires_grad: bool) -> PyResult<Bound<'_, Self>> {
+        this.get().set_requires_grad(this.py(), requires_grad).map(|()| this)
+    }
+
+    /// The gradient that `backward` has collected, or None.
+    #[getter]
+    fn grad(&self, py: Python) -> PyResult<Option<Py<PyTensor>>> {
+        self.grad_object(py, self.tensor(py).grad())
+    }
+
+    #[setter]
+    fn set_grad(&self, py: Python, grad: Option<Py<PyTensor>>) -> PyResult<()> {
+        guarded(|| Ok(self.tensor(py).set_grad(grad.as_ref().map(|grad| grad.get().tensor(py)))?))?;
+        self.remember_grad(py, grad);
+        Ok(())
+    }
+
+    #[deleter(grad)]
+    fn delete_grad(&self, py: Python) -> PyResult<()> {
+        self.set_grad(py, None)
+    }
+
+    /// The same elements with no history, and with writes that autograd does not see.
+    #[getter]
+    fn data(&self, py: Python) -> Handle {
+        Handle(self.tensor(py).data())
+    }
+
+    #[setter]
+    fn set_data(&self, py: Python, source: Handle) -> PyResult<()> {
+        let mut tensor = self.tensor(py);
+        guarded(|| Ok(tensor.set_data(&source.0)?)).map(|()| self.update(py, &tensor))
+    }
+
+    /// The recorded op that made this tensor, or None.
+    #[getter]
+    fn grad_fn(&self, py: Python) -> PyResult<Option<PyNode>> {
+        guarded(|| Ok(self.tensor(py).producer().map(|edge| PyNode(edge.node))))
+    }
+
+    /// Whether no recorded op made this tensor.
+    #[getter]
+    fn is_leaf(&self, py: Python) -> PyResult<bool> {
+        Ok(self.grad_fn(py)?.is_none())
+    }
+
+    /// Whether `retain_grad` has been called.
+    #[getter]
+    fn retains_grad(&self, py: Python) -> bool {
+        self.tensor(py).retains_grad()
+    }
+
+    #[getter]
+    fn _version(&self, py: Python) -> u64 {
+        self.tensor(py).version()
+    }
+
+    #[getter]
+    fn _base(&self, py: Python) -> Option<Handle> {
+        self.tensor(py).live_base().map(Handle)
+    }
+
+    /// Whether this tensor was made in inference mode.
+    fn is_inference(&self, py: Python) -> bool {
+        self.tensor(py).is_inference()
+    }
+
+    /// The same elements with no history.
+    fn detach(&self, py: Python) -> Handle {
+        Handle(self.tensor(py).detach())
+    }
+
+    /// Cuts this tensor off from its history, and returns it.
+    fn detach_(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
+        guarded(|| Ok(this.get().tensor(this.py()).detach_()?)).map(|()| this)
+    }
+
+    /// Makes `backward` fill `grad` although this is no leaf.
+    fn retain_grad(&self, py: Python) -> PyResult<()> {
+        guarded(|| Ok(self.tensor(py).retain_grad()?))
+    }
+
+    /// Calls `hook(grad)` whenever this tensor's gradient has been computed; it may return another to use.
+    fn register_hook(&self, py: Python, hook: Py<PyAny>) -> PyResult<PyHookHandle> {
+        guarded(|| Ok(PyHookHandle(self.tensor(py).register_hook(tensor_hook(hook))?)))
+    }
+
+    fn _register_accumulated_hook(&self, py: Python, hook: Py<PyAny>) -> PyResult<PyHookHandle> {
+        guarded(|| Ok(PyHookHandle(self.tensor(py).register_accumulated_hook(tensor_hook(hook))?)))
+    }
+}

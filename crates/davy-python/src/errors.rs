@@ -1,0 +1,78 @@
+//! Errors and panics as Python exceptions.
+
+use std::error::Error as _;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use davy_core::{Error, ErrorKind};
+use pyo3::create_exception;
+use pyo3::exceptions::{PyIndexError, PyNotImplementedError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+
+create_exception!(davy, InternalError, PyRuntimeError, "A bug in davy itself. Please report it.");
+create_exception!(davy, OutOfMemoryError, PyRuntimeError, "The system refused the memory that an op needed.");
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add("InternalError", module.py().get_type::<InternalError>())?;
+    module.add("OutOfMemoryError", module.py().get_type::<OutOfMemoryError>())
+}
+
+/// Either side's error, so that `?` works on both.
+pub struct Failure(PyErr);
+
+pub type Outcome<T> = Result<T, Failure>;
+
+impl From<Failure> for PyErr {
+    fn from(failure: Failure) -> PyErr {
+        failure.0
+    }
+}
+
+impl From<PyErr> for Failure {
+    fn from(error: PyErr) -> Failure {
+        Failure(error)
+    }
+}
+
+impl From<Error> for Failure {
+    #[cold]
+    fn from(error: Error) -> Failure {
+        Failure(Python::attach(|py| exception(py, &error)))
+    }
+}
+
+fn exception(py: Python, error: &Error) -> PyErr {
+    if let Some(original) = error.source().and_then(|source| source.downcast_ref::<PyErr>()) {
+        return original.clone_ref(py);
+    }
+    let message = error.to_string();
+    let exception = match error.kind() {
+        ErrorKind::Value => PyValueError::new_err(message),
+        ErrorKind::Type => PyTypeError::new_err(message),
+        ErrorKind::Index => PyIndexError::new_err(message),
+        ErrorKind::NotImplemented => PyNotImplementedError::new_err(message),
+        ErrorKind::OutOfMemory => OutOfMemoryError::new_err(message),
+        _ => PyRuntimeError::new_err(message),
+    };
+    if let Some(frames) = error.backtrace() {
+        // The error itself matters more than a failure to annotate it.
+        let _ = exception.add_note(py, format!("\nnative frames:\n{frames}"));
+    }
+    exception
+}
+
+/// Runs code that calls into the core, and turns a panic there into `InternalError`.
+#[inline]
+pub fn guarded<T>(body: impl FnOnce() -> Outcome<T>) -> PyResult<T> {
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(outcome) => Ok(outcome?),
+        Err(panic) => {
+            let text =
+                panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Err(InternalError::new_err(format!("this is a bug in davy: {}", text.unwrap_or("a panic"))))
+        }
+    }
+}
+
+pub fn type_name(object: &Bound<PyAny>) -> String {
+    object.get_type().name().map_or_else(|_| "object".into(), |name| name.to_string())
+}

@@ -1,0 +1,86 @@
+//! `Generator`.
+
+use davy_core::{DType, Device, Generator, Tensor, ensure, shape};
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+
+use crate::errors::guarded;
+use crate::parse::Parsed;
+use crate::tensor::Handle;
+use crate::types::PyDevice;
+
+/// The seed of a new generator in PyTorch.
+const FIRST_SEED: u64 = 67_280_421_310_721;
+
+/// A stream of random numbers.
+#[pyclass(frozen, subclass, name = "Generator", module = "davy")]
+pub struct PyGenerator(pub Generator);
+
+#[pyfunction]
+pub fn _default_generator() -> PyGenerator {
+    PyGenerator(Generator::global().clone())
+}
+
+fn restore(generator: &Generator, state: &Tensor) -> davy_core::Result<()> {
+    ensure!(state.dtype() == DType::UInt8, Type, "set_state: the state must be uint8, not {}", state.dtype());
+    generator.set_state(&state.to_vec()?)
+}
+
+#[pymethods]
+impl PyGenerator {
+    #[new]
+    #[pyo3(signature = (device=None))]
+    fn new(device: Option<Parsed<Device>>) -> PyResult<Self> {
+        match device {
+            None | Some(Parsed(Device::Cpu)) => Ok(PyGenerator(Generator::new(FIRST_SEED))),
+            Some(Parsed(other)) => {
+                Err(PyRuntimeError::new_err(format!("Generator: {other} has no random numbers")))
+            }
+        }
+    }
+
+    #[getter]
+    fn device(&self) -> PyDevice {
+        Device::Cpu.into()
+    }
+
+    /// Starts the stream anew from `seed`, and returns the generator.
+    fn manual_seed<'py>(this: Bound<'py, Self>, seed: &Bound<PyAny>) -> PyResult<Bound<'py, Self>> {
+        let bits = seed.extract::<u64>().or_else(|_| seed.extract::<i64>().map(i64::cast_unsigned));
+        let refuse =
+            |_| PyValueError::new_err(format!("manual_seed: the seed must be a 64-bit integer, not {seed}"));
+        this.get().0.manual_seed(bits.map_err(refuse)?);
+        Ok(this)
+    }
+
+    /// Starts the stream anew from a seed that the system picks, and returns that.
+    fn seed(&self, py: Python) -> PyResult<u64> {
+        let seed = py.import("secrets")?.call_method1("randbits", (64,))?.extract()?;
+        self.0.manual_seed(seed);
+        Ok(seed)
+    }
+
+    /// The seed from which the stream started.
+    fn initial_seed(&self) -> u64 {
+        self.0.initial_seed()
+    }
+
+    /// The stream's position, as a tensor of bytes.
+    fn get_state(&self) -> PyResult<Handle> {
+        let state = self.0.state();
+        guarded(|| Ok(Handle(Tensor::from_slice(&state, shape![state.len()])?)))
+    }
+
+    /// Goes to a position that `get_state` gave, and returns the generator.
+    fn set_state(this: Bound<'_, Self>, new_state: Handle) -> PyResult<Bound<'_, Self>> {
+        guarded(|| Ok(restore(&this.get().0, &new_state.0)?)).map(|()| this)
+    }
+
+    fn __getstate__(&self) -> Vec<u8> {
+        self.0.state()
+    }
+
+    fn __setstate__(&self, state: &[u8]) -> PyResult<()> {
+        guarded(|| Ok(self.0.set_state(state)?))
+    }
+}

@@ -1,0 +1,277 @@
+//! The one argument parser: matches a Python call to one of an op's overloads, and runs it.
+
+use davy_core::Tensor;
+use davy_core::schema::{self, Kind, Param, Schema, Value};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyTuple;
+use smallvec::SmallVec;
+
+use crate::errors::{Outcome, type_name};
+use crate::parse::{annotation, convert, convert_spread, is_list};
+use crate::results;
+use crate::tensor::{PyTensor, wrap};
+
+pub struct Overload {
+    pub schema: &'static Schema,
+    /// How many parameters can be passed by position.
+    positional: usize,
+    /// Whether the last of those is a list that may be spread out, as in `view(2, 3)`.
+    pub spreads: bool,
+    named_tuple: PyOnceLock<Py<PyAny>>,
+}
+
+/// All the overloads of one name in one place.
+pub struct Overloads {
+    pub name: &'static str,
+    pub list: Vec<Overload>,
+}
+
+pub struct Call<'a, 'py> {
+    /// A method's tensor comes first.
+    pub positional: &'a [Bound<'py, PyAny>],
+    pub keywords: &'a [(&'a str, &'a Bound<'py, PyAny>)],
+}
+
+/// Why an overload does not take a call.
+enum Mismatch<'a, 'py> {
+    TooMany,
+    Unknown(&'a str),
+    Twice(&'static str),
+    Missing(&'static str),
+    Type(&'static Param, &'a Bound<'py, PyAny>),
+}
+
+type Values = SmallVec<[Value; 14]>;
+
+/// NumPy's spellings, which PyTorch takes too.
+fn canonical(keyword: &str) -> &str {
+    match keyword {
+        "axis" => "dim",
+        "keepdims" => "keepdim",
+        "x" | "a" | "x1" | "self" => "input",
+        "x2" => "other",
+        other => other,
+    }
+}
+
+impl Overload {
+    pub fn new(schema: &'static Schema, is_method: bool) -> Overload {
+        let positional = schema.params.iter().take_while(|param| !param.keyword_only).count();
+        let own = &schema.params[usize::from(is_method)..positional];
+        let spreads = matches!(own, [Param { kind: Kind::Ints | Kind::Dims, .. }]);
+        Overload { schema, positional, spreads, named_tuple: PyOnceLock::new() }
+    }
+
+    #[inline]
+    fn bind<'a, 'py>(&self, call: &Call<'a, 'py>, values: &mut Values) -> Outcome<Option<Mismatch<'a, 'py>>> {
+        let params = self.schema.params;
+        let spread = self.spreads
+            && call
+                .positional
+                .get(self.positional - 1)
+                .is_some_and(|first| !is_list(first) && !first.is_none());
+        if call.positional.len() > self.positional && !spread {
+            return Ok(Some(Mismatch::TooMany));
+        }
+        let read = |param: &Param, object: &Bound<PyAny>| match object.is_none() {
+            true => Ok(param.takes_none.then_some(Value::None)),
+            false => convert(param.kind, object),
+        };
+        for (index, (param, object)) in params[..self.positional].iter().zip(call.positional).enumerate() {
+            let value = match spread && index + 1 == self.positional {
+                true => convert_spread(param.kind, call.positional[index..].iter().cloned())?,
+                false => read(param, object)?,
+            };
+            let Some(value) = value else { return Ok(Some(Mismatch::Type(param, object))) };
+            values.push(value);
+        }
+        let given = values.len();
+        (given..params.len()).for_each(|_| values.push(Value::Missing));
+        for &(keyword, object) in call.keywords {
+            let find = |name: &str| params.iter().position(|param| param.name == name);
+            let Some(index) = find(keyword).or_else(|| find(canonical(keyword))) else {
+                if keyword == "out" && self.schema.takes_out {
+                    continue;
+                }
+                return Ok(Some(Mismatch::Unknown(keyword)));
+            };
+            if !matches!(values[index], Value::Missing) {
+                return Ok(Some(Mismatch::Twice(params[index].name)));
+            }
+            let Some(value) = read(&params[index], object)? else {
+                return Ok(Some(Mismatch::Type(&params[index], object)));
+            };
+            values[index] = value;
+        }
+        let missing = params
+            .iter()
+            .zip(&*values)
+            .skip(given)
+            .find(|(param, value)| param.default.is_none() && matches!(value, Value::Missing));
+        Ok(missing.map(|(param, _)| Mismatch::Missing(param.name)))
+    }
+
+    fn tuple<'py>(&self, name: &str, items: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        let (py, fields) = (items.py(), self.schema.fields);
+        if fields.is_empty() || !items.is_instance_of::<PyTuple>() {
+            return Ok(items);
+        }
+        let make =
+            || py.import("davy.return_types")?.call_method1("_define", (name, fields)).map(Bound::unbind);
+        self.named_tuple.get_or_try_init(py, make)?.bind(py).call1((items,))
+    }
+
+    /// As Python writes it; with types if `annotated`.
+    pub fn signature(&self, annotated: bool) -> String {
+        let mut parts = Vec::new();
+        for (index, param) in self.schema.params.iter().enumerate() {
+            parts.extend((index == self.positional).then(|| "*".to_owned()));
+            let none = if param.takes_none { " | None" } else { "" };
+            let kind = annotated.then(|| format!(": {}{none}", annotation(param.kind))).unwrap_or_default();
+            parts.push(format!(
+                "{}{kind}{}",
+                param.name,
+                param.default.map_or(String::new(), |text| format!("={text}"))
+            ));
+        }
+        if self.schema.takes_out {
+            parts.extend((self.positional == self.schema.params.len()).then(|| "*".to_owned()));
+            parts.push("out=None".into());
+        }
+        parts.join(", ")
+    }
+
+    fn explain(&self, mismatch: &Mismatch, call: &Call) -> String {
+        match mismatch {
+            Mismatch::TooMany => format!(
+                "takes at most {} positional arguments, not {}",
+                self.positional,
+                call.positional.len()
+            ),
+            Mismatch::Unknown(name) => format!("has no argument '{name}'"),
+            Mismatch::Twice(name) => format!("got '{name}' twice"),
+            Mismatch::Missing(name) => format!("needs the argument '{name}'"),
+            Mismatch::Type(param, object) => {
+                let spread =
+                    self.spreads && matches!(param.kind, Kind::Ints | Kind::Dims) && !is_list(object);
+                let got = if spread {
+                    describe_all(call.positional[self.positional - 1..].iter().cloned())
+                } else {
+                    describe(object)
+                };
+                format!("argument '{}' must be {}, not {got}", param.name, annotation(param.kind))
+            }
+        }
+    }
+}
+
+fn describe(object: &Bound<PyAny>) -> String {
+    match object.try_iter().ok().filter(|_| is_list(object)) {
+        Some(items) => format!("{} of {}", type_name(object), describe_all(items.take(1000).flatten())),
+        None => type_name(object),
+    }
+}
+
+fn describe_all<'py>(items: impl Iterator<Item = Bound<'py, PyAny>>) -> String {
+    let names: std::collections::BTreeSet<_> = items.map(|item| type_name(&item)).collect();
+    if names.is_empty() { "nothing".into() } else { Vec::from_iter(names).join(" and ") }
+}
+
+impl Overloads {
+    /// `None` if no overload takes these arguments.
+    #[inline]
+    pub fn try_call<'py>(&self, py: Python<'py>, call: &Call<'_, 'py>) -> Outcome<Option<Bound<'py, PyAny>>> {
+        let mut values = Values::new();
+        for overload in &self.list {
+            if overload.bind(call, &mut values)?.is_some() {
+                values.clear();
+                continue;
+            }
+            let result = (overload.schema.run)(&values).map_err(|error| error.in_op(self.name))?;
+            let out = call.keywords.iter().find(|(keyword, object)| *keyword == "out" && !object.is_none());
+            let object = match (result, out) {
+                (result, Some((_, out))) => self.write_out(result, out)?,
+                (Value::Tensor(tensor), None) => {
+                    return Ok(Some(same_or_new(py, tensor, call.positional, &values)?));
+                }
+                (other, None) => results::object(py, other)?,
+            };
+            return Ok(Some(overload.tuple(self.name, object)?));
+        }
+        Ok(None)
+    }
+
+    #[inline]
+    pub fn call<'py>(&self, py: Python<'py>, call: &Call<'_, 'py>) -> Outcome<Bound<'py, PyAny>> {
+        match self.try_call(py, call)? {
+            Some(result) => Ok(result),
+            None => Err(PyTypeError::new_err(self.explain(call)?).into()),
+        }
+    }
+
+    #[cold]
+    fn explain(&self, call: &Call) -> Outcome<String> {
+        let mut reasons = Vec::new();
+        for overload in &self.list {
+            let mismatch = overload.bind(call, &mut Values::new())?;
+            reasons.extend(mismatch.map(|mismatch| (overload, overload.explain(&mismatch, call))));
+        }
+        let name = self.name;
+        let line = |(overload, reason): &(&Overload, String)| {
+            format!("\n  {name}({}): {reason}", overload.signature(true))
+        };
+        Ok(match &reasons[..] {
+            [(_, reason), rest @ ..] if rest.iter().all(|(_, other)| other == reason) => {
+                format!("{name}: {reason}")
+            }
+            _ => format!(
+                "{name}: no form takes these arguments{}",
+                reasons.iter().map(line).collect::<String>()
+            ),
+        })
+    }
+
+    fn write_out<'py>(&self, result: Value, out: &Bound<'py, PyAny>) -> Outcome<Bound<'py, PyAny>> {
+        let (results, objects) = match result {
+            Value::Tensors(results) if is_list(out) => (results, out.try_iter()?.collect::<PyResult<_>>()?),
+            Value::Tensor(result) => (vec![result], vec![out.clone()]),
+            _ => {
+                return Err(
+                    PyTypeError::new_err(format!("{}: out must be a tuple of tensors", self.name)).into()
+                );
+            }
+        };
+        let refuse =
+            || PyTypeError::new_err(format!("{}: out must hold tensors, not {}", self.name, describe(out)));
+        let cells = objects
+            .iter()
+            .map(|object| object.cast::<PyTensor>().map_err(|_| refuse()))
+            .collect::<PyResult<Vec<_>>>()?;
+        let mut outs: Vec<Tensor> = cells.iter().map(|cell| cell.get().tensor(out.py())).collect();
+        let written = schema::write_out(&results, &mut outs);
+        cells.iter().zip(outs).for_each(|(cell, tensor)| cell.get().update(out.py(), &tensor));
+        written.map_err(|error| error.in_op(self.name))?;
+        Ok(if is_list(out) { PyTuple::new(out.py(), objects)?.into_any() } else { out.clone() })
+    }
+}
+
+/// An op that returns one of its arguments returns that very object.
+#[inline]
+fn same_or_new<'py>(
+    py: Python<'py>,
+    result: Tensor,
+    objects: &[Bound<'py, PyAny>],
+    values: &[Value],
+) -> PyResult<Bound<'py, PyAny>> {
+    for (object, value) in objects.iter().zip(values) {
+        if matches!(value, Value::Tensor(argument) if argument.is(&result))
+            && let Ok(cell) = object.cast::<PyTensor>()
+        {
+            cell.get().update(py, &result);
+            return Ok(object.clone());
+        }
+    }
+    wrap(py, result)
+}

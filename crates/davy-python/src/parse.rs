@@ -1,0 +1,191 @@
+//! Python objects as arguments: the one conversion for each kind.
+
+use davy_core::schema::{Argument, Kind, Value};
+use davy_core::{Dim, Scalar, Tensor};
+use davy_kernels::dtype::Complex64;
+use pyo3::exceptions::{PyOverflowError, PyTypeError};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyList, PyRange, PyString, PyTuple};
+
+use crate::errors::{Outcome, type_name};
+use crate::generator::PyGenerator;
+use crate::tensor::to_tensor;
+use crate::types::{PyLayout, PyMemoryFormat, to_device, to_dtype};
+
+/// `None` if `object` is not of that kind.
+#[inline]
+pub fn convert(kind: Kind, object: &Bound<PyAny>) -> Outcome<Option<Value>> {
+    match kind {
+        Kind::Tensor => Ok(to_tensor(object).map(Value::Tensor)),
+        Kind::Operand => match to_tensor(object) {
+            Some(tensor) => Ok(Some(Value::Tensor(tensor))),
+            None => Ok(to_number(object)?.map(Value::Scalar)),
+        },
+        _ => convert_other(kind, object),
+    }
+}
+
+fn convert_other(kind: Kind, object: &Bound<PyAny>) -> Outcome<Option<Value>> {
+    Ok(match kind {
+        Kind::Tensor | Kind::Operand => return convert(kind, object),
+        Kind::Scalar => to_scalar(object)?.map(Value::Scalar),
+        Kind::Bool => match object.cast_exact::<PyBool>() {
+            Ok(flag) => Some(Value::Bool(flag.is_true())),
+            Err(_) => to_number(object)?
+                .and_then(|x| if let Scalar::Bool(x) = x { Some(Value::Bool(x)) } else { None }),
+        },
+        Kind::Int => to_int(object)?.map(Value::Int),
+        Kind::Float => to_float(object)?.map(Value::Float),
+        Kind::Dim => to_dim(object)?.map(Value::Dim),
+        Kind::Ints if !is_list(object) => return convert_spread(kind, [object.clone()].into_iter()),
+        Kind::Tensors | Kind::Ints | Kind::Floats | Kind::Dims => {
+            return match (object.cast::<PyTuple>(), object.cast::<PyList>()) {
+                (Ok(tuple), _) => convert_spread(kind, tuple.iter()),
+                (_, Ok(list)) => convert_spread(kind, list.iter()),
+                _ => Ok(None),
+            };
+        }
+        Kind::Str => object.cast::<PyString>().ok().map(|text| Value::Str(text.to_string())),
+        Kind::DType => to_dtype(object).map(Value::DType),
+        Kind::Device => to_device(object)?.map(Value::Device),
+        Kind::Layout => object.is_exact_instance_of::<PyLayout>().then_some(Value::None),
+        Kind::MemoryFormat => {
+            object.cast_exact::<PyMemoryFormat>().ok().map(|format| Value::MemoryFormat(format.get().0))
+        }
+        Kind::Generator => {
+            object.cast::<PyGenerator>().ok().map(|generator| Value::Generator(generator.get().0.clone()))
+        }
+    })
+}
+
+pub fn is_list(object: &Bound<PyAny>) -> bool {
+    !object.is_exact_instance_of::<PyInt>()
+        && (object.is_instance_of::<PyTuple>() || object.is_instance_of::<PyList>())
+}
+
+/// A list of the given kind from its items.
+pub fn convert_spread<'py>(
+    kind: Kind,
+    items: impl Iterator<Item = Bound<'py, PyAny>>,
+) -> Outcome<Option<Value>> {
+    fn all<'py, T, C: Default + Extend<T>>(
+        items: impl Iterator<Item = Bound<'py, PyAny>>,
+        convert: impl Fn(&Bound<PyAny>) -> Outcome<Option<T>>,
+    ) -> Outcome<Option<C>> {
+        let mut list = C::default();
+        for item in items {
+            let Some(value) = convert(&item)? else { return Ok(None) };
+            list.extend([value]);
+        }
+        Ok(Some(list))
+    }
+    Ok(match kind {
+        Kind::Tensors => all(items, |item| Ok(to_tensor(item)))?.map(Value::Tensors),
+        Kind::Floats => all(items, to_float)?.map(Value::Floats),
+        Kind::Dims => all(items, to_dim)?.map(Value::Dims),
+        _ => all(items, to_int)?.map(Value::Ints),
+    })
+}
+
+/// A number of Python's or NumPy's.
+#[inline]
+pub fn to_number(object: &Bound<PyAny>) -> Outcome<Option<Scalar>> {
+    Ok(Some(if let Ok(number) = object.cast_exact::<PyFloat>() {
+        Scalar::Float(number.value())
+    } else if let Ok(flag) = object.cast_exact::<PyBool>() {
+        Scalar::Bool(flag.is_true())
+    } else if object.is_instance_of::<PyInt>() {
+        Scalar::Int(exact_int(object)?)
+    } else if let Ok(number) = object.cast::<PyFloat>() {
+        Scalar::Float(number.value())
+    } else if let Ok(number) = object.cast::<PyComplex>() {
+        Scalar::Complex(Complex64::new(number.real(), number.imag()))
+    } else if crate::numpy::is_instance(object, intern!(object.py(), "generic"))? {
+        // An extended-precision number is its own item.
+        let item = object.call_method0(intern!(object.py(), "item"))?;
+        return if item.get_type().is(object.get_type()) { Ok(None) } else { to_number(&item) };
+    } else {
+        return Ok(None);
+    }))
+}
+
+fn exact_int(object: &Bound<PyAny>) -> PyResult<i64> {
+    object.extract().map_err(|error: PyErr| match error.is_instance_of::<PyOverflowError>(object.py()) {
+        true => PyOverflowError::new_err(format!("the integer {object} does not fit 64 bits")),
+        false => error,
+    })
+}
+
+/// A number, or a tensor that can stand for one without losing a gradient.
+fn to_scalar(object: &Bound<PyAny>) -> Outcome<Option<Scalar>> {
+    let Some(tensor) = to_tensor(object) else { return to_number(object) };
+    let loses_grad = |tensor: &Tensor| tensor.requires_grad() && davy_core::modes::is_grad_enabled();
+    Ok((tensor.dim() == 0 && !loses_grad(&tensor)).then(|| tensor.item()).transpose()?)
+}
+
+fn to_float(object: &Bound<PyAny>) -> Outcome<Option<f64>> {
+    Ok(to_scalar(object)?.filter(|number| !matches!(number, Scalar::Complex(_))).map(Scalar::to))
+}
+
+/// Anything with `__index__`, except a bool.
+#[inline]
+pub fn to_int(object: &Bound<PyAny>) -> Outcome<Option<i64>> {
+    if object.is_exact_instance_of::<PyInt>() {
+        return Ok(Some(exact_int(object)?));
+    }
+    if let Some(tensor) = to_tensor(object) {
+        return Ok((tensor.numel() == 1 && tensor.dtype().is_integer())
+            .then(|| tensor.item())
+            .transpose()?
+            .map(Scalar::to));
+    }
+    if object.is_exact_instance_of::<PyBool>() || object.is_instance_of::<PyRange>() {
+        return Ok(None);
+    }
+    match exact_int(object) {
+        Err(error) if error.is_instance_of::<PyTypeError>(object.py()) => Ok(None),
+        result => Ok(Some(result?)),
+    }
+}
+
+#[inline]
+pub fn to_dim(object: &Bound<PyAny>) -> Outcome<Option<Dim>> {
+    Ok(to_int(object)?.map(Dim::from))
+}
+
+/// How a kind is written in annotations and messages.
+pub fn annotation(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Tensor => "Tensor",
+        Kind::Tensors => "Sequence[Tensor]",
+        Kind::Operand => "Tensor | Number",
+        Kind::Scalar => "Number",
+        Kind::Bool => "bool",
+        Kind::Int | Kind::Dim => "int",
+        Kind::Float => "float",
+        Kind::Ints => "int | Sequence[int]",
+        Kind::Floats => "Sequence[float]",
+        Kind::Dims => "Sequence[int]",
+        Kind::Str => "str",
+        Kind::DType => "dtype",
+        Kind::Device => "device | str",
+        Kind::Layout => "layout",
+        Kind::MemoryFormat => "memory_format",
+        Kind::Generator => "Generator",
+    }
+}
+
+/// A parameter of a hand-written function, converted as an op's would be.
+pub struct Parsed<T>(pub T);
+
+impl<'a, 'py, T: for<'v> Argument<'v>> FromPyObject<'a, 'py> for Parsed<T> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'a, 'py, PyAny>) -> PyResult<Self> {
+        let kind = <T as Argument>::KIND;
+        let refuse =
+            || PyTypeError::new_err(format!("expected {}, not {}", annotation(kind), type_name(&object)));
+        Ok(Parsed(T::read(&convert(kind, &object)?.ok_or_else(refuse)?)))
+    }
+}

@@ -1,0 +1,51 @@
+//! Values as Python objects.
+
+use davy_core::schema::Value;
+use davy_core::{Dim, Scalar};
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyComplex, PyTuple, PyType};
+
+use crate::errors::Outcome;
+use crate::generator::PyGenerator;
+use crate::tensor::wrap;
+use crate::types::{PyDevice, dtype_object};
+
+pub fn number(py: Python<'_>, number: Scalar) -> PyResult<Bound<'_, PyAny>> {
+    match number {
+        Scalar::Bool(value) => value.into_bound_py_any(py),
+        Scalar::Int(value) => value.into_bound_py_any(py),
+        Scalar::Complex(value) => Ok(PyComplex::from_doubles(py, value.re, value.im).into_any()),
+        other => other.to::<f64>().into_bound_py_any(py),
+    }
+}
+
+pub fn size<'py>(py: Python<'py>, shape: &[Dim]) -> Outcome<Bound<'py, PyAny>> {
+    static SIZE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    let sizes = shape.iter().map(Dim::known).collect::<Result<smallvec::SmallVec<[i64; 8]>, _>>()?;
+    Ok(SIZE.import(py, "davy._types", "Size")?.call1((PyTuple::new(py, sizes)?,))?)
+}
+
+pub fn object(py: Python<'_>, value: Value) -> Outcome<Bound<'_, PyAny>> {
+    Ok(match value {
+        Value::Missing | Value::None => py.None().into_bound(py),
+        Value::Tensor(tensor) => wrap(py, tensor)?,
+        Value::Tensors(tensors) => {
+            PyTuple::new(py, tensors.into_iter().map(crate::tensor::Handle))?.into_any()
+        }
+        Value::Scalar(value) => number(py, value)?,
+        Value::Bool(value) => value.into_bound_py_any(py)?,
+        Value::Int(value) => value.into_bound_py_any(py)?,
+        Value::Float(value) => value.into_bound_py_any(py)?,
+        Value::Dim(dim) => dim.known()?.into_bound_py_any(py)?,
+        Value::Ints(values) => PyTuple::new(py, values)?.into_any(),
+        Value::Floats(values) => PyTuple::new(py, values)?.into_any(),
+        Value::Dims(shape) => size(py, &shape)?,
+        Value::Str(text) => text.into_bound_py_any(py)?,
+        Value::DType(dtype) => dtype_object(py, dtype)?.into_bound_py_any(py)?,
+        Value::Device(device) => PyDevice::from(device).into_bound_py_any(py)?,
+        Value::MemoryFormat(format) => crate::types::format_object(py, format)?,
+        Value::Generator(generator) => PyGenerator(generator).into_bound_py_any(py)?,
+    })
+}

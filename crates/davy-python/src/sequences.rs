@@ -1,0 +1,185 @@
+//! Tensors from nested Python sequences, and back.
+
+use davy_core::{DType, Device, Dim, Scalar, Tensor, modes, promotion};
+use davy_kernels::memory::OutOfMemory;
+use davy_kernels::with_lane;
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyString};
+use pyo3::{ffi, intern};
+
+use crate::errors::{Outcome, guarded, type_name};
+use crate::parse::{Parsed, is_list, to_number};
+use crate::tensor::{Handle, PyTensor, to_tensor};
+use crate::{numpy, results};
+
+/// As many levels as a tensor has dimensions at most.
+const MAX_DEPTH: usize = 64;
+
+pub fn is_sequence(object: &Bound<PyAny>) -> PyResult<bool> {
+    // SAFETY: any live object may be asked.
+    let has_items = || unsafe { ffi::PySequence_Check(object.as_ptr()) } == 1;
+    let is_text = || object.is_instance_of::<PyString>() || object.is_instance_of::<PyBytes>();
+    Ok(is_list(object)
+        || (has_items() && !is_text() && !numpy::is_instance(object, intern!(object.py(), "generic"))?))
+}
+
+#[derive(Default)]
+struct Collector {
+    numbers: Vec<Scalar>,
+    /// The length at each level seen so far.
+    shape: Vec<usize>,
+    /// The level at which the numbers are, once one has been seen.
+    depth: Option<usize>,
+    dtype: Option<DType>,
+}
+
+impl Collector {
+    fn note_length(&mut self, level: usize, len: usize) -> PyResult<()> {
+        if level >= MAX_DEPTH {
+            return Err(PyValueError::new_err(format!(
+                "tensor: sequences may be nested {MAX_DEPTH} deep at most"
+            )));
+        }
+        if self.depth.is_some_and(|depth| level >= depth) {
+            return Err(PyTypeError::new_err(format!(
+                "tensor: level {level} holds both numbers and sequences"
+            )));
+        }
+        if level == self.shape.len() {
+            self.shape.push(len);
+        }
+        let expected = self.shape[level];
+        (len == expected).then_some(()).ok_or_else(|| {
+            PyValueError::new_err(format!(
+                "tensor: the sequences at level {level} must have one length, but have {expected} and {len}"
+            ))
+        })
+    }
+
+    fn note_numbers(&mut self, level: usize, dtype: DType, count: usize) -> Outcome<()> {
+        if level != self.shape.len() {
+            return Err(PyTypeError::new_err(format!(
+                "tensor: level {level} holds both numbers and sequences"
+            ))
+            .into());
+        }
+        self.depth = Some(level);
+        self.dtype = Some(self.dtype.map_or(dtype, |seen| promotion::promote(seen, dtype)));
+        let refused = |_| davy_core::Error::from(OutOfMemory(count.saturating_mul(size_of::<Scalar>())));
+        Ok(self.numbers.try_reserve(count).map_err(refused)?)
+    }
+
+    fn visit(&mut self, object: &Bound<PyAny>, level: usize) -> Outcome<()> {
+        if !is_list(object) {
+            if let Some(tensor) = array_like(object)? {
+                // In a list, a tensor with one element stands for a number, whatever its shape.
+                let is_number = tensor.numel() == 1 && object.is_instance_of::<PyTensor>();
+                return self.visit_tensor(&if is_number { tensor.reshape(&[])? } else { tensor }, level);
+            }
+            if let Some(number) = to_number(object)? {
+                self.note_numbers(level, number.dtype(), 1)?;
+                self.numbers.push(number);
+                return Ok(());
+            }
+            if !is_sequence(object)? {
+                let message = format!(
+                    "tensor: the data must be numbers or sequences of them, not {}",
+                    type_name(object)
+                );
+                return Err(PyTypeError::new_err(message).into());
+            }
+        }
+        let len = object.len()?;
+        self.note_length(level, len)?;
+        (0..len).try_for_each(|index| self.visit(&object.get_item(index)?, level + 1))
+    }
+
+    fn visit_tensor(&mut self, tensor: &Tensor, mut level: usize) -> Outcome<()> {
+        let layout = tensor.layout()?;
+        for &size in layout.sizes() {
+            self.note_length(level, size)?;
+            level += 1;
+        }
+        self.note_numbers(level, tensor.dtype(), layout.numel())?;
+        with_lane!(tensor.dtype(), T => self.numbers.extend(tensor.to_vec::<T>()?.into_iter().map(Scalar::of)));
+        Ok(())
+    }
+}
+
+/// A tensor, or a NumPy array or scalar as one; each has a type of its own.
+fn array_like(object: &Bound<PyAny>) -> Outcome<Option<Tensor>> {
+    let py = object.py();
+    if object.is_exact_instance_of::<PyFloat>() || object.is_instance_of::<PyInt>() {
+        return Ok(None);
+    }
+    if numpy::is_instance(object, intern!(py, "ndarray"))?
+        || numpy::is_instance(object, intern!(py, "generic"))?
+    {
+        return numpy::import_any(object).map(Some);
+    }
+    Ok(to_tensor(object).map(|tensor| tensor.detach()))
+}
+
+/// A tensor on the CPU with the values of `data`. It shares memory with an array or tensor where it can.
+pub fn from_data(data: &Bound<PyAny>, dtype: Option<DType>) -> Outcome<Tensor> {
+    if let Some(tensor) = array_like(data)? {
+        return Ok(tensor.to_dtype(dtype.unwrap_or(tensor.dtype()))?);
+    }
+    let mut collector = Collector::default();
+    collector.visit(data, 0)?;
+    let dtype = dtype.or(collector.dtype).unwrap_or_else(modes::default_dtype);
+    if !dtype.is_float_or_complex() || collector.dtype.is_some_and(DType::is_complex) {
+        collector
+            .numbers
+            .iter()
+            .try_for_each(|number| number.check_fits(dtype))
+            .map_err(|error| error.in_op("tensor"))?;
+    }
+    let shape: Vec<Dim> = collector.shape.iter().map(|&size| size.into()).collect();
+    let numbers = collector.numbers.iter();
+    Ok(
+        davy_kernels::with_element!(dtype, T => Tensor::from_slice(&numbers.map(|number| number.to::<T>()).collect::<Vec<_>>(), &shape))?,
+    )
+}
+
+#[pyfunction]
+pub fn _from_data(
+    data: &Bound<PyAny>,
+    dtype: Option<Parsed<DType>>,
+    device: Option<Parsed<Device>>,
+    copy: bool,
+) -> PyResult<Handle> {
+    guarded(|| {
+        let tensor = from_data(data, dtype.map(|dtype| dtype.0))?;
+        let device = device.map(|device| device.0).or(to_tensor(data).map(|source| source.device()));
+        let device = device.unwrap_or_else(modes::default_device);
+        Ok(Handle(tensor.to_with(Some(device), None, false, copy && !is_list(data), None)?))
+    })
+}
+
+pub fn to_lists<'py>(py: Python<'py>, tensor: &Tensor) -> Outcome<Bound<'py, PyAny>> {
+    fn nest<'py>(
+        py: Python<'py>,
+        sizes: &[usize],
+        numbers: &mut dyn Iterator<Item = Scalar>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let Some((&len, inner)) = sizes.split_first() else {
+            return results::number(py, numbers.next().expect("the sizes count the numbers"));
+        };
+        let list = PyList::empty(py);
+        (0..len).try_for_each(|_| list.append(nest(py, inner, numbers)?))?;
+        Ok(list.into_any())
+    }
+    let (sizes, name) = (tensor.layout()?.sizes(), |error: davy_core::Error| error.in_op("tolist"));
+    Ok(match tensor.dtype() {
+        DType::Bool => nest(
+            py,
+            sizes,
+            &mut tensor.to_vec::<u8>().map_err(name)?.into_iter().map(|byte| Scalar::Bool(byte != 0)),
+        ),
+        dtype => {
+            with_lane!(dtype, T => nest(py, sizes, &mut tensor.to_vec::<T>().map_err(name)?.into_iter().map(Scalar::of)))
+        }
+    }?)
+}

@@ -1,0 +1,215 @@
+//! The `Tensor` class.
+
+use std::cell::RefCell;
+
+use davy_core::{DType, Device, Geometry, Tensor, shape};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple, PyType};
+use pyo3::{PyTraverseError, PyVisit};
+
+use crate::errors::{guarded, type_name};
+use crate::types::{PyDType, PyDevice, dtype_object};
+use crate::{results, sequences};
+
+/// An n-dimensional array that can record its history for gradients.
+#[pyclass(frozen, subclass, dict, weakref, name = "Tensor", module = "davy")]
+pub struct PyTensor {
+    handle: RefCell<Tensor>,
+    /// The object last given out or taken as `grad`, so that it keeps its identity and attributes.
+    grad_object: RefCell<Option<Py<PyTensor>>>,
+}
+
+// SAFETY: the cells are touched only with the GIL held, and no borrow lasts across a call into Python.
+unsafe impl Sync for PyTensor {}
+
+impl From<Tensor> for PyTensor {
+    #[inline]
+    fn from(tensor: Tensor) -> PyTensor {
+        PyTensor { handle: tensor.into(), grad_object: None.into() }
+    }
+}
+
+impl PyTensor {
+    #[inline]
+    pub fn tensor(&self, _gil: Python) -> Tensor {
+        self.handle.borrow().clone()
+    }
+
+    /// Takes the newest handle of the same tensor, after an op that may have replaced it.
+    #[inline]
+    pub fn update(&self, _gil: Python, tensor: &Tensor) {
+        drop(self.handle.replace(tensor.newest()));
+    }
+
+    /// The object for `grad`, which is this tensor's gradient.
+    pub fn grad_object(&self, py: Python, grad: Option<Tensor>) -> PyResult<Option<Py<PyTensor>>> {
+        let known = self.grad_object.borrow().as_ref().map(|object| object.clone_ref(py));
+        let object = match (grad, known) {
+            (Some(grad), Some(known)) if known.get().tensor(py).is(&grad) => return Ok(Some(known)),
+            (grad, _) => grad.map(|grad| Py::new(py, PyTensor::from(grad))).transpose()?,
+        };
+        self.remember_grad(py, object.as_ref().map(|object| object.clone_ref(py)));
+        Ok(object)
+    }
+
+    pub fn remember_grad(&self, _gil: Python, object: Option<Py<PyTensor>>) {
+        drop(self.grad_object.replace(object));
+    }
+}
+
+#[inline]
+pub fn to_tensor(object: &Bound<PyAny>) -> Option<Tensor> {
+    object.cast::<PyTensor>().ok().map(|cell| cell.get().tensor(object.py()))
+}
+
+#[inline]
+pub fn wrap(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
+    Ok(Bound::new(py, PyTensor::from(tensor))?.into_any())
+}
+
+/// A tensor as a parameter or result of a hand-written function.
+pub struct Handle(pub Tensor);
+
+impl<'a, 'py> FromPyObject<'a, 'py> for Handle {
+    type Error = PyErr;
+
+    #[inline]
+    fn extract(object: Borrowed<'a, 'py, PyAny>) -> PyResult<Self> {
+        let refuse = || PyTypeError::new_err(format!("expected a Tensor, not {}", type_name(&object)));
+        to_tensor(&object).map(Handle).ok_or_else(refuse)
+    }
+}
+
+impl<'py> IntoPyObject<'py> for Handle {
+    type Target = PyAny;
+    type Output = Bound<'py, PyAny>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        wrap(py, self.0)
+    }
+}
+
+#[pymethods]
+impl PyTensor {
+    #[new]
+    #[pyo3(signature = (*arguments, **keywords))]
+    fn new(arguments: &Bound<PyTuple>, keywords: Option<&Bound<PyDict>>) -> PyResult<PyTensor> {
+        // A lone tensor is the way in for subclasses; the other forms are rare, and sorted out in Python.
+        let lone =
+            arguments.get_item(0).ok().filter(|_| arguments.len() == 1).and_then(|first| to_tensor(&first));
+        match lone.filter(|_| keywords.is_none()) {
+            Some(tensor) if tensor.requires_grad() => guarded(|| Ok(tensor.alias()?.into())),
+            Some(tensor) => Ok(tensor.detach().into()),
+            None => {
+                let construct = arguments.py().import("davy._creation")?.getattr("_legacy_tensor")?;
+                Ok(construct.call(arguments, keywords)?.extract::<Handle>()?.0.into())
+            }
+        }
+    }
+
+    /// An instance of `cls` that shares the elements of `data` and has no history.
+    #[staticmethod]
+    #[pyo3(signature = (cls, data, require_grad=false))]
+    fn _make_subclass<'py>(
+        cls: &Bound<'py, PyType>,
+        data: Handle,
+        require_grad: bool,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let object =
+            cls.py().get_type::<PyTensor>().call_method1("__new__", (cls, Handle(data.0.detach())))?;
+        guarded(|| Ok(object.extract::<Handle>()?.0.requires_grad_(require_grad)?)).map(|_| object)
+    }
+
+    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
+        self.grad_object.try_borrow().map_or(Ok(()), |object| visit.call(object.as_ref()))
+    }
+
+    fn __clear__(this: &Bound<Self>) {
+        this.get().remember_grad(this.py(), None);
+    }
+
+    /// The size of each dimension.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        Ok(results::size(py, self.tensor(py).shape())?)
+    }
+
+    /// The type of the elements.
+    #[getter]
+    fn dtype(&self, py: Python) -> PyResult<Py<PyDType>> {
+        dtype_object(py, self.tensor(py).dtype())
+    }
+
+    /// Where the tensor lives.
+    #[getter]
+    fn device(&self, py: Python) -> PyDevice {
+        self.tensor(py).device().into()
+    }
+
+    /// The number of dimensions.
+    #[getter]
+    fn ndim(&self, py: Python) -> usize {
+        self.tensor(py).dim()
+    }
+
+    /// The number of dimensions.
+    fn dim(&self, py: Python) -> usize {
+        self.ndim(py)
+    }
+
+    fn __len__(&self, py: Python) -> PyResult<usize> {
+        let first = self.tensor(py).shape().first().cloned();
+        let first =
+            first.ok_or_else(|| PyTypeError::new_err("len: a tensor with no dimensions has no length"))?;
+        guarded(|| Ok(first.known()? as usize))
+    }
+
+    fn __bool__(&self, py: Python) -> PyResult<bool> {
+        guarded(|| Ok(self.tensor(py).is_nonzero().map_err(|error| error.in_op("bool"))?))
+    }
+
+    /// The one element, as a Python number.
+    fn item<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        guarded(|| Ok(results::number(py, self.tensor(py).item()?)?))
+    }
+
+    /// The elements as nested lists of Python numbers.
+    fn tolist<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        guarded(|| sequences::to_lists(py, &self.tensor(py)))
+    }
+
+    /// A NumPy array that shares the elements. With `force`, a tensor that requires gradients is detached first.
+    #[pyo3(signature = (*, force=false))]
+    fn numpy<'py>(&self, py: Python<'py>, force: bool) -> PyResult<Bound<'py, PyAny>> {
+        guarded(|| crate::numpy::export(py, &self.tensor(py), force))
+    }
+
+    /// The address of the first element, or 0 if there is none. From now on the storage cannot grow.
+    fn data_ptr(&self, py: Python) -> PyResult<usize> {
+        guarded(|| Ok(address(&self.tensor(py))?.0.addr()))
+    }
+
+    /// The whole storage, as a tensor of bytes.
+    fn _storage_bytes(&self, py: Python) -> PyResult<Handle> {
+        let storage = self.tensor(py).storage().clone();
+        let geometry = Geometry::contiguous(shape![storage.nbytes()].into());
+        guarded(|| Ok(Handle(Tensor::from_storage(storage, DType::UInt8, geometry)?)))
+    }
+
+    /// The same number for all tensors that share a storage, while that lives.
+    fn _storage_id(&self, py: Python) -> usize {
+        self.tensor(py).storage().id()
+    }
+}
+
+/// The first element's address, null if there is none, and whether it may be written.
+pub fn address(tensor: &Tensor) -> davy_core::Result<(*mut u8, bool)> {
+    let layout = tensor.layout()?;
+    if layout.numel() == 0 || tensor.device() != Device::Cpu {
+        return Ok((std::ptr::null_mut(), true));
+    }
+    let (start, writable) = tensor.storage().expose();
+    Ok((start.wrapping_add(layout.offset() * tensor.dtype().size()), writable))
+}

@@ -1,0 +1,33 @@
+"""A deep-learning framework with a Rust core and PyTorch's API."""
+
+# The order matters: the native module makes `_ops`, and the layers need the names above them.
+# ruff: noqa: I001, E402, F401, F403
+
+from math import e, inf, nan, pi
+
+from davy._C import Generator, InternalError, OutOfMemoryError, Tensor, device, dtype, layout, memory_format
+from davy._C import bfloat16, bool, complex64, complex128, float16, float32, float64
+from davy._C import int8, int16, int32, int64, uint8
+from davy._C import channels_last, channels_last_3d, contiguous_format, preserve_format, strided
+from davy._C import from_numpy, get_num_threads, is_grad_enabled, is_inference_mode_enabled, set_num_threads
+from davy._C import get_default_device, get_default_dtype, set_default_device, set_default_dtype
+from davy._ops import *
+from davy._types import Size, finfo, iinfo
+from davy._types import Version as _Version
+
+half, float, double, cfloat, cdouble = float16, float32, float64, complex64, complex128
+short, int, long = int16, int32, int64
+newaxis = None
+
+# The version of PyTorch whose behaviour this is, since libraries choose their code by it.
+__version__ = _Version("2.16.0")
+
+from davy._alias import alias_torch
+from davy._creation import BFloat16Tensor, BoolTensor, ByteTensor, CharTensor, DoubleTensor, FloatTensor
+from davy._creation import HalfTensor, IntTensor, LongTensor, ShortTensor
+from davy._creation import as_tensor, from_dlpack, is_tensor, tensor
+from davy.autograd import enable_grad, inference_mode, no_grad, set_grad_enabled
+from davy.random import default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
+from davy.storage import UntypedStorage
+from davy._printing import set_printoptions
+from davy import _tensor, autograd, random, return_types, special

@@ -1,0 +1,90 @@
+"""Tensors from Python data, NumPy arrays and DLPack producers, and the older typed constructors."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from davy import _C, _ops
+from davy._C import Tensor
+from davy._types import Size
+
+_Device = _C.device | str | None
+
+
+def tensor(
+    data: Any,
+    *,
+    dtype: _C.dtype | None = None,
+    device: _Device = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A new tensor with a copy of `data`: a number, nested sequences, an array or a tensor."""
+    if pin_memory:
+        raise RuntimeError("tensor: pin_memory=True needs an accelerator, and there is none")
+    return _C._from_data(data, dtype, device, True).requires_grad_(requires_grad)
+
+
+def as_tensor(data: Any, dtype: _C.dtype | None = None, device: _Device = None) -> Tensor:
+    """`data` as a tensor, sharing its memory and its history where it can."""
+    if isinstance(data, Tensor):
+        return data.to(device, dtype)
+    return _C._from_data(data, dtype, device, False)
+
+
+def from_dlpack(ext_tensor: Any) -> Tensor:
+    """A tensor that shares the memory of a DLPack capsule, or of an object that can make one."""
+    if not hasattr(ext_tensor, "__dlpack__"):
+        return _C._from_dlpack(ext_tensor)
+    try:
+        capsule = ext_tensor.__dlpack__(max_version=(1, 0))
+    except TypeError:  # the protocol's way to find a producer from before version 1.0
+        capsule = ext_tensor.__dlpack__()
+    return _C._from_dlpack(capsule)
+
+
+def is_tensor(obj: object) -> bool:
+    """Whether `obj` is a tensor."""
+    return isinstance(obj, Tensor)
+
+
+def _legacy_tensor(*args: Any, device: _Device = None, _dtype: _C.dtype | None = None) -> Tensor:
+    """What `Tensor(...)` takes: sizes, or one sequence of values."""
+    dtype = _dtype or _C.get_default_dtype()
+    if len(args) == 1 and not isinstance(args[0], Size) and hasattr(args[0], "__len__"):
+        return tensor(args[0], dtype=dtype, device=device)
+    return _ops.zeros(*args or (0,), dtype=dtype, device=device)
+
+
+class _TypedTensor(type):
+    """The class of `FloatTensor` and its kin, whose instances are all the tensors of one dtype."""
+
+    by_dtype: ClassVar[dict[_C.dtype, _TypedTensor]] = {}
+    dtype: _C.dtype
+
+    def __call__(cls, *args: Any, device: _Device = None) -> Tensor:
+        return _legacy_tensor(*args, device=device, _dtype=cls.dtype)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is cls.dtype and instance.is_cpu
+
+
+def _typed(name: str, dtype: _C.dtype) -> Any:
+    members = {"dtype": dtype, "__module__": "davy", "__doc__": f"Makes and recognises tensors of {dtype}."}
+    return _TypedTensor.by_dtype.setdefault(dtype, _TypedTensor(f"{name}Tensor", (), members))
+
+
+BoolTensor, ByteTensor, CharTensor = (
+    _typed("Bool", _C.bool),
+    _typed("Byte", _C.uint8),
+    _typed("Char", _C.int8),
+)
+ShortTensor, IntTensor, LongTensor = (
+    _typed("Short", _C.int16),
+    _typed("Int", _C.int32),
+    _typed("Long", _C.int64),
+)
+HalfTensor, BFloat16Tensor = _typed("Half", _C.float16), _typed("BFloat16", _C.bfloat16)
+FloatTensor, DoubleTensor = _typed("Float", _C.float32), _typed("Double", _C.float64)
+_typed("ComplexFloat", _C.complex64)
+_typed("ComplexDouble", _C.complex128)

@@ -1,0 +1,242 @@
+"""The methods of `Tensor` that are protocol or convenience and no op. Importing this attaches them."""
+
+from __future__ import annotations
+
+import builtins
+import copy
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
+
+from davy import _C, _creation, autograd
+from davy._C import Tensor
+from davy._printing import format_tensor
+from davy.storage import UntypedStorage
+
+_CASTS = {
+    **{"bool": _C.bool, "byte": _C.uint8, "char": _C.int8, "short": _C.int16, "int": _C.int32},
+    **{"long": _C.int64, "half": _C.float16, "bfloat16": _C.bfloat16, "float": _C.float32},
+    **{"double": _C.float64, "cfloat": _C.complex64, "cdouble": _C.complex128},
+}
+
+
+def _cast_to(dtype: _C.dtype) -> Callable[..., Tensor]:
+    def convert(self: Tensor, *, memory_format: _C.memory_format | None = None) -> Tensor:
+        return self.to(None, dtype, memory_format=memory_format)
+
+    convert.__doc__ = f"This tensor as {dtype}."
+    return convert
+
+
+def _one_number(tensor: Tensor) -> Any:
+    if tensor.numel() != 1:
+        raise ValueError(f"only a tensor with one element is a number, not one of shape {list(tensor.shape)}")
+    return tensor.item()
+
+
+def _over_bytes(
+    raw: Tensor, dtype: _C.dtype, size: Sequence[int], stride: Sequence[int], offset: int
+) -> Tensor:
+    whole = raw[: len(raw) - len(raw) % dtype.itemsize]
+    return whole.view(dtype).as_strided(size, stride, offset).detach()
+
+
+def _rebuild(
+    cls: type[Tensor], data: bytes | None, dtype: _C.dtype, size: Sequence[int], requires_grad: bool
+) -> Tensor:
+    import numpy
+
+    if data is None:
+        values = _C.Tensor(device="meta").new_zeros(size, dtype=dtype)
+    else:
+        values = _creation.tensor(numpy.frombuffer(data, numpy.uint8)).view(-1).view(dtype).view(size)
+    return Tensor._make_subclass(cls, values, requires_grad)
+
+
+class _Methods:
+    __array_priority__ = 1000  # NumPy then leaves mixed arithmetic to the tensor
+    is_cuda = is_mps = is_xpu = is_sparse = is_quantized = is_nested = False
+    layout = _C.strided
+
+    @property
+    def is_cpu(self: Any) -> bool:
+        """Whether the tensor is on the CPU."""
+        return cast(bool, self.device.type == "cpu")
+
+    @property
+    def is_meta(self: Any) -> bool:
+        """Whether the tensor is on the meta device, and so has no values."""
+        return cast(bool, self.device.type == "meta")
+
+    @property
+    def itemsize(self: Any) -> int:
+        """Bytes per element."""
+        return cast(int, self.dtype.itemsize)
+
+    @property
+    def nbytes(self: Any) -> int:
+        """Bytes in all the elements."""
+        return cast(int, self.numel() * self.itemsize)
+
+    def element_size(self: Any) -> int:
+        """Bytes per element."""
+        return cast(int, self.itemsize)
+
+    def ndimension(self: Any) -> int:
+        """The number of dimensions."""
+        return cast(int, self.ndim)
+
+    def untyped_storage(self: Any) -> UntypedStorage:
+        """The memory that this tensor shares with its views."""
+        return UntypedStorage(self)
+
+    def cpu(self: Any, memory_format: _C.memory_format | None = None) -> Tensor:
+        """This tensor on the CPU."""
+        return Tensor.to(self, "cpu", memory_format=memory_format)
+
+    def cuda(self: Any, device: Any = None, non_blocking: bool = False) -> Tensor:
+        """This tensor on a CUDA device; an error, since there is none."""
+        return Tensor.to(self, "cuda" if device is None else device, non_blocking=non_blocking)
+
+    def type(self: Any, dtype: Any = None, non_blocking: bool = False) -> Any:
+        """The name of this tensor's type or, given a dtype or such a name, the tensor converted."""
+        typed = _creation._TypedTensor.by_dtype
+        if dtype is None:
+            return f"torch.{typed[self.dtype].__name__}"
+        if isinstance(dtype, str):
+            named = [own for own, cls in typed.items() if dtype == f"torch.{cls.__name__}"]
+            if not named:
+                raise ValueError(f"type: {dtype!r} names no type of tensor")
+            dtype = named[0]
+        return self.to(getattr(dtype, "dtype", dtype), non_blocking)
+
+    def new(self: Any, *args: Any, device: Any = None) -> Tensor:
+        """A tensor of this type from sizes or from one sequence of values."""
+        return _creation._legacy_tensor(*args, device=device or self.device, _dtype=self.dtype)
+
+    def new_tensor(
+        self: Any, data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False
+    ) -> Tensor:
+        """A copy of `data` with this tensor's type and device."""
+        dtype, device = dtype or self.dtype, device or self.device
+        return _creation.tensor(data, dtype=dtype, device=device, requires_grad=requires_grad)
+
+    def backward(
+        self: Any,
+        gradient: Tensor | None = None,
+        retain_graph: bool | None = None,
+        create_graph: bool = False,
+        inputs: Tensor | Sequence[Tensor] | None = None,
+    ) -> None:
+        """Adds this tensor's gradient to the `grad` of each leaf that it depends on, or of `inputs`."""
+        autograd.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+    def register_post_accumulate_grad_hook(self: Any, hook: Callable[[Tensor], None]) -> _C.HookHandle:
+        """Calls `hook(self)` whenever this leaf's `grad` has been updated."""
+        owner = weakref.ref(self)
+
+        def call(_grad: Tensor) -> None:
+            if (tensor := owner()) is not None:
+                hook(tensor)
+
+        return Tensor._register_accumulated_hook(self, call)
+
+    def __repr__(self: Any) -> str:
+        return format_tensor(self)
+
+    def __format__(self: Any, spec: str) -> str:
+        return format(self.item(), spec) if self.ndim == 0 and self.is_cpu else object.__format__(self, spec)
+
+    def __int__(self: Any) -> int:
+        return int(_one_number(self))
+
+    def __float__(self: Any) -> float:
+        return float(_one_number(self))
+
+    def __complex__(self: Any) -> complex:
+        return complex(_one_number(self))
+
+    def __index__(self: Any) -> int:
+        if self.numel() != 1 or self.is_floating_point() or self.is_complex():
+            raise TypeError(
+                f"an index must be one integer, not a {self.dtype} tensor of shape {list(self.shape)}"
+            )
+        return int(self.item())
+
+    def __iter__(self: Any) -> Iterator[Tensor]:
+        if self.ndim == 0:
+            raise TypeError("a tensor with no dimensions cannot be iterated over")
+        return iter(self.unbind(0))
+
+    def __reversed__(self: Any) -> Tensor:
+        return cast(Tensor, self.flip(0) if self.ndim else self)
+
+    def __contains__(self: Any, element: Any) -> bool:
+        return bool(self.eq(element).any())
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> Any:
+        import numpy
+
+        return (
+            numpy.array(self.numpy(), dtype, copy=copy)
+            if copy is not None
+            else numpy.asarray(self.numpy(), dtype)
+        )
+
+    def __array_wrap__(self: Any, array: Any, context: Any = None, return_scalar: bool = False) -> Tensor:
+        return _creation.as_tensor(array)
+
+    def __dlpack__(
+        self: Any,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if self.requires_grad:
+            raise BufferError("__dlpack__: the tensor requires gradients; use detach()")
+        if stream not in (None, -1) or dl_device not in (None, (1, 0)):
+            raise BufferError(f"__dlpack__: a CPU tensor cannot go to stream {stream} of device {dl_device}")
+        return _C._to_dlpack(self.clone() if copy else self, max_version is not None and max_version[0] >= 1)
+
+    def __dlpack_device__(self: Any) -> tuple[int, int]:
+        return 1, 0
+
+    def __deepcopy__(self: Any, memo: dict[Any, Any]) -> Tensor:
+        if not self.is_leaf:
+            raise RuntimeError("deepcopy: only a tensor with no history can be copied; use detach() first")
+        # Tensors that share a storage go on sharing its copy. The original is kept, so that its id stays its own.
+        key = ("storage", self._storage_id())
+        if key not in memo:
+            memo[key] = (self._storage_bytes().clone(), self.detach())
+        values = _over_bytes(memo[key][0], self.dtype, self.shape, self.stride(), self.storage_offset())
+        twin = memo[id(self)] = Tensor._make_subclass(builtins.type(self), values, self.requires_grad)
+        twin.grad = copy.deepcopy(self.grad, memo)
+        twin.__dict__.update(copy.deepcopy(self.__dict__, memo))
+        return twin
+
+    def __copy__(self: Any) -> Tensor:
+        twin = Tensor._make_subclass(builtins.type(self), self, self.requires_grad)
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def __reduce_ex__(self: Any, protocol: Any) -> Any:
+        packed = self.detach().clone(memory_format=_C.contiguous_format).view(-1).view(_C.uint8)
+        data = packed.numpy().tobytes() if self.is_cpu else None
+        arguments = (builtins.type(self), data, self.dtype, tuple(self.shape), self.requires_grad)
+        return _rebuild, arguments, self.__dict__ or None
+
+
+for _name, _member in vars(_Methods).items():
+    if _name not in (
+        "__dict__",
+        "__weakref__",
+        "__module__",
+        "__doc__",
+        "__firstlineno__",
+        "__static_attributes__",
+    ):
+        setattr(Tensor, _name, _member)
+for _name, _dtype in _CASTS.items():
+    setattr(Tensor, _name, _cast_to(_dtype))

@@ -1,0 +1,101 @@
+"""Small value types: shapes, version strings and the limits of dtypes."""
+
+from __future__ import annotations
+
+import math
+import operator
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, SupportsIndex, overload
+
+from davy import _C
+
+
+class Size(tuple[int, ...]):
+    """A tensor's shape."""
+
+    __slots__ = ()
+    __module__ = "davy"
+
+    def numel(self) -> int:
+        """The number of elements in a tensor of this shape."""
+        return math.prod(self)
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> int: ...
+    @overload
+    def __getitem__(self, index: slice) -> Size: ...
+    def __getitem__(self, index: Any) -> Any:
+        item = tuple.__getitem__(self, index)
+        return Size(item) if type(index) is slice else item
+
+    def __add__(self, other: Iterable[int]) -> Size:  # type: ignore[override]
+        return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
+
+    def __radd__(self, other: Iterable[int]) -> Size:
+        return Size((*other, *self)) if isinstance(other, tuple) else NotImplemented
+
+    def __mul__(self, times: SupportsIndex) -> Size:
+        return Size(tuple(self) * times)
+
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        return f"torch.Size({list(self)})"
+
+
+def _release(version: object) -> tuple[int, ...]:
+    text = ".".join(map(str, version)) if isinstance(version, tuple) else str(version)
+    numbers = re.match(r"(\d+(\.\d+)*?)(\.0)*(?![\d]|\.\d)", text)
+    return tuple(map(int, numbers[1].split("."))) if numbers else ()
+
+
+def _by_release(compare: Callable[[Any, Any], bool]) -> Any:
+    return lambda self, other: compare(_release(self), _release(other))
+
+
+class Version(str):
+    """A string that compares as a version, with other strings and with tuples."""
+
+    __slots__ = ()
+    __eq__, __ne__ = _by_release(operator.eq), _by_release(operator.ne)
+    __lt__, __le__ = _by_release(operator.lt), _by_release(operator.le)
+    __gt__, __ge__ = _by_release(operator.gt), _by_release(operator.ge)
+    __hash__ = str.__hash__
+
+
+class finfo:
+    """The limits of a floating-point type."""
+
+    def __init__(self, type: _C.dtype | None = None) -> None:
+        dtype = _C.get_default_dtype() if type is None else type
+        dtype = {float: _C.float64, _C.complex64: _C.float32, _C.complex128: _C.float64}.get(dtype, dtype)
+        fraction_bits = {_C.float16: 10, _C.bfloat16: 7, _C.float32: 23, _C.float64: 52}.get(dtype)
+        if fraction_bits is None:
+            raise TypeError(f"finfo: the type must be floating-point, not {dtype}; iinfo takes integers")
+        self.dtype, self.bits = str(dtype).removeprefix("torch."), 8 * dtype.itemsize
+        top_exponent = 2 ** (self.bits - fraction_bits - 2) - 1
+        self.eps = 2.0**-fraction_bits
+        self.max = (2 - self.eps) * 2.0**top_exponent
+        self.min = -self.max
+        self.tiny = self.smallest_normal = 2.0 ** (1 - top_exponent)
+        self.resolution = 10.0 ** -int(fraction_bits * math.log10(2))
+
+    def __repr__(self) -> str:
+        names = ("resolution", "min", "max", "eps", "smallest_normal", "tiny")
+        return f"finfo({', '.join(f'{name}={getattr(self, name):g}' for name in names)}, dtype={self.dtype})"
+
+
+class iinfo:
+    """The limits of an integer type."""
+
+    def __init__(self, type: _C.dtype) -> None:
+        dtype = {int: _C.int64}.get(type, type)  # type: ignore[call-overload]
+        if dtype not in (_C.uint8, _C.int8, _C.int16, _C.int32, _C.int64):
+            raise TypeError(f"iinfo: the type must be an integer, not {dtype}; finfo takes floats")
+        self.dtype, self.bits = str(dtype).removeprefix("torch."), 8 * dtype.itemsize
+        self.min = -(2 ** (self.bits - 1)) if dtype.is_signed else 0
+        self.max = self.min + 2**self.bits - 1
+
+    def __repr__(self) -> str:
+        return f"iinfo(min={self.min}, max={self.max}, dtype={self.dtype})"

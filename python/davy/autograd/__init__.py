@@ -1,0 +1,89 @@
+"""Gradients by reverse-mode differentiation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from davy import _C, _ops
+from davy._C import Tensor
+from davy.autograd.function import Function
+from davy.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
+
+__all__ = [
+    "Function",
+    "Variable",
+    "backward",
+    "enable_grad",
+    "grad",
+    "inference_mode",
+    "no_grad",
+    "set_grad_enabled",
+]
+
+_Tensors = Tensor | Iterable[Tensor]
+_Seeds = Tensor | Iterable[Tensor | None] | None
+
+
+def _listed(tensors: Any) -> list[Any]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def backward(
+    tensors: _Tensors,
+    grad_tensors: _Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: _Tensors | None = None,
+) -> None:
+    """Adds the gradients of `tensors` to the `grad` of each leaf that they depend on, or of `inputs`."""
+    outputs = _listed(tensors)
+    seeds = [None] * len(outputs) if grad_tensors is None else _listed(grad_tensors)
+    retain = create_graph if retain_graph is None else retain_graph
+    _C._backward(outputs, seeds, None if inputs is None else _listed(inputs), retain, create_graph)
+
+
+def grad(
+    outputs: _Tensors,
+    inputs: _Tensors,
+    grad_outputs: _Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Tensor, ...]:
+    """Returns the gradients of `outputs` by each of `inputs`, and changes no `grad`."""
+    if is_grads_batched or not only_inputs:
+        raise NotImplementedError("grad: davy supports neither is_grads_batched=True nor only_inputs=False")
+    if materialize_grads and allow_unused is False:
+        raise ValueError(
+            "grad: materialize_grads=True gives zeros for unused inputs, so allow_unused cannot be False"
+        )
+    results, wanted = _listed(outputs), _listed(inputs)
+    seeds = [None] * len(results) if grad_outputs is None else _listed(grad_outputs)
+    grads = _C._grad(
+        results, seeds, wanted, create_graph if retain_graph is None else retain_graph, create_graph
+    )
+    for index, gradient in enumerate(grads):
+        if gradient is None and materialize_grads:
+            grads[index] = _ops.zeros_like(wanted[index], requires_grad=create_graph)
+        elif gradient is None and not allow_unused:
+            raise RuntimeError(
+                f"grad: no output depends on input {index}\nhint: allow_unused=True gives None for it"
+            )
+    return tuple(grads)
+
+
+class _EveryTensor(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor)
+
+
+class Variable(metaclass=_EveryTensor):
+    """An older way to write `data.detach().requires_grad_(requires_grad)`."""
+
+    def __new__(cls, data: Tensor, requires_grad: bool = False) -> Any:
+        return data.detach().requires_grad_(requires_grad)

@@ -1,0 +1,105 @@
+"""Switches for recording gradients. Each is a context manager and a decorator, and holds for one thread."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar, cast
+
+from davy._C import _swap_grad_mode, _swap_inference_mode
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class _Mode:
+    def __new__(cls, mode: Any = None) -> Any:
+        # Used as a decorator without parentheses, it is called with the function.
+        return cls()(mode) if callable(mode) else object.__new__(cls)
+
+    def __enter__(self) -> None:
+        raise NotImplementedError
+
+    def __exit__(self, *exception: object) -> None:
+        raise NotImplementedError
+
+    def __call__(self, function: _Function) -> _Function:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with copy.copy(self):
+                return function(*args, **kwargs)
+
+        @functools.wraps(function)
+        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            # The mode holds while the generator runs, and not while its consumer does.
+            generator = function(*args, **kwargs)
+            resume, argument = generator.send, None
+            while True:
+                try:
+                    with copy.copy(self):
+                        value = resume(argument)
+                except StopIteration as stop:
+                    return stop.value
+                try:
+                    resume, argument = generator.send, (yield value)
+                except BaseException as error:
+                    resume, argument = generator.throw, error
+
+        return cast(_Function, generate if inspect.isgeneratorfunction(function) else call)
+
+
+class _GradMode(_Mode):
+    mode: bool
+
+    def __enter__(self) -> None:
+        self.prev = _swap_grad_mode(self.mode)
+
+    def __exit__(self, *exception: object) -> None:
+        _swap_grad_mode(self.prev)
+
+
+class no_grad(_GradMode):
+    """Ops record nothing for gradients."""
+
+    mode = False
+
+
+class enable_grad(_GradMode):
+    """Ops record what gradients need, also inside `no_grad`."""
+
+    mode = True
+
+
+class set_grad_enabled(_GradMode):
+    """Turns recording on or off at once; as a context manager, until the block ends."""
+
+    def __init__(self, mode: bool) -> None:
+        self.mode, self.prev = mode, _swap_grad_mode(mode)
+        self._applied = True
+
+    def _undo(self) -> None:
+        if self._applied:
+            self._applied = False
+            _swap_grad_mode(self.prev)
+
+    def __enter__(self) -> None:
+        self._undo()
+        super().__enter__()
+
+    def __call__(self, function: _Function) -> _Function:
+        self._undo()
+        return super().__call__(function)
+
+
+class inference_mode(_Mode):
+    """As `no_grad`, and the tensors made here can never take part in autograd."""
+
+    def __init__(self, mode: bool = True) -> None:
+        self.mode = mode
+
+    def __enter__(self) -> None:
+        self._outer = _swap_inference_mode(self.mode, not self.mode)
+
+    def __exit__(self, *exception: object) -> None:
+        _swap_inference_mode(*self._outer)

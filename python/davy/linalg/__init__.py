@@ -1,0 +1,3 @@
+"""Linear algebra."""
+
+from davy.linalg._ops import *  # noqa: F403

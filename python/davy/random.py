@@ -1,0 +1,32 @@
+"""The global stream of random numbers."""
+
+from __future__ import annotations
+
+from davy import _C
+
+default_generator = _C._default_generator()
+
+
+def manual_seed(seed: int) -> _C.Generator:
+    """Starts the stream anew from `seed`. It then gives the numbers that PyTorch gives on a CPU."""
+    return default_generator.manual_seed(int(seed))
+
+
+def seed() -> int:
+    """Starts the stream anew from a seed that the system picks, and returns that."""
+    return default_generator.seed()
+
+
+def initial_seed() -> int:
+    """The seed from which the stream started."""
+    return default_generator.initial_seed()
+
+
+def get_rng_state() -> _C.Tensor:
+    """The stream's position, as a tensor of bytes."""
+    return default_generator.get_state()
+
+
+def set_rng_state(new_state: _C.Tensor) -> None:
+    """Goes to a position that `get_rng_state` gave."""
+    default_generator.set_state(new_state)

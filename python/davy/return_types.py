@@ -1,0 +1,30 @@
+"""The named tuples that ops such as `max` and `sort` return. Each is made when first needed."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+
+from davy import _C
+
+
+class _NamedResult(tuple[_C.Tensor, ...]):
+    __slots__ = ()
+    _fields: Sequence[str] = ()
+
+    def __repr__(self) -> str:
+        fields = ",\n".join(f"{name}={value!r}" for name, value in zip(self._fields, self, strict=True))
+        return f"torch.return_types.{type(self).__name__}(\n{fields})"
+
+
+def _define(name: str, fields: Sequence[str]) -> type:
+    getters = {field: property(operator.itemgetter(index)) for index, field in enumerate(fields)}
+    members = {"__slots__": (), "__module__": __name__, "_fields": tuple(fields), **getters}
+    return globals().setdefault(name, type(name, (_NamedResult,), members))
+
+
+def __getattr__(name: str) -> type:
+    for schema in () if name.startswith("_") else _C._schemas():
+        if schema["name"] == name and schema["fields"]:
+            return _define(name, schema["fields"])
+    raise AttributeError(f"no op called {name!r} returns a named tuple")

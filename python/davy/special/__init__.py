@@ -1,0 +1,3 @@
+"""Special functions."""
+
+from davy.special._ops import *  # noqa: F403
