@@ -1,10 +1,9 @@
 """Runs one piece of code on davy and on PyTorch, and compares what comes out."""
 
+import davy
 import numpy as np
 import pytest
 import torch
-
-import davy
 
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "complex64": 2e-5}
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
@@ -27,6 +26,8 @@ def plain(value):
     """Tensors of either framework as (dtype name, array) pairs, inside the same containers."""
     if isinstance(value, (torch.Tensor, davy.Tensor)):
         dtype = str(value.dtype).removeprefix("torch.")
+        if value.is_meta:
+            return ["meta", dtype, *value.shape]
         return _Array(dtype, (value.detach().float() if dtype == "bfloat16" else value).numpy(force=True))
     if isinstance(value, (list, tuple)):
         return [plain(item) for item in value]

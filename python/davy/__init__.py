@@ -31,3 +31,6 @@ from davy.random import default_generator, get_rng_state, initial_seed, manual_s
 from davy.storage import UntypedStorage
 from davy._printing import set_printoptions
 from davy import _tensor, autograd, random, return_types, special
+from davy import nn, optim, utils
+from davy import accelerator, amp, backends, cuda, distributed
+from davy.amp import GradScaler, autocast

@@ -28,20 +28,11 @@ class Parameter(Tensor):
         vars(twin).update(copy.deepcopy(vars(self), memo))
         return twin
 
-    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return _rebuild, (type(self), self.detach(), self.requires_grad, vars(self))
-
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
 
 
-def _rebuild(cls: type[Parameter], data: Tensor, requires_grad: bool, attributes: dict[str, Any]) -> Tensor:
-    parameter = Tensor._make_subclass(cls, data, requires_grad)
-    vars(parameter).update(attributes)
-    return parameter
-
-
-class _MarkedAsBuffer(type(Tensor)):  # type: ignore[misc]
+class _MarkedAsBuffer(type):
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, Tensor) and getattr(value, "_is_buffer", False)
 

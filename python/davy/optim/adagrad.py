@@ -3,8 +3,7 @@
 from typing import Any
 
 import davy
-from davy import Tensor
-from davy._C import _adagrad_step
+from davy import _C, Tensor
 from davy.optim._fused import FusedOptimizer, step_counter
 from davy.optim.optimizer import ParamsT
 
@@ -56,6 +55,6 @@ class Adagrad(FusedOptimizer):
         for parameter in group["params"]:
             if (gradient := parameter.grad) is not None:
                 state = self.state[parameter] or self._start(parameter, group)
-                _adagrad_step(
+                _C._adagrad_step(
                     parameter, gradient, state["sum"], state["step"], lr, lr_decay, decay, eps, maximize
                 )

@@ -3,8 +3,7 @@
 from typing import Any
 
 import davy
-from davy import Tensor
-from davy._C import _adam_step
+from davy import _C, Tensor
 from davy.optim._fused import FusedOptimizer, step_counter
 from davy.optim.optimizer import ParamsT
 
@@ -65,7 +64,7 @@ class Adam(FusedOptimizer):
                 )
             mean, square = state["exp_avg"], state["exp_avg_sq"]
             peak = state["max_exp_avg_sq"] if amsgrad else None
-            _adam_step(
+            _C._adam_step(
                 parameter,
                 gradient,
                 mean,

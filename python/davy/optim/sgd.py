@@ -3,8 +3,7 @@
 from typing import Any
 
 import davy
-from davy import Tensor
-from davy._C import _sgd_step
+from davy import _C, Tensor
 from davy.optim._fused import FusedOptimizer
 from davy.optim.optimizer import ParamsT
 
@@ -54,7 +53,7 @@ class SGD(FusedOptimizer):
             velocity = self.state[parameter].get("momentum_buffer") if momentum else None
             if first := bool(momentum) and velocity is None:
                 velocity = davy.zeros_like(parameter)
-            _sgd_step(
+            _C._sgd_step(
                 parameter, gradient, velocity, lr, momentum, dampening, decay, nesterov, maximize, first
             )
             if first:
