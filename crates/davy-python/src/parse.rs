@@ -39,7 +39,8 @@ fn convert_other(kind: Kind, object: &Bound<PyAny>) -> Outcome<Option<Value>> {
         Kind::Float => to_float(object)?.map(Value::Float),
         Kind::Dim => to_dim(object)?.map(Value::Dim),
         Kind::Ints if !is_list(object) => return convert_spread(kind, [object.clone()].into_iter()),
-        Kind::Tensors | Kind::Ints | Kind::Floats | Kind::Dims => {
+        Kind::OptionalInts if !is_list(object) => to_int(object)?.map(|x| Value::OptionalInts(vec![Some(x)])),
+        Kind::Tensors | Kind::Ints | Kind::OptionalInts | Kind::Floats | Kind::Dims => {
             return match (object.cast::<PyTuple>(), object.cast::<PyList>()) {
                 (Ok(tuple), _) => convert_spread(kind, tuple.iter()),
                 (_, Ok(list)) => convert_spread(kind, list.iter()),
@@ -82,6 +83,11 @@ pub fn convert_spread<'py>(
     }
     Ok(match kind {
         Kind::Tensors => all(items, |item| Ok(to_tensor(item)))?.map(Value::Tensors),
+        Kind::OptionalInts => {
+            let convert =
+                |item: &Bound<PyAny>| Ok(if item.is_none() { Some(None) } else { to_int(item)?.map(Some) });
+            all(items, convert)?.map(Value::OptionalInts)
+        }
         Kind::Floats => all(items, to_float)?.map(Value::Floats),
         Kind::Dims => all(items, to_dim)?.map(Value::Dims),
         _ => all(items, to_int)?.map(Value::Ints),
@@ -165,6 +171,7 @@ pub fn annotation(kind: Kind) -> &'static str {
         Kind::Int | Kind::Dim => "int",
         Kind::Float => "float",
         Kind::Ints => "int | Sequence[int]",
+        Kind::OptionalInts => "int | Sequence[int | None]",
         Kind::Floats => "Sequence[float]",
         Kind::Dims => "Sequence[int]",
         Kind::Str => "str",

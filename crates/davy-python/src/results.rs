@@ -40,6 +40,7 @@ pub fn object(py: Python<'_>, value: Value) -> Outcome<Bound<'_, PyAny>> {
         Value::Float(value) => value.into_bound_py_any(py)?,
         Value::Dim(dim) => dim.known()?.into_bound_py_any(py)?,
         Value::Ints(values) => PyTuple::new(py, values)?.into_any(),
+        Value::OptionalInts(values) => PyTuple::new(py, values)?.into_any(),
         Value::Floats(values) => PyTuple::new(py, values)?.into_any(),
         Value::Dims(shape) => size(py, &shape)?,
         Value::Str(text) => text.into_bound_py_any(py)?,

@@ -18,6 +18,8 @@ pub enum Kind {
     Dim,
     /// One integer or several.
     Ints,
+    /// As `Ints`, but an item of a list may be `None`.
+    OptionalInts,
     Floats,
     Dims,
     Str,
@@ -42,6 +44,7 @@ pub enum Value {
     Float(f64),
     Dim(Dim),
     Ints(SmallVec<[i64; 4]>),
+    OptionalInts(Vec<Option<i64>>),
     Floats(Vec<f64>),
     Dims(Vec<Dim>),
     Str(String),
@@ -87,6 +90,7 @@ arguments! {
     Float(x): f64 = *x;
     Dim(x): Dim = x.clone();
     Ints(x): &'a [i64] = x;
+    OptionalInts(x): &'a [Option<i64>] = x;
     Floats(x): &'a [f64] = x;
     Dims(x): &'a [Dim] = x;
     Str(x): &'a str = x;
