@@ -3,8 +3,17 @@
 
 #![forbid(unsafe_code)]
 
+mod conv;
+pub use conv::*;
+
 mod elementary;
 pub use elementary::*;
 
 mod indexing;
 pub use indexing::*;
+
+mod padding;
+pub use padding::*;
+
+mod pooling;
+pub use pooling::*;

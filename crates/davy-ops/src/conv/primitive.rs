@@ -1,0 +1,122 @@
+//! A convolution and its two gradients as one primitive, which makes it its own derivative.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use davy_core::prelude::*;
+use davy_kernels::conv::{self, Axis, Geometry, Pass};
+use davy_kernels::simd::Level;
+
+use super::PerAxis;
+
+/// Takes batched operands that agree with each other, and then perhaps a bias.
+#[derive(Clone)]
+pub struct Convolution {
+    pub pass: Pass,
+    pub groups: usize,
+    pub stride: PerAxis<usize>,
+    /// At the start of each axis; that at the end follows from the sizes.
+    pub padding: PerAxis<usize>,
+    pub dilation: PerAxis<usize>,
+    pub shape: Shape,
+}
+
+/// The pass that computes each of the input, the weight and the output.
+const MAKERS: [Pass; 3] = [Pass::InputGradient, Pass::WeightGradient, Pass::Forward];
+
+/// Which of the input, the weight and the output are the two operands and the result.
+fn roles(pass: Pass) -> [usize; 3] {
+    match pass {
+        Pass::Forward => [0, 1, 2],
+        Pass::InputGradient => [2, 1, 0],
+        Pass::WeightGradient => [0, 2, 1],
+    }
+}
+
+impl Convolution {
+    fn geometry(&self, sizes: [&[usize]; 3]) -> Geometry {
+        // Each order of the roles is its own inverse.
+        let [input, weight, output] = roles(self.pass).map(|role| sizes[role]);
+        let (rank, mut axes) = (self.stride.len(), [Axis::UNIT; 3]);
+        for (at, axis) in axes[3 - rank..].iter_mut().enumerate() {
+            let (stride, padding, dilation) = (self.stride[at], self.padding[at], self.dilation[at]);
+            *axis = Axis {
+                input: input[2 + at],
+                output: output[2 + at],
+                kernel: weight[2 + at],
+                stride,
+                padding,
+                dilation,
+            };
+        }
+        Geometry {
+            batch: input[0],
+            groups: self.groups,
+            inputs: weight[1],
+            outputs: weight[0] / self.groups,
+            axes,
+        }
+    }
+
+    fn run<T: Element>(&self, inputs: &[View], result: &mut ViewMut) -> Result<()> {
+        let geometry = self.geometry([inputs[0].sizes(), inputs[1].sizes(), result.sizes()]);
+        let (first, second) = (inputs[0].dense::<T>()?, inputs[1].dense::<T>()?);
+        let bias = inputs.get(2).map(View::dense::<T>).transpose()?;
+        let (operands, bias) = ([cast_slice(&first), cast_slice(&second)], bias.as_deref().map(cast_slice));
+        let mut result = result.overwrite::<T>()?;
+        Ok(conv::convolve(
+            Level::current(),
+            &geometry,
+            self.pass,
+            T::DTYPE,
+            operands,
+            bias,
+            cast_slice_mut(&mut result),
+        )?)
+    }
+}
+
+impl Primitive for Convolution {
+    fn name(&self) -> &'static str {
+        match self.pass {
+            Pass::Forward => "convolution",
+            Pass::InputGradient => "transposed_convolution",
+            Pass::WeightGradient => "convolution_weight_gradient",
+        }
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        Spec::new(inputs[0].dtype(), self.shape.clone()).only()
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        match inputs[0].dtype().lane() {
+            _ if outputs[0].numel() == 0 => Ok(()),
+            DType::Float32 => self.run::<f32>(inputs, &mut outputs[0]),
+            DType::Float64 => self.run::<f64>(inputs, &mut outputs[0]),
+            _ => self.run::<i64>(inputs, &mut outputs[0]),
+        }
+    }
+
+    fn saves(&self, needs: Needs) -> Saves {
+        Saves::input(0).when(needs.input(1)) | Saves::input(1).when(needs.input(0))
+    }
+
+    fn backward(&self, call: &Backward) -> Result<Grads> {
+        let (grad, own) = (call.grad().contiguous()?, roles(self.pass));
+        call.each(|index| {
+            if index == 2 {
+                let wide = Some(grad.dtype().lane());
+                return grad.flatten_with(2, -1)?.sum_with(Some(&[2]), false, wide)?.sum_with(
+                    Some(&[0]),
+                    false,
+                    None,
+                );
+            }
+            let pass = MAKERS[own[index]];
+            let operand = |at: usize| if roles(pass)[at] == own[2] { &grad } else { call.input(1 - index) };
+            apply(
+                Convolution { pass, shape: call.shape(index).into(), ..self.clone() },
+                &[operand(0), operand(1)],
+            )
+        })
+    }
+}

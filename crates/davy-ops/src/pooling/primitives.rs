@@ -1,0 +1,155 @@
+//! The primitives of pooling. Each takes any number of dimensions before the pooled ones.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use davy_core::prelude::*;
+use davy_kernels::conv::Axis;
+use davy_kernels::pooling::{self, Divisor, Windows};
+use davy_kernels::simd::Level;
+
+use crate::conv::PerAxis;
+
+/// The windows along each pooled axis, apart from the sizes of the input and the output.
+#[derive(Clone)]
+pub struct Pooling {
+    /// `None` for adaptive windows.
+    pub axes: PerAxis<Option<Axis>>,
+    /// That of the result.
+    pub shape: Shape,
+}
+
+impl Pooling {
+    fn windows(&self, input: &[usize], output: &[usize]) -> [Windows; 3] {
+        let mut all = [Windows::Sliding(Axis::UNIT); 3];
+        let axes = self.axes.iter().rev().zip(input.iter().rev().zip(output.iter().rev()));
+        for (windows, (axis, (&input, &output))) in all.iter_mut().rev().zip(axes) {
+            *windows = axis.map_or(Windows::Adaptive { input, output }, |axis| {
+                Windows::Sliding(Axis { input, output, ..axis })
+            });
+        }
+        all
+    }
+}
+
+/// Runs `kernel` on the bytes of `input` and `output`, both contiguous and of the type that they compute in.
+pub(crate) fn on_lanes(
+    input: View,
+    output: &mut ViewMut,
+    kernel: &mut dyn FnMut(DType, &[u8], &mut [u8]) -> Result<()>,
+) -> Result<()> {
+    if output.numel() == 0 {
+        return Ok(());
+    }
+    with_lane!(input.dtype(), T => kernel(T::DTYPE, cast_slice(&input.dense::<T>()?), cast_slice_mut(&mut output.overwrite::<T>()?)))
+}
+
+pub struct MaxPool {
+    pub pooling: Pooling,
+    /// Whether the indices are a second output. The derivative needs them.
+    pub indexed: bool,
+}
+
+impl Primitive for MaxPool {
+    fn name(&self) -> &'static str {
+        "max_pool"
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        let dtypes = [inputs[0].dtype()].into_iter().chain(self.indexed.then_some(DType::Int64));
+        Ok(dtypes.map(|dtype| Spec::new(dtype, self.pooling.shape.clone())).collect())
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let (values, indices) = outputs.split_at_mut(1);
+        let windows = self.pooling.windows(inputs[0].sizes(), values[0].sizes());
+        let indices = indices.first_mut().map_or(&mut [][..], ViewMut::data);
+        on_lanes(inputs[0], &mut values[0], &mut |dtype, input, output| {
+            Ok(pooling::max(Level::current(), windows, dtype, input, output, indices)?)
+        })
+    }
+
+    fn saves(&self, _: Needs) -> Saves {
+        Saves::output(1)
+    }
+
+    fn backward(&self, call: &Backward) -> Result<Grads> {
+        let route = Route { scatters: true, rank: self.pooling.axes.len(), shape: call.shape(0).into() };
+        let grad = apply(route, &[call.grad(), call.output(1)])?;
+        Ok(smallvec![Some(grad)])
+    }
+}
+
+/// Adds values at the indices of a max pooling, or reads them from there.
+struct Route {
+    scatters: bool,
+    rank: usize,
+    shape: Shape,
+}
+
+impl Primitive for Route {
+    fn name(&self) -> &'static str {
+        if self.scatters { "max_pool_backward" } else { "max_pool_gather" }
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        Spec::new(inputs[0].dtype(), self.shape.clone()).only()
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let (indices, leading) =
+            (inputs[1].dense::<i64>()?, &inputs[1].sizes()[..self.shape.len() - self.rank]);
+        let kernel = if self.scatters { pooling::max_backward } else { pooling::gather };
+        on_lanes(inputs[0], &mut outputs[0], &mut |dtype, input, output| {
+            kernel(leading.iter().product(), dtype, input, &indices, output)
+                .map_err(|index| error!(Runtime, "the index {index} of a maximum is outside its plane"))
+        })
+    }
+
+    fn saves(&self, _: Needs) -> Saves {
+        Saves::input(1)
+    }
+
+    fn backward(&self, call: &Backward) -> Result<Grads> {
+        let back = || Route { scatters: !self.scatters, rank: self.rank, shape: call.shape(0).into() };
+        call.each(|_| apply(back(), &[call.grad(), call.input(1)]))
+    }
+}
+
+pub struct AveragePool {
+    pub pooling: Pooling,
+    pub divisor: Divisor,
+    /// Whether this spreads each value over its window instead.
+    pub transposed: bool,
+}
+
+impl Primitive for AveragePool {
+    fn name(&self) -> &'static str {
+        if self.transposed { "avg_pool_backward" } else { "avg_pool" }
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        Spec::new(inputs[0].dtype(), self.pooling.shape.clone()).only()
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let (given, made) = (inputs[0].sizes(), outputs[0].sizes());
+        let windows = if self.transposed {
+            self.pooling.windows(made, given)
+        } else {
+            self.pooling.windows(given, made)
+        };
+        let kernel = if self.transposed { pooling::average_backward } else { pooling::average };
+        on_lanes(inputs[0], &mut outputs[0], &mut |dtype, input, output| {
+            Ok(kernel(Level::current(), windows, self.divisor, dtype, input, output)?)
+        })
+    }
+
+    fn backward(&self, call: &Backward) -> Result<Grads> {
+        call.each(|_| {
+            let pooling = Pooling { axes: self.pooling.axes.clone(), shape: call.shape(0).into() };
+            apply(
+                AveragePool { pooling, divisor: self.divisor, transposed: !self.transposed },
+                &[call.grad()],
+            )
+        })
+    }
+}
