@@ -23,6 +23,7 @@ newaxis = None
 __version__ = _Version("2.16.0")
 
 from davy._alias import alias_torch
+from davy._contractions import einsum, tensordot
 from davy._creation import BFloat16Tensor, BoolTensor, ByteTensor, CharTensor, DoubleTensor, FloatTensor
 from davy._creation import HalfTensor, IntTensor, LongTensor, ShortTensor
 from davy._creation import as_tensor, from_dlpack, is_tensor, tensor

@@ -17,3 +17,5 @@ pub use padding::*;
 
 mod pooling;
 pub use pooling::*;
+mod matmul;
+pub use matmul::*;

@@ -14,17 +14,16 @@ use crate::simd::Level;
 /// Columns that are widened together.
 const CHUNK: usize = 16;
 
-/// `out = alpha * left * right + addend`, where `right` holds contiguous columns of type `dtype`.
+/// `out = left * right + addend`, where `right` holds contiguous columns of type `dtype`.
 pub fn times_narrow_columns(
     level: Level,
-    alpha: f32,
     left: Matrix<f32>,
     (right, dtype): (&[u8], DType),
     addend: Addend<f32>,
     out: MatrixMut<f32>,
 ) -> Result<(), OutOfMemory> {
     let unused: &Packer<f32> = &|_, _, _, _| unreachable!("each part gets its own columns");
-    let job = Job::new(&Product::packed(level, left, unused).scaled(alpha).plus(addend), out);
+    let job = Job::new(&Product::packed(level, left, unused).plus(addend), out);
     let column_bytes = job.depth * dtype.size();
     let grain = CHUNK * (4 * plan::TASK_COST).div_ceil(plan::cost(job.rows, CHUNK, job.depth));
     pool::try_for_each_range(job.columns, grain, |columns| {
