@@ -63,8 +63,6 @@ impl Sgd {
 #[derive(Clone, Copy, Debug)]
 pub struct Adam {
     pub objective: Objective,
-    /// The number of this step, from 1.
-    pub step: f64,
     pub lr: f64,
     pub betas: [f64; 2],
     pub eps: f64,
@@ -73,17 +71,18 @@ pub struct Adam {
 }
 
 impl Adam {
-    /// `peak` is the largest `mean_square` so far, which AMSGrad keeps.
+    /// `step` counts from 1. `peak` is the largest `mean_square` so far, which AMSGrad keeps.
     pub fn step<T: Real>(
         self,
         level: Level,
+        step: f64,
         param: &mut [T],
         grad: &[T],
         mean: &mut [T],
         mean_square: &mut [T],
         peak: Option<&mut [T]>,
     ) {
-        let Adam { mut objective, step, lr, betas: [beta1, beta2], .. } = self;
+        let Adam { mut objective, lr, betas: [beta1, beta2], .. } = self;
         let decay = if self.decoupled { std::mem::take(&mut objective.weight_decay) } else { 0.0 };
         let [shrink, eps, keep, intake] = [1.0 - lr * decay, self.eps, beta2, 1.0 - beta2].map(T::from_f64);
         let rate = T::from_f64(-lr / (1.0 - beta1.powf(step)));
@@ -117,17 +116,16 @@ impl Adam {
 #[derive(Clone, Copy, Debug)]
 pub struct Adagrad {
     pub objective: Objective,
-    /// The number of this step, from 1.
-    pub step: f64,
     pub lr: f64,
     pub lr_decay: f64,
     pub eps: f64,
 }
 
 impl Adagrad {
-    pub fn step<T: Real>(self, level: Level, param: &mut [T], grad: &[T], squares: &mut [T]) {
+    /// `step` counts from 1.
+    pub fn step<T: Real>(self, level: Level, step: f64, param: &mut [T], grad: &[T], squares: &mut [T]) {
         const RUN: usize = 64;
-        let rate = T::from_f64(-self.lr / (1.0 + (self.step - 1.0) * self.lr_decay));
+        let rate = T::from_f64(-self.lr / (1.0 + (step - 1.0) * self.lr_decay));
         let (gradient, eps) = (self.objective.gradient(), T::from_f64(self.eps));
         // Most rows of an embedding have no gradient, and their state need not even be fetched.
         let zeros_do_nothing = self.objective.weight_decay == 0.0 && eps > T::ZERO && rate.is_finite();

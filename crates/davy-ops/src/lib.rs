@@ -19,3 +19,18 @@ mod pooling;
 pub use pooling::*;
 mod matmul;
 pub use matmul::*;
+
+mod activation;
+pub use activation::*;
+
+mod loss;
+pub use loss::*;
+
+mod norm;
+pub use norm::*;
+
+mod optim;
+pub use optim::*;
+
+mod softmax;
+pub use softmax::*;

@@ -25,7 +25,7 @@ pub struct BatchNorm<'a, T> {
     pub weight: Option<&'a [T]>,
 }
 
-/// The mean and the biased variance of each channel of an input that is not empty.
+/// The mean and the biased variance of each channel, which are zero for an empty input.
 pub fn statistics<T: Real>(
     level: Level,
     input: &[T],
@@ -33,9 +33,9 @@ pub fn statistics<T: Real>(
     mean: &mut [T],
     variance: &mut [T],
 ) -> Result<(), OutOfMemory> {
-    let count = T::from_f64((shape.batch * shape.plane) as f64);
-    let mut centres = Scratch::new(shape.channels)?;
-    centres.iter_mut().zip(input.chunks(shape.plane)).for_each(|(centre, plane)| *centre = plane[0]);
+    let count = T::from_f64((shape.batch * shape.plane).max(1) as f64);
+    let mut centres = Scratch::zeroed(shape.channels)?;
+    centres.iter_mut().zip(input.chunks(shape.plane.max(1))).for_each(|(centre, plane)| *centre = plane[0]);
     // Moments about a channel's first element take one pass. If that was an outlier, the variance
     // lost digits to cancellation, and a second pass measures from the mean.
     for _ in 0..2 {

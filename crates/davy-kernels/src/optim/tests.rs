@@ -53,7 +53,7 @@ fn adam_follows_its_rule() {
     for (objective, decoupled, beta1) in
         [(OBJECTIVES[0], false, 0.9), (OBJECTIVES[1], false, 0.2), (OBJECTIVES[1], true, 0.9)]
     {
-        let adam = Adam { objective, step: 2.0, lr: 0.1, betas: [beta1, 0.8], eps: 0.01, decoupled };
+        let adam = Adam { objective, lr: 0.1, betas: [beta1, 0.8], eps: 0.01, decoupled };
         let decay = if decoupled { objective.weight_decay } else { 0.0 };
         let coupled = Objective { weight_decay: objective.weight_decay - decay, ..objective };
         let rule = |g: f64, [p, m, v, peak]: [f64; 4]| {
@@ -61,10 +61,10 @@ fn adam_follows_its_rule() {
             let direction = m / (1.0 - beta1 * beta1) / ((v.max(peak) / 0.36).sqrt() + 0.01);
             [p - 0.1 * (decay * p + direction), m, v, v.max(peak)]
         };
-        check(coupled, |level, grad, [p, m, v, peak]| adam.step(level, p, grad, m, v, Some(peak)), rule);
+        check(coupled, |level, grad, [p, m, v, peak]| adam.step(level, 2.0, p, grad, m, v, Some(peak)), rule);
         check(
             coupled,
-            |level, grad, [p, m, v]| adam.step(level, p, grad, m, v, None),
+            |level, grad, [p, m, v]| adam.step(level, 2.0, p, grad, m, v, None),
             |g, [p, m, v]| *rule(g, [p, m, v, 0.0]).first_chunk().unwrap(),
         );
     }
@@ -73,10 +73,10 @@ fn adam_follows_its_rule() {
 #[test]
 fn adagrad_follows_its_rule() {
     for objective in OBJECTIVES {
-        let adagrad = Adagrad { objective, step: 3.0, lr: 0.1, lr_decay: 0.5, eps: 0.01 };
+        let adagrad = Adagrad { objective, lr: 0.1, lr_decay: 0.5, eps: 0.01 };
         check(
             objective,
-            |level, grad, [p, sum]| adagrad.step(level, p, grad, sum),
+            |level, grad, [p, sum]| adagrad.step(level, 3.0, p, grad, sum),
             |g, [p, sum]| [p - 0.05 * g / ((sum + g * g).sqrt() + 0.01), sum + g * g],
         );
     }

@@ -1,0 +1,50 @@
+//! The elementwise functions between layers, each with a fused gradient.
+
+mod piecewise;
+mod smooth;
+
+use davy_core::ops::pointwise::Function;
+use davy_core::prelude::*;
+pub use piecewise::PiecewiseActivations;
+pub use smooth::SmoothActivations;
+
+/// Declares a function of a tensor and some numbers, and evaluates to a `&'static Function`.
+///
+/// `backward` is the loop body that gives the gradient of `x` from that of the result. `curvature` is
+/// the second derivative as a formula over ops, and is left out where that is zero.
+macro_rules! activation {
+    (
+        $name:ident($x:ident $(, $number:ident)*) { $($($lane:ident)|+ => $value:expr),+ $(,)? }
+        backward($grad:ident) => $backward:expr
+        $(, curvature => $curvature:expr)? $(,)?
+    ) => {
+        activation!(@declare $name [$x $(, $number)*] $x $grad { $($($lane)|+ => $value),+ } $backward, [$($curvature)?])
+    };
+    (@declare $name:ident [$($operand:ident),+] $x:ident $grad:ident $value:tt $backward:expr, [$($curvature:expr)?]) => {{
+        #[allow(unused_variables)]
+        static BACKWARD: &Function = pointwise!($name($grad, $($operand),+) -> Numeric {
+            real => $backward,
+        } backward(outer, result) {
+            $grad: [$($operand),+] => BACKWARD.call([outer.into(), $($operand.into()),+]),
+            $x: [$grad, $($operand),+] => activation!(@scale outer.mul($grad)?, $($curvature)?),
+        });
+        pointwise!($name($($operand),+) -> Numeric $value backward(outer, result) {
+            $x: [$($operand),+] => BACKWARD.call([outer.into(), $($operand.into()),+]),
+        })
+    }};
+    (@scale $grad:expr,) => { $grad.zeros_like() };
+    (@scale $grad:expr, $curvature:expr) => { $grad.mul(&$curvature?) };
+}
+pub(crate) use activation;
+
+/// Applies `function` in the type of `input`, whatever the types of `numbers`.
+pub(crate) fn activate(
+    function: &'static Function,
+    input: &Tensor,
+    numbers: &[Scalar],
+    inplace: bool,
+) -> Result<Tensor> {
+    let mut operands = [Operand::Tensor(input); 4];
+    operands[1..].iter_mut().zip(numbers).for_each(|(operand, &number)| *operand = number.into());
+    function.apply_in(input.dtype(), inplace.into(), &operands[..=numbers.len()])
+}

@@ -1,0 +1,109 @@
+//! Losses on the difference between a prediction and its target.
+
+use davy_core::ops::pointwise::Function;
+use davy_core::prelude::*;
+use davy_kernels::math::Real;
+
+use super::Reduction;
+use crate::activation::{activate, activation};
+use crate::*;
+
+static SQUARE: &Function = activation!(mse_loss(x) { real => x * x }
+    backward(grad) => 2.0 * x * grad,
+    curvature => x.full_like(2),
+);
+
+/// Huber's function, divided by `unit`.
+static HUBER: &Function = activation!(huber_loss(x, delta, unit) {
+        real => if x.abs() < delta { 0.5 * x * x / unit } else { delta / unit * (x.abs() - 0.5 * delta) },
+    }
+    backward(grad) => grad * (x.at_least(-delta).at_most(delta) / unit),
+    curvature => x.mul(x)?.lt(&delta.mul(delta)?)?.div(unit),
+);
+
+fn weighted(losses: Tensor, input: &Tensor, weight: Option<&Tensor>) -> Result<Tensor> {
+    let Some(weight) = weight else { return Ok(losses) };
+    let (shape, wanted) = (weight.shape(), input.shape());
+    ensure!(
+        Dim::require_all_eq(shape, wanted),
+        Value,
+        "the weight must have the input's shape {wanted:?}, not {shape:?}"
+    );
+    losses.mul(weight)
+}
+
+/// As [`Reduction::of`], but a mean divides by the sum of the weights.
+fn reduce_weighted(
+    reduction: Reduction,
+    losses: Tensor,
+    input: &Tensor,
+    weight: Option<&Tensor>,
+) -> Result<Tensor> {
+    let losses = weighted(losses, input, weight)?;
+    match weight {
+        Some(weight) if reduction == Reduction::Mean => losses.sum()?.div(&weight.sum()?),
+        _ => reduction.of(losses),
+    }
+}
+
+#[ops]
+impl RegressionLosses for Tensor {
+    /// The squared difference from `target`.
+    #[op(functional)]
+    fn mse_loss(
+        &self,
+        target: &Tensor,
+        size_average: Option<bool>,
+        reduce: Option<bool>,
+        #[default("mean")] reduction: &str,
+        weight: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        let reduction = Reduction::new(size_average, reduce, reduction)?;
+        reduce_weighted(reduction, activate(SQUARE, &self.sub(target)?, &[], false)?, self, weight)
+    }
+
+    /// `d² / 2` for a difference `d` from `target` of less than `delta`, and `delta (|d| - delta / 2)` beyond.
+    #[op(functional)]
+    fn huber_loss(
+        &self,
+        target: &Tensor,
+        #[default("mean")] reduction: &str,
+        #[default(1.0)] delta: f64,
+        weight: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        let reduction = Reduction::new(None, None, reduction)?;
+        ensure!(delta > 0.0, Runtime, "delta must be positive, not {delta}");
+        let losses = activate(HUBER, &self.sub(target)?, &[delta.into(), 1.0.into()], false)?;
+        let dtype = if self.dtype().is_float() { self.dtype() } else { losses.dtype() };
+        reduction.of(weighted(losses.to_dtype(dtype)?, self, weight)?)
+    }
+
+    /// `target * (log(target) - input)`, for an input of log-probabilities. With `log_target`, so is the
+    /// target. The reduction "batchmean" gives the Kullback-Leibler divergence, averaged over the batch.
+    #[op(functional)]
+    fn kl_div(
+        &self,
+        target: &Tensor,
+        size_average: Option<bool>,
+        reduce: Option<bool>,
+        #[default("mean")] reduction: &str,
+        #[default(false)] log_target: bool,
+    ) -> Result<Tensor> {
+        let by_batch = reduction == "batchmean" && size_average.or(reduce).is_none();
+        let reduction = Reduction::new(size_average, reduce, if by_batch { "sum" } else { reduction })?;
+        let (own, other) = (self.dtype(), target.dtype());
+        ensure!(
+            own.is_float() && other.is_float(),
+            Runtime,
+            "input and target must be floats, not {own} and {other}"
+        );
+        let losses = match log_target {
+            true => target.exp()?.mul(&target.sub(self)?)?,
+            false => target.eq(0)?.choose(1, target)?.log()?.sub(self)?.mul(target)?,
+        };
+        match self.shape().first() {
+            Some(batch) if by_batch => losses.sum()?.div_size(batch),
+            _ => reduction.of(losses),
+        }
+    }
+}

@@ -1,0 +1,334 @@
+//! Norms that keep running statistics of each channel.
+
+use davy_core::prelude::*;
+use davy_kernels::math::Real;
+use davy_kernels::norm::batch;
+use davy_kernels::simd::Level;
+
+use super::layer::normalise_groups;
+use super::{
+    Affine, along_channels, check_floats, check_parameter, dense, scale_channels, standardise, widen,
+};
+use crate::*;
+
+fn kernel_shape(input: &View) -> batch::Shape {
+    let [batch, channels, ..] = *input.sizes() else { unreachable!("the op checked the rank") };
+    let plane = if input.numel() == 0 { 0 } else { input.sizes()[2..].iter().product() };
+    batch::Shape { batch: if plane == 0 { 0 } else { batch }, channels, plane }
+}
+
+fn per_channel(input: &Tensor) -> Spec {
+    Spec::new(input.dtype().lane(), &input.shape()[1..2])
+}
+
+/// The mean and the biased variance of each channel. [`BatchNorm`] accounts for their gradients.
+struct Statistics;
+
+impl Primitive for Statistics {
+    fn name(&self) -> &'static str {
+        "batch_norm_stats"
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        Ok(smallvec![per_channel(inputs[0]), per_channel(inputs[0])])
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let ([input], [mean, variance]) = (inputs, outputs) else { unreachable!() };
+        with_real!(input.dtype().lane(), T => {
+            Ok(batch::statistics::<T>(Level::current(), &input.dense()?, kernel_shape(input), mean.data(), variance.data())?)
+        })
+    }
+
+    fn is_differentiable(&self, _: usize) -> bool {
+        false
+    }
+}
+
+/// Takes the input, the mean and the variance, then the weight and bias.
+#[derive(Clone, Copy)]
+struct BatchNorm {
+    /// The mean and the variance are those of the input.
+    training: bool,
+    eps: f64,
+    affine: Affine,
+}
+
+impl BatchNorm {
+    fn with_kernel<T: Real>(
+        self,
+        inputs: &[View],
+        body: impl FnOnce(batch::BatchNorm<T>, &[T]) -> Result<()>,
+    ) -> Result<()> {
+        let (mean, variance, weight) =
+            (&inputs[1].dense()?, &inputs[2].dense()?, dense(self.affine.pick(inputs)[0])?);
+        let (shape, eps) = (kernel_shape(&inputs[0]), T::from_f64(self.eps));
+        body(batch::BatchNorm { shape, mean, variance, eps, weight: weight.as_deref() }, &inputs[0].dense()?)
+    }
+
+    fn composite(self, inputs: &[Tensor]) -> Result<Tensor> {
+        let input = &inputs[0];
+        let unit = if self.training {
+            let dims: Vec<i64> = (0..input.dim() as i64).filter(|&dim| dim != 1).collect();
+            standardise(input, &dims, true, self.eps)?
+        } else {
+            let deviation = along_channels(&widen(&inputs[2])?.add(self.eps)?.sqrt()?, input)?;
+            widen(input)?.sub(&along_channels(&inputs[1], input)?)?.div(&deviation)?
+        };
+        scale_channels(unit, self.affine.pick(inputs))?.to_dtype(input.dtype())
+    }
+}
+
+impl Primitive for BatchNorm {
+    fn name(&self) -> &'static str {
+        "native_batch_norm"
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        Spec::like(inputs[0]).only()
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        with_real!(inputs[0].dtype().lane(), T => self.with_kernel::<T>(inputs, |kernel, input| {
+            let bias = dense(self.affine.pick(inputs)[1])?;
+            Ok(kernel.forward(Level::current(), input, bias.as_deref(), &mut outputs[0].overwrite()?)?)
+        }))
+    }
+
+    fn saves(&self, _: Needs) -> Saves {
+        Saves::INPUTS
+    }
+
+    fn backward(&self, call: &Backward) -> Result<Grads> {
+        if call.is_recorded() {
+            return call.through(|inputs| self.composite(inputs));
+        }
+        let first = [call.grad(), call.input(0), call.input(1), call.input(2)];
+        let (affine, inputs) = Affine::after(&first, self.affine.weight.then(|| call.input(3)), None);
+        let op = BatchNormBackward { forward: BatchNorm { affine, ..*self }, for_input: call.needs(0) };
+        let grads = apply_many(op, &inputs)?;
+        Ok([grads.get(2).cloned(), None, None]
+            .into_iter()
+            .chain(self.affine.grads(&grads[0], &grads[1]))
+            .collect())
+    }
+}
+
+/// From the output's gradient and the inputs up to the weight, to the gradients of weight, bias and input.
+struct BatchNormBackward {
+    forward: BatchNorm,
+    for_input: bool,
+}
+
+impl Primitive for BatchNormBackward {
+    fn name(&self) -> &'static str {
+        "native_batch_norm_backward"
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        let input = inputs[1];
+        Ok([per_channel(input), per_channel(input)]
+            .into_iter()
+            .chain(self.for_input.then(|| Spec::like(input)))
+            .collect())
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let ([grad, inputs @ ..], [weight_grad, bias_grad, rest @ ..]) = (inputs, outputs) else {
+            unreachable!()
+        };
+        with_real!(inputs[0].dtype().lane(), T => self.forward.with_kernel::<T>(inputs, |kernel, input| {
+            let mut input_grad = rest.first_mut().map(ViewMut::overwrite).transpose()?;
+            let (level, training, totals) = (Level::current(), self.forward.training, [weight_grad.data(), bias_grad.data()]);
+            Ok(kernel.backward(level, &grad.dense()?, input, training, input_grad.as_deref_mut(), totals)?)
+        }))
+    }
+}
+
+/// Moves the running mean and variance, its first inputs, towards those of a batch. As one op, it
+/// changes both or neither.
+struct Track {
+    momentum: f64,
+    /// The number of values behind each statistic.
+    count: Dim,
+}
+
+impl Primitive for Track {
+    fn name(&self) -> &'static str {
+        "batch_norm_update_stats"
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        Ok(smallvec![Spec::like(inputs[0]), Spec::like(inputs[1])])
+    }
+
+    fn cpu_in_place(&self, targets: &mut [ViewMut], rest: &[View]) -> Result<()> {
+        let ([mean, variance], count) = (targets, self.count.known()? as f64) else { unreachable!() };
+        with_real!(mean.dtype().lane(), T => {
+            let statistics = [(mean.update::<T>()?, rest[0].dense::<T>()?, 1.0), (variance.update()?, rest[1].dense()?, count / (count - 1.0))];
+            for (mut running, latest, unbias) in statistics {
+                let [keep, take] = [1.0 - self.momentum, self.momentum * unbias].map(T::from_f64);
+                running.iter_mut().zip(&*latest).for_each(|(running, latest)| *running = keep * *running + take * latest);
+            }
+        });
+        Ok(())
+    }
+}
+
+/// The running mean and variance, if they are given and suit `input`.
+fn running<'a>(
+    input: &Tensor,
+    mean: Option<&'a Tensor>,
+    variance: Option<&'a Tensor>,
+) -> Result<Option<[&'a Tensor; 2]>> {
+    let shape = input.shape();
+    ensure!(
+        shape.len() >= 2,
+        Index,
+        "the input needs a batch and a channel dimension, but has the shape {shape:?}"
+    );
+    check_floats(input)?;
+    ensure!(
+        mean.is_some() == variance.is_some(),
+        Value,
+        "running_mean and running_var must be given together"
+    );
+    for (name, statistic) in [("running_mean", mean), ("running_var", variance)] {
+        check_parameter(name, statistic, &shape[1..2], input)?;
+        let tracked = statistic.is_some_and(Tensor::requires_grad) && modes::is_grad_enabled();
+        ensure!(!tracked, Runtime, "{name} requires a gradient, but none flows to it");
+    }
+    Ok(mean.zip(variance).map(Into::into))
+}
+
+fn normalise(
+    input: &Tensor,
+    running: Option<[&Tensor; 2]>,
+    [weight, bias]: [Option<&Tensor>; 2],
+    training: bool,
+    momentum: f64,
+    eps: f64,
+) -> Result<Tensor> {
+    let run = |mean: &Tensor, variance: &Tensor| {
+        let (affine, inputs) = Affine::after(&[input, mean, variance], weight, bias);
+        apply(BatchNorm { training, eps, affine }, &inputs)
+    };
+    if !training {
+        let Some([mean, variance]) = running else {
+            bail!(Runtime, "running_mean and running_var are needed outside training")
+        };
+        let recorded = modes::is_grad_enabled()
+            && [Some(input), weight, bias].into_iter().flatten().any(Tensor::requires_grad);
+        // A training step may move the statistics before this call's backward pass reads them.
+        return if recorded { run(&mean.copy()?, &variance.copy()?) } else { run(mean, variance) };
+    }
+    let count = &input.shape()[0] * Dim::product(&input.shape()[2..]);
+    if count == 1 {
+        let error = error!(
+            Value,
+            "training needs more than 1 value per channel, but the input has the shape {:?}",
+            input.shape()
+        );
+        return Err(error.hint("call eval() on the model, or drop a last batch of one sample"));
+    }
+    let latest = apply_many(Statistics, &[input])?;
+    let output = run(&latest[0], &latest[1])?;
+    if let Some([mean, variance]) = running.filter(|_| count != 0) {
+        apply_in_place(Track { momentum, count }, &[mean, variance, &latest[0], &latest[1]])?;
+    }
+    Ok(output)
+}
+
+#[ops]
+impl BatchNormOps for Tensor {
+    /// Normalises each channel, which is dimension 1, and applies its `weight` and `bias`.
+    ///
+    /// In `training`, the mean and variance are those of the batch, and the running ones move towards
+    /// them by the share `momentum`. Otherwise the running ones are used.
+    #[op(functional)]
+    fn batch_norm(
+        &self,
+        #[required] running_mean: Option<&Tensor>,
+        #[required] running_var: Option<&Tensor>,
+        weight: Option<&Tensor>,
+        bias: Option<&Tensor>,
+        #[default(false)] training: bool,
+        #[default(0.1)] momentum: f64,
+        #[default(1e-5)] eps: f64,
+    ) -> Result<Tensor> {
+        let (running, shape) = (running(self, running_mean, running_var)?, self.shape());
+        check_parameter("the weight", weight, &shape[1..2], self)?;
+        check_parameter("the bias", bias, &shape[1..2], self)?;
+        ensure!(
+            eps > 0.0 || (eps == 0.0 && !training),
+            Value,
+            "eps must be positive, or zero outside training, but is {eps}"
+        );
+        if self.is_contiguous() || self.dim() < 4 {
+            return normalise(self, running, [weight, bias], training, momentum, eps);
+        }
+        let last = self.dim() as i64 - 1;
+        let pixels = self.permute(&[0].into_iter().chain(2..=last).chain([1]).collect::<Vec<_>>())?;
+        if !pixels.is_contiguous() {
+            return normalise(self, running, [weight, bias], training, momentum, eps);
+        }
+        // With the channels last in memory, every pixel is a sample, and the result lies alike.
+        let output =
+            normalise(&pixels.flatten_with(0, -2)?, running, [weight, bias], training, momentum, eps)?;
+        output.view(pixels.shape())?.permute(&[0, last].into_iter().chain(1..last).collect::<Vec<_>>())
+    }
+
+    /// `nn.functional.batch_norm`, with its arguments in another order.
+    #[op(function, hidden, name = "batch_norm")]
+    fn batch_norm_of_weights_first(
+        &self,
+        #[required] weight: Option<&Tensor>,
+        #[required] bias: Option<&Tensor>,
+        #[required] running_mean: Option<&Tensor>,
+        #[required] running_var: Option<&Tensor>,
+        training: bool,
+        momentum: f64,
+        eps: f64,
+        #[name("cudnn_enabled")] _cudnn_enabled: bool,
+    ) -> Result<Tensor> {
+        self.batch_norm_with(running_mean, running_var, weight, bias, training, momentum, eps)
+    }
+
+    /// Normalises each channel of each sample, and applies the channel's `weight` and `bias`.
+    ///
+    /// The running statistics move towards the samples' average ones by the share `momentum`. They are
+    /// used instead of the samples' own if `use_input_stats` is false.
+    #[op(functional)]
+    fn instance_norm(
+        &self,
+        running_mean: Option<&Tensor>,
+        running_var: Option<&Tensor>,
+        weight: Option<&Tensor>,
+        bias: Option<&Tensor>,
+        #[default(true)] use_input_stats: bool,
+        #[default(0.1)] momentum: f64,
+        #[default(1e-5)] eps: f64,
+    ) -> Result<Tensor> {
+        if !use_input_stats {
+            return self.batch_norm_with(running_mean, running_var, weight, bias, false, momentum, eps);
+        }
+        let (running, shape) = (running(self, running_mean, running_var)?, self.shape());
+        let count = Dim::product(&shape[2..]);
+        ensure!(
+            count != 1,
+            Value,
+            "each channel needs more than 1 spatial element, but the input has the shape {shape:?}"
+        );
+        let output = normalise_groups(self, &shape[1], count.clone(), [weight, bias], eps)?;
+        if let Some([mean, variance]) = running.filter(|_| self.numel() != 0) {
+            let each =
+                apply_many(Statistics, &[&self.detach().reshape(shape![1, &shape[0] * &shape[1], &count])?])?;
+            let average = |each: &Tensor| each.view(&shape[..2])?.mean_with(Some(&[0]), false, None);
+            apply_in_place(
+                Track { momentum, count },
+                &[mean, variance, &average(&each[0])?, &average(&each[1])?],
+            )?;
+        }
+        Ok(output)
+    }
+}

@@ -1,0 +1,139 @@
+//! Softmax and its logarithm.
+
+use davy_core::prelude::*;
+use davy_kernels::simd::Level;
+use davy_kernels::softmax::{self, Axis};
+
+use crate::*;
+
+#[derive(Clone, Copy)]
+struct Softmax {
+    dim: usize,
+    log: bool,
+}
+
+impl Softmax {
+    fn axis(self, sizes: &[usize]) -> Axis {
+        // Sizes beside a zero may have any product.
+        let inner =
+            sizes.iter().skip(self.dim + 1).fold(1, |product: usize, &size| product.saturating_mul(size));
+        Axis { len: sizes.get(self.dim).copied().unwrap_or(1), inner }
+    }
+}
+
+impl Primitive for Softmax {
+    fn name(&self) -> &'static str {
+        if self.log { "log_softmax" } else { "softmax" }
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        let dtype = inputs[0].dtype();
+        if !dtype.is_float() {
+            return Err(error!(NotImplemented, "this op needs floats, not {dtype}")
+                .hint("pass a floating-point dtype"));
+        }
+        Spec::like(inputs[0]).only()
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let (input, axis) = (inputs[0], self.axis(inputs[0].sizes()));
+        with_real!(input.dtype().lane(), T => {
+            softmax::forward::<T>(Level::current(), &input.dense()?, axis, self.log, &mut outputs[0].overwrite()?);
+        });
+        Ok(())
+    }
+
+    fn saves(&self, _: Needs) -> Saves {
+        Saves::OUTPUTS
+    }
+
+    fn backward(&self, call: &Backward) -> Result<Grads> {
+        let (grad, output) = (call.grad(), call.output(0));
+        let sum = |terms: &Tensor| terms.sum_with(Some(&[self.dim as i64]), true, None);
+        call.each(|_| match (call.is_recorded(), self.log) {
+            (false, _) => apply(SoftmaxBackward(*self), &[grad, output]),
+            (true, false) => grad.sub(&sum(&grad.mul(output)?)?)?.mul(output),
+            (true, true) => grad.sub(&output.exp()?.mul(&sum(grad)?)?),
+        })
+    }
+}
+
+/// Takes the output's gradient and the output.
+struct SoftmaxBackward(Softmax);
+
+impl Primitive for SoftmaxBackward {
+    fn name(&self) -> &'static str {
+        if self.0.log { "log_softmax_backward" } else { "softmax_backward" }
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        Spec::like(inputs[1]).only()
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let (level, axis) = (Level::current(), self.0.axis(inputs[1].sizes()));
+        with_real!(inputs[1].dtype().lane(), T => {
+            let (grad, output) = (inputs[0].dense::<T>()?, inputs[1].dense()?);
+            softmax::backward(level, &grad, &output, axis, self.0.log, &mut outputs[0].overwrite()?);
+        });
+        Ok(())
+    }
+}
+
+fn normalise(input: &Tensor, dim: i64, dtype: Option<DType>, log: bool) -> Result<Tensor> {
+    let op = Softmax { dim: wrap_dim(dim, input.dim().max(1))?, log };
+    apply(op, &[&input.to_dtype(dtype.unwrap_or(input.dtype()))?])
+}
+
+/// Without a `dim`, tensors of 0, 1 or 3 dimensions are taken to have no batch.
+fn given_or_usual(dim: Option<i64>, input: &Tensor) -> i64 {
+    dim.unwrap_or_else(|| i64::from(!matches!(input.dim(), 0 | 1 | 3)))
+}
+
+#[ops]
+impl SoftmaxOps for Tensor {
+    /// Exponentiates, and scales so that the elements along `dim` add up to 1.
+    #[op(function, method, special, out)]
+    fn softmax(&self, dim: i64, dtype: Option<DType>) -> Result<Tensor> {
+        normalise(self, dim, dtype, false)
+    }
+
+    /// The logarithm of `softmax`, without its underflow.
+    #[op(function, method, special, out)]
+    fn log_softmax(&self, dim: i64, dtype: Option<DType>) -> Result<Tensor> {
+        normalise(self, dim, dtype, true)
+    }
+
+    /// Exponentiates, and scales so that the elements along `dim` add up to 1.
+    #[op(functional, hidden, name = "softmax")]
+    fn functional_softmax(
+        &self,
+        dim: Option<i64>,
+        #[default(3)] _stacklevel: i64,
+        dtype: Option<DType>,
+    ) -> Result<Tensor> {
+        normalise(self, given_or_usual(dim, self), dtype, false)
+    }
+
+    /// The logarithm of `softmax`, without its underflow.
+    #[op(functional, hidden, name = "log_softmax")]
+    fn functional_log_softmax(
+        &self,
+        dim: Option<i64>,
+        #[default(3)] _stacklevel: i64,
+        dtype: Option<DType>,
+    ) -> Result<Tensor> {
+        normalise(self, given_or_usual(dim, self), dtype, true)
+    }
+
+    /// `softmax` of the negated elements.
+    #[op(functional, hidden)]
+    fn softmin(
+        &self,
+        dim: Option<i64>,
+        #[default(3)] _stacklevel: i64,
+        dtype: Option<DType>,
+    ) -> Result<Tensor> {
+        normalise(&self.neg()?, given_or_usual(dim, self), dtype, false)
+    }
+}
