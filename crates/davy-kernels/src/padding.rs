@@ -35,7 +35,7 @@ impl Margin {
 
     #[inline]
     fn source(self, mode: Mode, position: usize) -> Option<usize> {
-        let (at, last) = (position as i128 - self.before as i128, self.input as i128 - 1);
+        let (at, last) = ((position as isize).saturating_sub(self.before), self.input as isize - 1);
         let at = match mode {
             _ if (0..=last).contains(&at) => at,
             Mode::Constant => return None,
@@ -65,6 +65,22 @@ fn source_row(outer: &[Margin], mode: Mode, mut row: usize) -> Option<usize> {
     Some(source + row * pitch)
 }
 
+/// [`source_row`] for each row from `first` on, without dividing for each.
+fn source_rows(outer: &[Margin], mode: Mode, first: usize) -> impl Iterator<Item = Option<usize>> {
+    const ENDLESS: Margin = Margin { input: isize::MAX as usize, output: isize::MAX as usize, before: 0 };
+    let (&inner, outer) = outer.split_last().unwrap_or((&ENDLESS, &[]));
+    let (mut plane, mut at) = (first / inner.output, first % inner.output);
+    let mut source = source_row(outer, mode, plane);
+    std::iter::repeat_with(move || {
+        if at == inner.output {
+            (plane, at) = (plane + 1, 0);
+            source = source_row(outer, mode, plane);
+        }
+        at += 1;
+        Some(source? * inner.input + inner.source(mode, at - 1)?)
+    })
+}
+
 /// Pads the last dimensions, of which `margins` must describe at least one. `value` is one element.
 pub fn pad(margins: &[Margin], mode: Mode, value: &[u8], dtype: DType, input: &[u8], output: &mut [u8]) {
     if output.is_empty() {
@@ -89,19 +105,18 @@ pub fn pad(margins: &[Margin], mode: Mode, value: &[u8], dtype: DType, input: &[
 fn pad_rows<T: Pod + Send + Sync>(margins: &[Margin], mode: Mode, value: T, input: &[T], output: &mut [T]) {
     let (&last, outer) = margins.split_last().expect("a dimension is padded");
     let (to, from) = last.kept();
+    let edges = if mode == Mode::Constant { [0..0, 0..0] } else { [0..to.start, to.end..last.output] };
     pool::for_each_chunk(output, GRAIN.next_multiple_of(last.output), |start, rows| {
-        for (row, number) in rows.chunks_mut(last.output).zip(start / last.output..) {
-            let Some(source) = source_row(outer, mode, number) else {
-                row.fill(value);
-                continue;
-            };
+        // One long fill is faster than two short ones for each row.
+        if mode == Mode::Constant {
+            rows.fill(value);
+        }
+        for (row, source) in rows.chunks_mut(last.output).zip(source_rows(outer, mode, start / last.output)) {
+            let Some(source) = source else { continue };
             let source = &input[source * last.input..];
             row[to.clone()].copy_from_slice(&source[from.clone()]);
-            for edge in [0..to.start, to.end..last.output] {
-                match mode {
-                    Mode::Constant => row[edge].fill(value),
-                    _ => edge.for_each(|at| row[at] = last.source(mode, at).map_or(value, |at| source[at])),
-                }
+            for edge in &edges {
+                edge.clone().for_each(|at| row[at] = last.source(mode, at).map_or(value, |at| source[at]));
             }
         }
     });
@@ -129,8 +144,8 @@ fn fold_rows<T: Pod + Send + Sync + AddAssign>(
     pool::for_each_chunk(result, GRAIN.next_multiple_of(input), |start, totals| {
         totals.fill(T::zeroed());
         let rows = padded[start / input * output..][..totals.len() / input * output].chunks(last.output);
-        for (number, row) in rows.enumerate() {
-            let Some(target) = source_row(outer, mode, number) else { continue };
+        for (row, target) in rows.zip(source_rows(outer, mode, 0)) {
+            let Some(target) = target else { continue };
             let totals = &mut totals[target * last.input..];
             totals[to.clone()].iter_mut().zip(&row[from.clone()]).for_each(|(total, &value)| *total += value);
             for at in (0..from.start).chain(from.end..last.output) {

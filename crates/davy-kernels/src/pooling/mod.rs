@@ -7,6 +7,7 @@ mod backward;
 mod tests;
 mod windows;
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -95,8 +96,9 @@ impl<T: Number, const LANES: usize> Band<'_, T, LANES> {
                 windows,
                 #[inline(always)]
                 |index, window| {
-                    output[index] = self
-                        .fold(window, T::LOWEST, |best, value| if value.beats(best) { value } else { best });
+                    output[index] = self.fold(window, T::LOWEST, |best, value| {
+                        select_unpredictable(value.beats(best), value, best)
+                    });
                 },
             );
         } else {
@@ -117,9 +119,8 @@ impl<T: Number, const LANES: usize> Band<'_, T, LANES> {
                                 (self.input[at - self.origin], place(Some(at - self.origin)));
                             for lane in 0..LANES {
                                 let better = values[lane].beats(best[lane]);
-                                best[lane] =
-                                    std::hint::select_unpredictable(better, values[lane], best[lane]);
-                                found[lane] = std::hint::select_unpredictable(better, here, found[lane]);
+                                best[lane] = select_unpredictable(better, values[lane], best[lane]);
+                                found[lane] = select_unpredictable(better, here, found[lane]);
                             }
                         },
                     );

@@ -30,12 +30,10 @@ impl Pooling {
     }
 }
 
+type Kernel<'a> = dyn FnMut(DType, &[u8], &mut [u8]) -> Result<()> + 'a;
+
 /// Runs `kernel` on the bytes of `input` and `output`, both contiguous and of the type that they compute in.
-pub(crate) fn on_lanes(
-    input: View,
-    output: &mut ViewMut,
-    kernel: &mut dyn FnMut(DType, &[u8], &mut [u8]) -> Result<()>,
-) -> Result<()> {
+pub(crate) fn on_lanes(input: View, output: &mut ViewMut, kernel: &mut Kernel) -> Result<()> {
     if output.numel() == 0 {
         return Ok(());
     }
