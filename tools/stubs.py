@@ -45,7 +45,7 @@ def signatures(schema: dict[str, Any]) -> list[str]:
         positional[0] = "self"
     forms = [[*positional, *["*"] * bool(keywords), *keywords]]
     if schema["spreads"]:
-        forms.append([*positional[:-1], f"*{positional[-1].split(':')[0]}: builtins.int", *keywords])
+        forms.append([*positional[:-1], f"*{positional[-1].split(':')[0]}: Any", *keywords])
     return [", ".join(form) for form in forms]
 
 

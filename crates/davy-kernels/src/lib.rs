@@ -15,6 +15,7 @@ pub mod dtype;
 pub mod elementwise;
 pub mod fork;
 pub mod gemm;
+pub mod index;
 pub mod layout;
 pub mod math;
 pub mod memory;

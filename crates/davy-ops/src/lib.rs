@@ -34,3 +34,33 @@ pub use optim::*;
 
 mod softmax;
 pub use softmax::*;
+
+mod arrange;
+pub use arrange::*;
+
+mod blend;
+pub use blend::*;
+
+mod complex;
+pub use complex::*;
+
+mod gather;
+pub use gather::*;
+
+mod logic;
+pub use logic::*;
+
+mod mask;
+pub use mask::*;
+
+mod ordering;
+pub use ordering::*;
+
+mod range;
+pub use range::*;
+
+mod rounding;
+pub use rounding::*;
+
+mod trigonometry;
+pub use trigonometry::*;

@@ -60,7 +60,7 @@ impl Overload {
     pub fn new(schema: &'static Schema, is_method: bool) -> Overload {
         let positional = schema.params.iter().take_while(|param| !param.keyword_only).count();
         let own = &schema.params[usize::from(is_method)..positional];
-        let spreads = matches!(own, [Param { kind: Kind::Ints | Kind::Dims, .. }]);
+        let spreads = matches!(own, [Param { kind: Kind::Ints | Kind::Dims | Kind::Tensors, .. }]);
         Overload { schema, positional, spreads, named_tuple: PyOnceLock::new() }
     }
 

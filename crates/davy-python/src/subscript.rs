@@ -1,7 +1,7 @@
 //! `tensor[...]`.
 
 use davy_core::schema::{Argument, Kind, Value};
-use davy_core::{DType, Dim, Scalar, Tensor};
+use davy_core::{DType, Dim, Operand, Scalar, Tensor};
 use davy_ops::{Index, IndexingOps};
 use pyo3::exceptions::{PyIndexError, PyOverflowError, PyTypeError};
 use pyo3::intern;
@@ -102,7 +102,7 @@ impl PyTensor {
                 ))
             };
             let value: Value = convert(Kind::Operand, value)?.ok_or_else(refuse)?;
-            Ok(self.tensor(subscript.py()).set(&entries(subscript)?, Argument::read(&value))?)
+            Ok(self.tensor(subscript.py()).set(&entries(subscript)?, Operand::read(&value))?)
         })
     }
 }

@@ -1,0 +1,414 @@
+//! Reading and writing elements by index. Two primitives serve all of it.
+
+use davy_core::kernels::index::{Refused, Selection};
+use davy_core::kernels::layout::Layout;
+use davy_core::prelude::*;
+
+use crate::{ElementaryOps, OrderingOps};
+
+/// How index tensors pick elements.
+#[derive(Clone, Copy)]
+pub(crate) enum Picking {
+    /// Indices of one shape pick whole blocks along neighbouring dimensions from `first`, and their shape
+    /// takes the place of those. Negative ones count from the end if `wraps`.
+    Blocks { first: usize, wraps: bool },
+    /// Each element of one index picks along `dim`, as in `gather`.
+    Along { dim: usize },
+}
+
+impl Picking {
+    /// The shape of what is picked from `shape`.
+    pub fn shape(self, shape: &[Dim], indices: &[&Tensor]) -> Result<Shape> {
+        let picked = indices[0].shape();
+        match self {
+            Picking::Blocks { first, .. } => Ok(shape[..first]
+                .iter()
+                .chain(picked)
+                .chain(&shape[first + indices.len()..])
+                .cloned()
+                .collect()),
+            Picking::Along { dim } => {
+                let fits = picked.len() == shape.len()
+                    && (0..shape.len()).all(|d| d == dim || picked[d].require_le(&shape[d]));
+                ensure!(
+                    fits,
+                    Runtime,
+                    "an index of shape {picked:?} must have the rank of {shape:?}, and be no larger apart from dimension {dim}"
+                );
+                Ok(picked.into())
+            }
+        }
+    }
+
+    fn select(self, tensor: &Layout, indices: &[View]) -> Result<Selection> {
+        let (selection, kind) = match self {
+            Picking::Blocks { first, wraps } => {
+                (Selection::blocks(tensor, first, indices, wraps), ErrorKind::Index)
+            }
+            Picking::Along { dim } => (Selection::along(tensor, dim, indices[0]), ErrorKind::Runtime),
+        };
+        selection.map_err(|refused| match refused {
+            Refused::Memory(error) => error.into(),
+            Refused::Index { index, dim, size } => Error::new(
+                kind,
+                format!("index {index} is out of bounds for dimension {dim} with size {size}"),
+            ),
+        })
+    }
+
+    pub fn take(self, name: &'static str, input: &Tensor, indices: &[&Tensor]) -> Result<Tensor> {
+        apply(Take { name, picking: self }, &[&[input], indices].concat())
+    }
+
+    /// `values` broadcast to the shape of what is picked.
+    pub fn put(
+        self,
+        dest: Dest,
+        input: &Tensor,
+        indices: &[&Tensor],
+        values: &Tensor,
+        accumulate: bool,
+    ) -> Result<Tensor> {
+        let (own, given) = (input.dtype(), values.dtype());
+        ensure!(own == given, Runtime, "the values must have the tensor's type, {own}, not {given}");
+        let shape = self.shape(input.shape(), indices)?;
+        let refuse = |_| {
+            error!(
+                Runtime,
+                "values of shape {:?} do not broadcast to the {shape:?} that are indexed",
+                values.shape()
+            )
+        };
+        let values = values.expand(&shape).map_err(refuse)?;
+        apply_to(dest, Put { picking: self, accumulate }, &[&[input, &values], indices].concat())
+    }
+}
+
+/// Its inputs are the tensor, then the indices.
+struct Take {
+    name: &'static str,
+    picking: Picking,
+}
+
+impl Primitive for Take {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        Spec::new(inputs[0].dtype(), self.picking.shape(inputs[0].shape(), &inputs[1..])?).only()
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        self.picking.select(&inputs[0], &inputs[1..])?.take(inputs[0], &mut outputs[0]);
+        Ok(())
+    }
+
+    fn saves(&self, _: Needs) -> Saves {
+        Saves::inputs_from(1)
+    }
+
+    fn backward(&self, call: &Backward) -> Result<Grads> {
+        let indices: Vec<_> = (1..call.input_count()).map(|input| call.input(input)).collect();
+        call.each(|_| self.picking.put(Dest::InPlace, &call.zeros(0)?, &indices, call.grad(), true))
+    }
+}
+
+/// Its inputs are the tensor, the values, then the indices.
+struct Put {
+    picking: Picking,
+    accumulate: bool,
+}
+
+impl Primitive for Put {
+    fn name(&self) -> &'static str {
+        if let Picking::Along { .. } = self.picking { "scatter" } else { "index_put" }
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        Spec::like(inputs[0]).ordered_like(&inputs[..1]).only()
+    }
+
+    fn cpu_in_place(&self, targets: &mut [ViewMut], rest: &[View]) -> Result<()> {
+        let selection = self.picking.select(targets[0].layout(), &rest[1..])?;
+        Ok(selection.put(&mut targets[0], rest[0], self.accumulate)?)
+    }
+
+    fn saves(&self, _: Needs) -> Saves {
+        Saves::inputs_from(2)
+    }
+
+    fn backward(&self, call: &Backward) -> Result<Grads> {
+        let indices: Vec<_> = (2..call.input_count()).map(|input| call.input(input)).collect();
+        let grad = call.grad();
+        call.each(|input| match input {
+            0 if self.accumulate => Ok(grad.clone()),
+            0 => self.picking.put(Dest::New, grad, &indices, &grad.new_zeros(&[])?, false),
+            _ => self.picking.take("index", grad, &indices),
+        })
+    }
+}
+
+/// Hides the gradient of one row of an embedding table.
+fn frozen_row(rows: Tensor, indices: &Tensor, row: i64) -> Result<Tensor> {
+    if rows.requires_grad() {
+        indices.eq(row)?.unsqueeze(-1)?.choose(&rows.detach(), &rows)
+    } else {
+        Ok(rows)
+    }
+}
+
+fn check_index_type(index: &Tensor) -> Result<()> {
+    let integral = matches!(index.dtype(), DType::Int32 | DType::Int64);
+    ensure!(integral || index.numel() == 0, Runtime, "indices must be int32 or int64, not {}", index.dtype());
+    Ok(())
+}
+
+/// Ops along one dimension treat a tensor that has none as a vector.
+fn as_vector(tensor: &Tensor) -> Result<Tensor> {
+    if tensor.dim() == 0 { tensor.unsqueeze(0) } else { Ok(tensor.clone()) }
+}
+
+/// Runs a write along one dimension, for which `input` has at least that one.
+fn write_along(dest: Dest, input: &Tensor, write: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    let result = write(&as_vector(input)?)?;
+    match dest {
+        Dest::InPlace => Ok(input.clone()),
+        Dest::New if input.dim() == 0 => result.view(&[]),
+        Dest::New => Ok(result),
+    }
+}
+
+fn scatter(
+    dest: Dest,
+    input: &Tensor,
+    dim: i64,
+    index: &Tensor,
+    source: Operand,
+    accumulate: bool,
+) -> Result<Tensor> {
+    let picking = Picking::Along { dim: wrap_dim(dim, input.dim())? };
+    check_index_type(index)?;
+    if index.numel() == 0 {
+        return if dest == Dest::New { input.copy() } else { Ok(input.clone()) };
+    }
+    let index = as_vector(index)?;
+    let values = match source {
+        Operand::Tensor(source) => {
+            let (source, shape) = (as_vector(source)?, index.shape());
+            let covers =
+                source.dim() == shape.len() && shape.iter().zip(source.shape()).all(|(a, b)| a.require_le(b));
+            ensure!(
+                covers,
+                Runtime,
+                "src of shape {:?} must have the index's rank and cover its shape {shape:?}",
+                source.shape()
+            );
+            (0..).zip(shape).try_fold(source, |source, (dim, size)| source.narrow(dim, 0, size))?
+        }
+        number => input.new_zeros(&[])?.fill_(number)?,
+    };
+    write_along(dest, input, |input| picking.put(dest, input, &[&index], &values, accumulate))
+}
+
+/// The picking of whole slices along `dim`, and `index` as a vector.
+fn slices(input: &Tensor, dim: i64, index: &Tensor, wraps: bool) -> Result<(Picking, Tensor)> {
+    let first = wrap_dim(dim, input.dim())?;
+    ensure!(index.dim() <= 1, Index, "the index must be a vector, but has shape {:?}", index.shape());
+    check_index_type(index)?;
+    Ok((Picking::Blocks { first, wraps }, as_vector(index)?))
+}
+
+fn put_slices(
+    dest: Dest,
+    input: &Tensor,
+    dim: i64,
+    index: &Tensor,
+    source: &Tensor,
+    accumulate: bool,
+) -> Result<Tensor> {
+    let ((picking, index), source) = (slices(input, dim, index, false)?, as_vector(source)?);
+    write_along(dest, input, |input| {
+        let (needed, given) = (picking.shape(input.shape(), &[&index])?, source.shape());
+        ensure!(
+            Dim::require_all_eq(&needed, given),
+            Runtime,
+            "the source must have shape {needed:?}, not {given:?}"
+        );
+        picking.put(dest, input, &[&index], &source, accumulate)
+    })
+}
+
+/// Reading and writing elements by index.
+#[ops]
+impl GatherOps for Tensor {
+    /// Picks along `dim` as each element of `index` says.
+    #[op(function, method, out)]
+    fn gather(&self, dim: i64, index: &Tensor) -> Result<Tensor> {
+        let picking = Picking::Along { dim: wrap_dim(dim, self.dim())? };
+        check_index_type(index)?;
+        if index.numel() == 0 {
+            return as_vector(self)?.slice(0, 0, 0)?.reshape(index.shape())?.copy();
+        }
+        let picked = picking.take("gather", &as_vector(self)?, &[&as_vector(index)?])?;
+        if index.dim() == 0 { picked.view(&[]) } else { Ok(picked) }
+    }
+
+    /// Writes `src` along `dim` where each element of `index` says.
+    #[op(function, method, inplace, out)]
+    fn scatter(&self, dim: i64, index: &Tensor, src: &Tensor, dest: Dest) -> Result<Tensor> {
+        scatter(dest, self, dim, index, src.into(), false)
+    }
+
+    /// Writes `value` along `dim` where each element of `index` says.
+    #[op(function, method, inplace, out, name = "scatter")]
+    fn scatter_value(&self, dim: i64, index: &Tensor, value: Scalar, dest: Dest) -> Result<Tensor> {
+        scatter(dest, self, dim, index, value.into(), false)
+    }
+
+    /// Adds `src` along `dim` where each element of `index` says.
+    #[op(function, method, inplace, out)]
+    fn scatter_add(&self, dim: i64, index: &Tensor, src: &Tensor, dest: Dest) -> Result<Tensor> {
+        scatter(dest, self, dim, index, src.into(), true)
+    }
+
+    /// As `gather`, but the tensor and `indices` broadcast. With no `dim`, both are flattened.
+    #[op(function, method, out)]
+    fn take_along_dim(&self, indices: &Tensor, dim: Option<i64>) -> Result<Tensor> {
+        let Some(dim) = dim else { return self.flatten()?.gather(0, &indices.flatten()?) };
+        ensure!(
+            self.dim() == indices.dim(),
+            Runtime,
+            "shapes {:?} and {:?} must have one rank",
+            self.shape(),
+            indices.shape()
+        );
+        let axis = self.axis(dim)?;
+        let spread = |own: &Tensor, other: &Tensor| {
+            let mut other = Shape::from(other.shape());
+            other[axis] = 1.into();
+            own.expand(&broadcast_shapes(own.shape(), &other)?)
+        };
+        let size = Tensor::of_size(&self.shape()[axis], indices.device())?;
+        let wrapped = indices.lt(0)?.choose(&indices.add(&size)?, indices)?;
+        spread(self, indices)?.gather(dim, &spread(&wrapped, self)?)
+    }
+
+    /// The slices along `dim` that `index` names.
+    #[op(function, method, out)]
+    fn index_select(&self, dim: i64, index: &Tensor) -> Result<Tensor> {
+        let (picking, index) = slices(self, dim, index, false)?;
+        let picked = picking.take("index_select", &as_vector(self)?, &[&index])?;
+        if self.dim() == 0 { picked.view(&[]) } else { Ok(picked) }
+    }
+
+    /// Adds `alpha` times the slices of `source` to those along `dim` that `index` names.
+    #[op(function, method, inplace, out)]
+    fn index_add(
+        &self,
+        dim: i64,
+        index: &Tensor,
+        source: &Tensor,
+        #[keyword]
+        #[default(1)]
+        alpha: Scalar,
+        dest: Dest,
+    ) -> Result<Tensor> {
+        let scaled =
+            if alpha.is(1.0) { source.clone() } else { source.mul(alpha.rounded(source.dtype()))? };
+        put_slices(dest, self, dim, index, &scaled, true)
+    }
+
+    /// Copies the slices of `source` over those along `dim` that `index` names.
+    #[op(function, method, inplace, out)]
+    fn index_copy(&self, dim: i64, index: &Tensor, source: &Tensor, dest: Dest) -> Result<Tensor> {
+        put_slices(dest, self, dim, index, source, false)
+    }
+
+    /// Sets the slices along `dim` that `index` names to `value`.
+    #[op(function, method, inplace)]
+    fn index_fill(&self, dim: i64, index: &Tensor, value: Operand, dest: Dest) -> Result<Tensor> {
+        let (picking, index) = slices(self, dim, index, true)?;
+        let value = self.new_zeros(&[])?.fill_(value)?;
+        write_along(dest, self, |input| picking.put(dest, input, &[&index], &value, false))
+    }
+
+    /// The elements at the row-major positions in `index`.
+    #[op(function, method, out)]
+    fn take(&self, index: &Tensor) -> Result<Tensor> {
+        check_index_type(index)?;
+        Picking::Blocks { first: 0, wraps: true }.take("take", &self.flatten()?, &[index])
+    }
+
+    /// The rows of `weight` that this tensor names. The row `padding_idx` gets no gradient, and with
+    /// `max_norm` longer rows are first scaled down to it, in `weight` itself.
+    #[op(functional)]
+    fn embedding(
+        &self,
+        weight: &Tensor,
+        padding_idx: Option<i64>,
+        max_norm: Option<f64>,
+        #[default(2.0)] norm_type: f64,
+        #[default(false)] scale_grad_by_freq: bool,
+        #[default(false)] sparse: bool,
+    ) -> Result<Tensor> {
+        ensure!(!sparse, NotImplemented, "davy has no sparse gradients; pass sparse=False");
+        let [count, _] = weight.shape() else {
+            bail!(Runtime, "the weight must be a matrix, but has shape {:?}", weight.shape())
+        };
+        check_index_type(self)?;
+        let padding = padding_idx.map(|row| {
+            let wrapped = if row < 0 { count + row } else { row.into() };
+            ensure!(
+                wrapped.require_ge(0) && wrapped.require_le(count - 1),
+                Runtime,
+                "padding_idx {row} is not among the {count} rows"
+            );
+            wrapped.known()
+        });
+        let (padding, picking) = (padding.transpose()?, Picking::Blocks { first: 0, wraps: false });
+        if let Some(limit) = max_norm {
+            modes::no_grad(|| {
+                let rows = picking.take("embedding", weight, &[self])?;
+                let norms =
+                    rows.abs()?.pow(norm_type)?.sum_with(Some(&[-1]), true, None)?.pow(norm_type.recip())?;
+                let scales = norms.gt(limit)?.choose(&norms.add(1e-7)?.reciprocal()?.mul(limit)?, 1)?;
+                picking.put(Dest::InPlace, weight, &[self], &rows.mul(&scales)?, false)
+            })?;
+        }
+        let mut rows = picking.take("embedding", weight, &[self])?;
+        if scale_grad_by_freq && rows.requires_grad() {
+            let counts = picking.put(
+                Dest::InPlace,
+                &weight.new_zeros(shape![count, 1])?,
+                &[self],
+                &weight.new_ones(&[])?,
+                true,
+            )?;
+            let fixed = rows.detach();
+            rows = rows.sub(&fixed)?.div(&picking.take("embedding", &counts, &[self])?)?.add(&fixed)?;
+        }
+        padding.into_iter().try_fold(rows, |rows, row| frozen_row(rows, self, row))
+    }
+
+    /// Turns class numbers into rows of zeros with a single one. By default the largest sets the width.
+    #[op(functional)]
+    fn one_hot(tensor: &Tensor, #[default(-1)] num_classes: Dim) -> Result<Tensor> {
+        ensure!(tensor.dtype() == DType::Int64, Runtime, "classes must be int64, not {}", tensor.dtype());
+        let width = match num_classes {
+            given if given != -1 => given,
+            _ => {
+                Dim::from(
+                    tensor
+                        .to_vec::<i64>()?
+                        .into_iter()
+                        .max()
+                        .ok_or_else(|| error!(Runtime, "an empty tensor needs num_classes"))?,
+                )
+                .max(0)
+                    + 1
+            }
+        };
+        tensor.new_zeros(&[tensor.shape(), &[width]].concat())?.scatter_value_(-1, &tensor.unsqueeze(-1)?, 1)
+    }
+}

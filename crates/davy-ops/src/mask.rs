@@ -1,0 +1,130 @@
+//! Ops that take a mask, or find where one is true.
+
+use davy_core::prelude::*;
+
+use crate::{Index, IndexingOps, RangeOps};
+
+/// The positions of the `count` true elements of a mask.
+struct Positions {
+    count: Dim,
+}
+
+impl Primitive for Positions {
+    fn name(&self) -> &'static str {
+        "nonzero"
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        Spec::new(DType::Int64, shape![&self.count, inputs[0].dim()]).only()
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let (sizes, mask) = (inputs[0].sizes(), inputs[0].dense::<Bool>()?);
+        let mut found = mask.iter().enumerate().filter(|(_, flag)| flag.get());
+        for row in outputs[0].data::<i64>().chunks_mut(sizes.len().max(1)) {
+            let Some((mut position, _)) = found.next() else {
+                bail!(Runtime, "the tensor changed while it was being read")
+            };
+            for (index, size) in row.iter_mut().zip(sizes).rev() {
+                *index = (position % size) as i64;
+                position /= size;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_mask(mask: &Tensor) -> Result<()> {
+    ensure!(mask.dtype() == DType::Bool, Runtime, "the mask must be bool, not {}", mask.dtype());
+    Ok(())
+}
+
+/// Keeps the elements on or below a diagonal if `lower`, and else on or above it.
+fn triangle(input: &Tensor, diagonal: i64, lower: bool, dest: Dest) -> Result<Tensor> {
+    let [.., rows, columns] = input.shape() else {
+        bail!(Runtime, "the tensor must have at least 2 dimensions, but has shape {:?}", input.shape());
+    };
+    let offsets = Tensor::positions(columns, input.device())?
+        .sub(&Tensor::positions(rows, input.device())?.unsqueeze(1)?)?;
+    let dropped = if lower { offsets.gt(diagonal) } else { offsets.lt(diagonal) }?;
+    if dest == Dest::New {
+        input.contiguous()?.masked_fill(&dropped, 0)
+    } else {
+        input.masked_fill_(&dropped, 0)
+    }
+}
+
+/// Ops that take a mask, or find where one is true.
+#[ops]
+impl MaskOps for Tensor {
+    /// Puts `value` where `mask` is true.
+    #[op(function, method, inplace)]
+    fn masked_fill(&self, mask: &Tensor, value: Operand, dest: Dest) -> Result<Tensor> {
+        check_mask(mask)?;
+        value.scalar().iter().try_for_each(|number| number.check_fits(self.dtype()))?;
+        let shape = value.tensor().map_or(&[][..], Tensor::shape);
+        ensure!(shape.is_empty(), Runtime, "the value must have no dimensions, but has shape {shape:?}");
+        pointwise!(masked_fill(x, mask, value) -> Promoted {
+            real | int | complex => if mask != T::default() { value } else { x },
+        } backward(grad, result) {
+            x: [mask] => mask.choose(0, grad),
+            value: [mask] => mask.choose(grad, 0),
+        })
+        .apply_in(self.dtype(), dest, &[self.into(), mask.into(), value])
+    }
+
+    /// The elements where `mask` is true, as a vector.
+    #[op(function, method, out)]
+    fn masked_select(&self, mask: &Tensor) -> Result<Tensor> {
+        check_mask(mask)?;
+        let shape = broadcast_shapes(self.shape(), mask.shape())?;
+        self.expand(&shape)?.get(&[Index::Tensor(mask.expand(&shape)?)])
+    }
+
+    /// One row for each element that is not zero, holding its position.
+    #[op(function, method)]
+    fn argwhere(&self) -> Result<Tensor> {
+        ensure!(
+            self.device() != Device::Meta,
+            NotImplemented,
+            "the result's size depends on values, which a meta tensor lacks"
+        );
+        let mask = self.to_dtype(DType::Bool)?;
+        apply(Positions { count: mask.sum()?.item()?.to::<i64>().into() }, &[&mask])
+    }
+
+    /// The positions of the elements that are not zero: as rows, or with `as_tuple` as one vector for each dimension.
+    #[op(function, method, out, hidden)]
+    fn nonzero(
+        &self,
+        #[keyword]
+        #[default(false)]
+        as_tuple: bool,
+    ) -> Result<Value> {
+        Ok(if as_tuple {
+            Value::Tensors(Tensor::positions_where(self)?)
+        } else {
+            Value::Tensor(self.argwhere()?)
+        })
+    }
+
+    /// The positions where `condition` is true, as one vector for each dimension.
+    #[op(function, name = "where")]
+    fn positions_where(condition: &Tensor) -> Result<Vec<Tensor>> {
+        if condition.dim() == 0 { condition.unsqueeze(0)? } else { condition.clone() }
+            .argwhere()?
+            .unbind_with(1)
+    }
+
+    /// Zeroes what lies above a diagonal of each matrix.
+    #[op(function, method, inplace, out)]
+    fn tril(&self, #[default(0)] diagonal: i64, dest: Dest) -> Result<Tensor> {
+        triangle(self, diagonal, true, dest)
+    }
+
+    /// Zeroes what lies below a diagonal of each matrix.
+    #[op(function, method, inplace, out)]
+    fn triu(&self, #[default(0)] diagonal: i64, dest: Dest) -> Result<Tensor> {
+        triangle(self, diagonal, false, dest)
+    }
+}

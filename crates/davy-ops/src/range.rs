@@ -1,0 +1,173 @@
+//! Tensors of evenly spaced values.
+
+use davy_core::prelude::*;
+
+use crate::ElementaryOps;
+
+#[derive(Clone, Copy)]
+enum Spacing {
+    Integers {
+        start: i64,
+        step: i64,
+    },
+    Reals {
+        start: f64,
+        step: f64,
+    },
+    /// The second half counts back from `end`, so that both ends are exact.
+    Between {
+        start: Complex64,
+        end: Complex64,
+    },
+}
+
+struct Sequence {
+    len: Dim,
+    spacing: Spacing,
+    options: Options,
+}
+
+fn generate<T: Element>(output: &mut ViewMut, value: impl Fn(usize) -> T + Sync) -> Result<()> {
+    let fill = |start: usize, part: &mut [T]| {
+        part.iter_mut().zip(start..).for_each(|(to, index)| *to = value(index))
+    };
+    pool::for_each_chunk(&mut output.overwrite::<T>()?, 1 << 16, fill);
+    Ok(())
+}
+
+impl Primitive for Sequence {
+    fn name(&self) -> &'static str {
+        "arange"
+    }
+
+    fn infer(&self, _: &[&Tensor]) -> Result<Specs> {
+        ensure!(self.options.dtype() != DType::Bool, NotImplemented, "this op is not defined for bool");
+        Spec::new(self.options.dtype(), shape![&self.len]).only()
+    }
+
+    fn device(&self) -> Option<Device> {
+        Some(self.options.device())
+    }
+
+    fn cpu(&self, _: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let (len, output) = (outputs[0].numel(), &mut outputs[0]);
+        match self.spacing {
+            Spacing::Integers { start, step } => {
+                generate(output, |i| start.wrapping_add(step.wrapping_mul(i as i64)))
+            }
+            Spacing::Reals { start, step } => generate(output, |i| start + step * i as f64),
+            Spacing::Between { start, end } => {
+                let step = (end - start) / (len.max(2) - 1) as f64;
+                generate(output, |i| {
+                    if i < len / 2 || len == 1 {
+                        start + step * i as f64
+                    } else {
+                        end - step * (len - 1 - i) as f64
+                    }
+                })
+            }
+        }
+    }
+}
+
+/// Tensors of evenly spaced values.
+#[ops]
+impl RangeOps for Tensor {
+    /// The numbers from 0 up to, but without, `end`.
+    #[op(function, out)]
+    fn arange(
+        end: Scalar,
+        #[keyword]
+        #[default(1)]
+        step: Scalar,
+        options: Options,
+    ) -> Result<Tensor> {
+        Tensor::arange_from_with(0, end, step, options)
+    }
+
+    /// The numbers from `start` up to, but without, `end`, `step` apart.
+    #[op(function, out, name = "arange")]
+    fn arange_from(
+        start: Scalar,
+        end: Scalar,
+        #[default(1)] step: Scalar,
+        options: Options,
+    ) -> Result<Tensor> {
+        let natural = promotion::result_type(&[start.into(), end.into(), step.into(), 0.into()]);
+        let options = options.or_dtype(natural);
+        ensure!(
+            !natural.is_complex() && !options.dtype().is_complex(),
+            NotImplemented,
+            "complex numbers have no order"
+        );
+        let [first, last, stride] = [start, end, step].map(Scalar::to::<f64>);
+        ensure!(stride != 0.0 && !stride.is_nan(), Runtime, "the step cannot be {step}");
+        ensure!(
+            first.is_finite() && last.is_finite(),
+            Runtime,
+            "the range from {start} to {end} must be finite"
+        );
+        ensure!(
+            (last - first) * stride >= 0.0,
+            Runtime,
+            "a step of {step} does not lead from {start} to {end}"
+        );
+        let (len, spacing) = if natural.is_integer() {
+            let [start, end, step] = [start, end, step].map(Scalar::to::<i64>);
+            let len = i64::try_from(end.abs_diff(start).div_ceil(step.unsigned_abs())).unwrap_or(i64::MAX);
+            (len, Spacing::Integers { start, step })
+        } else if options.dtype().is_integer() {
+            (
+                ((last - first) / stride).ceil() as i64,
+                Spacing::Integers { start: start.to(), step: step.to() },
+            )
+        } else {
+            (((last - first) / stride).ceil() as i64, Spacing::Reals { start: first, step: stride })
+        };
+        ensure!(len < i64::MAX, Runtime, "from {start} to {end} in steps of {step} are too many elements");
+        apply(Sequence { len: len.into(), spacing, options }, &[])
+    }
+
+    /// The integers below a size, which may be symbolic.
+    #[op(hidden)]
+    fn positions(len: Dim, device: Device) -> Result<Tensor> {
+        let (spacing, options) =
+            (Spacing::Integers { start: 0, step: 1 }, Options::new(DType::Int64, device));
+        apply(Sequence { len, spacing, options }, &[])
+    }
+
+    /// `steps` numbers, evenly spaced from `start` to `end`.
+    #[op(function, out)]
+    fn linspace(start: Scalar, end: Scalar, steps: Dim, options: Options) -> Result<Tensor> {
+        let natural = promotion::result_type(&[start.into(), end.into(), 0.0.into()]);
+        let options = options.or_dtype(natural);
+        let dtype = options.dtype();
+        ensure!(dtype.is_complex() || !natural.is_complex(), Runtime, "complex ends do not fit {dtype}");
+        let [start, end] =
+            [start, end].map(|end| if dtype.is_integer() { end.rounded(dtype) } else { end }.to());
+        apply(Sequence { len: steps, spacing: Spacing::Between { start, end }, options }, &[])
+    }
+
+    /// `steps` powers of `base`, with exponents evenly spaced from `start` to `end`.
+    #[op(function, out)]
+    fn logspace(
+        start: Scalar,
+        end: Scalar,
+        steps: Dim,
+        #[default(10.0)] base: f64,
+        options: Options,
+    ) -> Result<Tensor> {
+        let natural = promotion::result_type(&[start.into(), end.into(), 0.0.into()]);
+        let wide = Options::new(promotion::promote(natural, DType::Float64), options.device());
+        let exponents = Tensor::linspace_with(start, end, steps, wide)?;
+        exponents.new_full(&[], base)?.pow(&exponents)?.to_dtype(options.dtype.unwrap_or(natural))
+    }
+
+    /// A matrix of `n` rows and `m` columns with ones on its diagonal.
+    #[op(function, out)]
+    fn eye(n: Dim, m: Option<Dim>, options: Options) -> Result<Tensor> {
+        let matrix = Tensor::zeros_with(shape![&n, m.as_ref().unwrap_or(&n)], options)?;
+        matrix.diagonal()?.fill_(1)?;
+        Ok(matrix)
+    }
+}
