@@ -10,57 +10,74 @@ use crate::reduce::strips::{STRIP, for_each_strip};
 use crate::reduce::{End, Extents};
 use crate::with_element;
 
+/// What a scan does to its running total at each element.
+#[derive(Clone, Copy)]
+pub enum Step<'a> {
+    Add(&'a [u8]),
+    Multiply(&'a [u8]),
+    /// Multiplies by an element of the first array, and adds one of the second.
+    MultiplyAdd(&'a [u8], &'a [u8]),
+}
+
+/// Writes each running total. With `reverse`, lines run from their ends.
+pub fn scan(step: Step, dtype: DType, extents: Extents, reverse: bool, output: &mut [u8]) {
+    match dtype {
+        DType::Int64 => scan_as::<i64, i64>(step, extents, reverse, cast_slice_mut(output)),
+        DType::Float32 => scan_as::<f32, f64>(step, extents, reverse, cast_slice_mut(output)),
+        DType::Float64 => scan_as::<f64, f64>(step, extents, reverse, cast_slice_mut(output)),
+        DType::Complex128 => scan_as::<Complex64, Complex64>(step, extents, reverse, cast_slice_mut(output)),
+        other => unreachable!("{other} is not a lane type"),
+    }
+}
+
 /// Carries totals of type `A`, so that `f32` is rounded only when it is stored.
-fn accumulate<T: Element, A: Number>(
-    input: &[u8],
+fn scan_as<T: Element, A: Number>(step: Step, extents: Extents, reverse: bool, output: &mut [T]) {
+    match step {
+        Step::Add(terms) => accumulate([terms], extents, reverse, output, A::ZERO, |total, [term]| total.plus(term)),
+        Step::Multiply(factors) => {
+            accumulate([factors], extents, reverse, output, A::ONE, |total, [factor]| total.times(factor))
+        }
+        Step::MultiplyAdd(factors, terms) => {
+            let step = |total: A, [factor, term]: [A; 2]| total.times(factor).plus(term);
+            accumulate([factors, terms], extents, reverse, output, A::ZERO, step)
+        }
+    }
+}
+
+fn accumulate<T: Element, A: Number, const N: usize>(
+    inputs: [&[u8]; N],
     extents: Extents,
-    output: &mut [u8],
+    reverse: bool,
+    output: &mut [T],
     identity: A,
-    step: impl Fn(A, A) -> A + Sync,
+    step: impl Fn(A, [A; N]) -> A + Sync,
 ) {
     let Extents { len, inner, .. } = extents;
-    let (input, output) = (cast_slice::<_, T>(input), cast_slice_mut::<_, T>(output));
-    assert!(input.len() == output.len() && input.len() == extents.lines() * len);
-    let output = SharedSlice::new(output);
-    let advance = |total: &mut A, item: &T, slot: &mut T| {
-        *total = step(*total, item.cast());
-        *slot = total.cast();
-    };
+    assert_eq!(output.len(), extents.lines() * len);
+    let (inputs, output) = (inputs.map(cast_slice::<_, T>), SharedSlice::new(output));
     for_each_strip(extents, |_, start, width| {
-        // SAFETY: strips share no element, and each range below lies within this strip.
-        let part = |at: usize, count: usize| input[at..].iter().zip(unsafe { output.slice(at..at + count) });
+        let part = |at: usize, count: usize| {
+            // SAFETY: strips share no element, and each range below lies within this strip.
+            (inputs.map(|input| &input[at..][..count]), unsafe { output.slice(at..at + count) })
+        };
+        let rows = (0..len).map(|row| if reverse { len - 1 - row } else { row });
         if inner == 1 {
-            let mut total = identity;
-            return part(start, len).for_each(|(item, slot)| advance(&mut total, item, slot));
+            let (mut total, (inputs, slots)) = (identity, part(start, len));
+            for row in rows {
+                total = step(total, inputs.map(|input| input[row].cast()));
+                slots[row] = total.cast();
+            }
+            return;
         }
         let mut totals = [identity; STRIP];
-        for row in 0..len {
-            let items = part(start + row * inner, width);
-            items.zip(&mut totals).for_each(|((item, slot), total)| advance(total, item, slot));
+        for row in rows {
+            let (inputs, slots) = part(start + row * inner, width);
+            for (column, (total, slot)) in totals.iter_mut().zip(slots).enumerate() {
+                *total = step(*total, inputs.map(|input| input[column].cast()));
+                *slot = total.cast();
+            }
         }
     });
-}
-
-macro_rules! accumulate_lanes {
-    ($input:expr, $dtype:expr, $extents:expr, $output:expr, $identity:expr, $step:expr) => {
-        match $dtype {
-            DType::Int64 => accumulate::<i64, i64>($input, $extents, $output, $identity, $step),
-            DType::Float32 => accumulate::<f32, f64>($input, $extents, $output, $identity, $step),
-            DType::Float64 => accumulate::<f64, f64>($input, $extents, $output, $identity, $step),
-            DType::Complex128 => {
-                accumulate::<Complex64, Complex64>($input, $extents, $output, $identity, $step)
-            }
-            other => unreachable!("{other} is not a lane type"),
-        }
-    };
-}
-
-pub fn cumsum(input: &[u8], dtype: DType, extents: Extents, output: &mut [u8]) {
-    accumulate_lanes!(input, dtype, extents, output, Number::ZERO, Number::plus);
-}
-
-pub fn cumprod(input: &[u8], dtype: DType, extents: Extents, output: &mut [u8]) {
-    accumulate_lanes!(input, dtype, extents, output, Number::ONE, Number::times);
 }
 
 /// Writes the extreme so far and where it last occurred. `dtype` is not complex.
@@ -106,7 +123,7 @@ mod tests {
             let extents = Extents { outer, len, inner };
             let input: Vec<i64> = (0..outer * len * inner).map(|i| (i * i % 101) as i64).collect();
             let [mut sums, mut maxima, mut indices] = [(); 3].map(|()| vec![-1i64; input.len()]);
-            cumsum(cast_slice(&input), DType::Int64, extents, cast_slice_mut(&mut sums));
+            scan(Step::Add(cast_slice(&input)), DType::Int64, extents, false, cast_slice_mut(&mut sums));
             let values = cast_slice_mut(&mut maxima);
             running_extreme(End::Max, cast_slice(&input), DType::Int64, extents, values, &mut indices);
             for at in (0..input.len()).step_by(7) {
