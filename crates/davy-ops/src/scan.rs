@@ -1,0 +1,196 @@
+//! Running sums, products and extremes, and differences.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use davy_core::prelude::*;
+use davy_kernels::reduce::End;
+use davy_kernels::scan::{self, Step};
+
+use crate::reduce::{apply_pair, lines_along, return_to_indices};
+
+#[derive(Clone, Copy)]
+enum Total {
+    Sum,
+    Product,
+    /// `total = factor * total + term`, from two inputs. It is the derivative of a product, and its own.
+    Recurrence,
+}
+
+#[derive(Clone, Copy)]
+struct Scan {
+    total: Total,
+    dim: usize,
+    reverse: bool,
+}
+
+impl Scan {
+    fn with(self, total: Total) -> Scan {
+        Scan { total, ..self }
+    }
+
+    fn reversed(self) -> Scan {
+        Scan { reverse: !self.reverse, ..self }
+    }
+
+    /// For each element, the one that this scan meets just before it; `first` where there is none.
+    fn previous(self, input: &Tensor, first: i64) -> Result<Tensor> {
+        let one_wide = DimSet::from_iter([self.dim]).reduce(input.shape(), true);
+        let mut parts = [input.new_full(&one_wide, first)?, input.clone()];
+        if self.reverse {
+            parts.reverse();
+        }
+        let dim = self.dim as i64;
+        Tensor::cat_with(&parts, dim)?.narrow(dim, i64::from(self.reverse), &input.shape()[self.dim])
+    }
+}
+
+impl Primitive for Scan {
+    fn name(&self) -> &'static str {
+        ["cumsum", "cumprod", "recurrence"][self.total as usize]
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        ensure!(inputs[0].dtype() != DType::Bool, NotImplemented, "running totals cannot be bools");
+        Spec::like(inputs[0]).only()
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let extents = lines_along(inputs[0].sizes(), self.dim);
+        with_lane!(inputs[0].dtype(), T => {
+            let (first, second) = (inputs[0].dense::<T>()?, inputs.get(1).map(View::dense::<T>).transpose()?);
+            let step = match self.total {
+                Total::Sum => Step::Add(cast_slice(&first)),
+                Total::Product => Step::Multiply(cast_slice(&first)),
+                Total::Recurrence => Step::MultiplyAdd(cast_slice(&first), cast_slice(second.as_deref().unwrap_or_default())),
+            };
+            scan::scan(step, T::DTYPE, extents, self.reverse, cast_slice_mut(&mut outputs[0].overwrite::<T>()?));
+        });
+        Ok(())
+    }
+
+    fn saves(&self, _: Needs) -> Saves {
+        (Saves::input(0) | Saves::OUTPUTS).when(!matches!(self.total, Total::Sum))
+    }
+
+    fn backward(&self, call: &Backward) -> Result<Grads> {
+        let back = self.reversed();
+        let start = match self.total {
+            _ if call.shape(0).is_empty() => return call.each(|_| Ok(call.grad().clone())),
+            Total::Sum => return call.each(|_| apply(back, &[call.grad()])),
+            Total::Product => 1,
+            Total::Recurrence => 0,
+        };
+        // How much each total matters, through itself and all later ones. Nothing is divided, so zeros do no harm.
+        let factors = back.previous(&call.input(0).conj()?, 0)?;
+        let weights = apply(back.with(Total::Recurrence), &[&factors, call.grad()])?;
+        call.each(|input| match input {
+            0 => weights.mul(&self.previous(call.output(0), start)?.conj()?),
+            _ => Ok(weights.clone()),
+        })
+    }
+}
+
+/// For each element, the product of the others in its line along `dim`.
+pub(crate) fn products_of_others(input: &Tensor, dim: usize) -> Result<Tensor> {
+    let forward = Scan { total: Total::Product, dim, reverse: false };
+    let before = |scan: Scan| apply(scan, &[&scan.previous(input, 1)?]);
+    before(forward)?.mul(&before(forward.reversed())?)
+}
+
+fn running(total: Total, input: &Tensor, dim: i64, dtype: Option<DType>) -> Result<Tensor> {
+    let op = Scan { total, dim: wrap_dim(dim, input.dim())?, reverse: false };
+    apply(op, &[&input.to_dtype(dtype.unwrap_or(promotion::widened(input.dtype())))?])
+}
+
+struct RunningExtreme {
+    end: End,
+    dim: usize,
+}
+
+impl Primitive for RunningExtreme {
+    fn name(&self) -> &'static str {
+        ["cummin", "cummax"][self.end as usize]
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        let input = inputs[0];
+        ensure!(!input.dtype().is_complex(), NotImplemented, "{} numbers have no order", input.dtype());
+        Ok(smallvec![Spec::like(input), Spec::new(DType::Int64, input.shape())])
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let ([values, indices], input) = (outputs, inputs[0]) else { unreachable!("there are two outputs") };
+        let extents = lines_along(input.sizes(), self.dim);
+        with_lane!(input.dtype(), T => {
+            let (input, mut values) = (input.dense::<T>()?, values.overwrite::<T>()?);
+            scan::running_extreme(self.end, cast_slice(&input), T::DTYPE, extents, cast_slice_mut(&mut values), indices.data());
+        });
+        Ok(())
+    }
+
+    fn saves(&self, _: Needs) -> Saves {
+        Saves::output(1)
+    }
+
+    fn backward(&self, call: &Backward) -> Result<Grads> {
+        return_to_indices(call, self.dim)
+    }
+}
+
+/// Running sums, products and extremes, and differences.
+#[ops]
+impl ScanOps for Tensor {
+    /// The sum so far at each element along `dim`.
+    #[op(function, method, inplace, out)]
+    fn cumsum(&self, dim: i64, #[keyword] dtype: Option<DType>) -> Result<Tensor> {
+        running(Total::Sum, self, dim, dtype)
+    }
+
+    /// The product so far at each element along `dim`.
+    #[op(function, method, inplace, out)]
+    fn cumprod(&self, dim: i64, #[keyword] dtype: Option<DType>) -> Result<Tensor> {
+        running(Total::Product, self, dim, dtype)
+    }
+
+    /// The greatest so far at each element along `dim`, and where it last occurred.
+    #[op(function, method, out, returns(values, indices))]
+    fn cummax(&self, dim: i64) -> Result<(Tensor, Tensor)> {
+        apply_pair(RunningExtreme { end: End::Max, dim: wrap_dim(dim, self.dim())? }, &[self])
+    }
+
+    /// The least so far at each element along `dim`, and where it last occurred.
+    #[op(function, method, out, returns(values, indices))]
+    fn cummin(&self, dim: i64) -> Result<(Tensor, Tensor)> {
+        apply_pair(RunningExtreme { end: End::Min, dim: wrap_dim(dim, self.dim())? }, &[self])
+    }
+
+    /// Subtracts from each element along `dim` the one before it, `n` times over, after joining
+    /// `prepend` and `append` to the ends. Bools give whether they differ.
+    #[op(function, method, out)]
+    fn diff(
+        &self,
+        #[default(1)] n: i64,
+        #[default(-1)] dim: i64,
+        prepend: Option<&Tensor>,
+        append: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        ensure!(self.dim() > 0, Runtime, "the input needs at least one dimension");
+        ensure!(n >= 0, Runtime, "n must be zero or more, not {n}");
+        let across = DimSet::new(&[dim], self.dim())?;
+        for end in [prepend, append].into_iter().flatten() {
+            let fits = end.dim() == self.dim()
+                && Dim::require_all_eq(&across.reduce(end.shape(), false), &across.reduce(self.shape(), false));
+            ensure!(fits, Runtime, "shape {:?} cannot be joined to {:?} along dimension {dim}", end.shape(), self.shape());
+        }
+        if n == 0 {
+            return self.copy();
+        }
+        let parts: Vec<Tensor> = [prepend, Some(self), append].into_iter().flatten().cloned().collect();
+        let mut result = if parts.len() == 1 { self.clone() } else { Tensor::cat_with(&parts, dim)? };
+        // Once nothing is left, further rounds would change nothing.
+        for _ in 0..result.size(dim)?.get().map_or(n, |size| n.min(size.max(1))) {
+            let (later, earlier) = (result.slice(dim, 1, i64::MAX)?, result.slice(dim, 0, -1)?);
+            result = if result.dtype() == DType::Bool { later.ne(&earlier) } else { later.sub(&earlier) }?;
+        }
+        Ok(result)
+    }
+}
