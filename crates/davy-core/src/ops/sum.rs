@@ -13,31 +13,41 @@ pub struct Arranged<'a> {
     pub extents: Extents,
 }
 
+/// The dimensions whose size is not 1, outermost in memory first.
+fn nesting(layout: &Layout) -> Sizes {
+    let mut order: Sizes = (0..layout.sizes().len()).filter(|&dim| layout.sizes()[dim] != 1).collect();
+    if !layout.is_contiguous() {
+        order.sort_by_key(|&dim| std::cmp::Reverse(layout.strides()[dim]));
+    }
+    order
+}
+
 impl<'a> Arranged<'a> {
-    /// Copies only if the elements do not lie so. Both the reduced and the kept dimensions keep their order.
-    pub fn new(view: View<'a>, dims: DimSet) -> Result<Self> {
-        let sizes = view.sizes();
-        let reduced = |dim: &usize| dims.contains(*dim);
-        let by_stride = |a: &usize, b: &usize| view.strides()[*b].cmp(&view.strides()[*a]);
-        let mut order: Sizes = (0..sizes.len()).filter(|&dim| sizes[dim] != 1).collect();
-        if !view.is_contiguous() {
-            order.sort_by(by_stride);
-        }
+    /// The extents, if the elements already lie so.
+    pub fn without_copy(layout: &Layout, dims: DimSet) -> Option<Extents> {
+        let (order, reduced) = (nesting(layout), |dim: &usize| dims.contains(*dim));
         let first = order.iter().position(reduced).unwrap_or(order.len());
         let end = order.iter().rposition(reduced).map_or(first, |last| last + 1);
-        let product = |dims: &[usize]| dims.iter().map(|&dim| sizes[dim]).product();
-        let in_place = view.is_dense()
+        let product = |dims: &[usize]| dims.iter().map(|&dim| layout.sizes()[dim]).product();
+        let in_place = layout.is_dense()
             && order[first..end].iter().all(reduced)
             && order[first..end].is_sorted()
             && order[..first].iter().chain(&order[end..]).is_sorted();
-        if in_place {
-            let extents = Extents {
-                outer: product(&order[..first]),
-                len: product(&order[first..end]),
-                inner: product(&order[end..]),
-            };
+        in_place.then(|| Extents {
+            outer: product(&order[..first]),
+            len: product(&order[first..end]),
+            inner: product(&order[end..]),
+        })
+    }
+
+    /// Copies only if the elements do not lie so. Both the reduced and the kept dimensions keep their order.
+    pub fn new(view: View<'a>, dims: DimSet) -> Result<Self> {
+        if let Some(extents) = Self::without_copy(&view, dims) {
             return Ok(Arranged { view, copy: None, extents });
         }
+        let (sizes, mut order) = (view.sizes(), nesting(&view));
+        let reduced = |dim: &usize| dims.contains(*dim);
+        let product = |dims: &[usize]| dims.iter().map(|&dim| sizes[dim]).product();
         // Rows stay whole in the copy if the innermost dimension stays innermost.
         let columns = order.last().is_some_and(|last| !reduced(last));
         order.sort_by_key(|dim| (reduced(dim) != columns, *dim));
