@@ -64,3 +64,17 @@ pub use rounding::*;
 
 mod trigonometry;
 pub use trigonometry::*;
+mod random;
+pub use random::*;
+
+mod reduce;
+pub use reduce::*;
+
+mod scan;
+pub use scan::*;
+
+mod sort;
+pub use sort::*;
+
+mod statistics;
+pub use statistics::*;

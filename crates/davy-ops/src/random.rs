@@ -15,7 +15,12 @@ fn integer(options: Options) -> Options {
 }
 
 /// `mean + std * z`, through which the gradient is zero. The result has the type of `like`.
-fn normal_around(mean: Operand, std: Operand, like: &Tensor, generator: Option<&Generator>) -> Result<Tensor> {
+fn normal_around(
+    mean: Operand,
+    std: Operand,
+    like: &Tensor,
+    generator: Option<&Generator>,
+) -> Result<Tensor> {
     let shape = broadcast_shapes(like.shape(), std.tensor().map_or(&[], Tensor::shape))?;
     let standard = like.new_zeros(&shape)?;
     ensure!(!std.dtype().is_complex(), Runtime, "std must be real, not {}", std.dtype());
@@ -52,7 +57,11 @@ impl RandomOps for Tensor {
 
     /// Fills this tensor with exponentially distributed numbers whose mean is `1 / lambd`.
     #[op(method)]
-    fn exponential_(&self, #[default(1.0)] lambd: f64, #[keyword] generator: Option<&Generator>) -> Result<Tensor> {
+    fn exponential_(
+        &self,
+        #[default(1.0)] lambd: f64,
+        #[keyword] generator: Option<&Generator>,
+    ) -> Result<Tensor> {
         draw(self, Distribution::Exponential { rate: lambd }, None, generator)
     }
 
@@ -118,7 +127,12 @@ impl RandomOps for Tensor {
 
     /// Integers from zero up to, but not including, `high`.
     #[op(function, out, hidden, name = "randint")]
-    fn randint_below(high: i64, size: &[Dim], #[keyword] generator: Option<&Generator>, options: Options) -> Result<Tensor> {
+    fn randint_below(
+        high: i64,
+        size: &[Dim],
+        #[keyword] generator: Option<&Generator>,
+        options: Options,
+    ) -> Result<Tensor> {
         Tensor::randint_with(0, high, size, generator, options)
     }
 
@@ -187,7 +201,11 @@ impl RandomOps for Tensor {
 
     /// Normally distributed numbers, each with its own deviation.
     #[op(function, out, hidden, name = "normal")]
-    fn normal_with_deviations(mean: f64, std: &Tensor, #[keyword] generator: Option<&Generator>) -> Result<Tensor> {
+    fn normal_with_deviations(
+        mean: f64,
+        std: &Tensor,
+        #[keyword] generator: Option<&Generator>,
+    ) -> Result<Tensor> {
         normal_around(mean.into(), std.into(), std, generator)
     }
 
@@ -224,7 +242,11 @@ impl RandomOps for Tensor {
         #[keyword] generator: Option<&Generator>,
     ) -> Result<Tensor> {
         let (weights, shape) = (self.detach(), self.shape());
-        ensure!(matches!(self.dim(), 1 | 2), Runtime, "the weights must have 1 or 2 dimensions, not shape {shape:?}");
+        ensure!(
+            matches!(self.dim(), 1 | 2),
+            Runtime,
+            "the weights must have 1 or 2 dimensions, not shape {shape:?}"
+        );
         ensure!(self.dtype().is_float(), Runtime, "the weights must be floats, not {}", self.dtype());
         ensure!(num_samples > 0, Runtime, "num_samples must be positive, not {num_samples}");
         let categories = self.size(-1)?;
@@ -240,7 +262,8 @@ impl RandomOps for Tensor {
             return draw(&indices, Distribution::Categorical, Some(&weights), generator);
         }
         // Each category waits an exponential time at the rate of its weight, and the quickest win.
-        let waits = draw(&weights.zeros_like()?, Distribution::Exponential { rate: 1.0 }, Some(&weights), generator)?;
+        let waits =
+            draw(&weights.zeros_like()?, Distribution::Exponential { rate: 1.0 }, Some(&weights), generator)?;
         let speeds = weights.div(&waits)?;
         if num_samples == 1 { speeds.argmax_with(Some(-1), true) } else { Ok(speeds.topk(num_samples)?.1) }
     }

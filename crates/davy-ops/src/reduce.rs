@@ -1,6 +1,7 @@
 //! Products, counts and tests of truth, and what all reductions share.
 
 mod extreme;
+pub(crate) mod missing;
 
 use bytemuck::cast_slice_mut;
 use davy_core::ops::sum::{Arranged, unreduce};
@@ -9,8 +10,8 @@ use davy_kernels::reduce::{self, Extents};
 
 pub use self::extreme::ExtremeOps;
 pub(crate) use self::extreme::{return_to_indices, share_evenly};
+use crate::reduce::missing::Missing;
 use crate::scan::products_of_others;
-use crate::*;
 
 /// The dimensions that a reduction removes, or leaves with size 1.
 #[derive(Clone, Copy)]
@@ -128,7 +129,8 @@ impl Primitive for Truth {
 
 fn truth(all: bool, input: &Tensor, dim: Option<&[i64]>, keepdim: bool) -> Result<Tensor> {
     // Here an empty list means no dimension.
-    let dims = if let Some(dims) = dim { DimSet::new(dims, input.dim()) } else { DimSet::or_all(None, input.dim()) };
+    let dims =
+        if let Some(dims) = dim { DimSet::new(dims, input.dim()) } else { DimSet::or_all(None, input.dim()) };
     apply(Truth { all, over: Over { dims: dims?, keepdim } }, &[input])
 }
 
@@ -143,7 +145,12 @@ impl ReductionOps for Tensor {
 
     /// Multiplies the elements along `dim`.
     #[op(function, method, out, name = "prod")]
-    fn prod_dim(&self, dim: i64, #[default(false)] keepdim: bool, #[keyword] dtype: Option<DType>) -> Result<Tensor> {
+    fn prod_dim(
+        &self,
+        dim: i64,
+        #[default(false)] keepdim: bool,
+        #[keyword] dtype: Option<DType>,
+    ) -> Result<Tensor> {
         product(self, Some(dim), keepdim, dtype)
     }
 
@@ -167,7 +174,12 @@ impl ReductionOps for Tensor {
 
     /// As `sum`, with NaN counted as zero.
     #[op(function, method, out)]
-    fn nansum(&self, dim: Option<&[i64]>, #[default(false)] keepdim: bool, #[keyword] dtype: Option<DType>) -> Result<Tensor> {
+    fn nansum(
+        &self,
+        dim: Option<&[i64]>,
+        #[default(false)] keepdim: bool,
+        #[keyword] dtype: Option<DType>,
+    ) -> Result<Tensor> {
         ensure!(!self.dtype().is_complex(), NotImplemented, "the input must be real, not {}", self.dtype());
         let numbers = if self.dtype().is_float() { self.eq(self)?.choose(self, 0)? } else { self.clone() };
         numbers.sum_with(dim, keepdim, dtype)
@@ -175,7 +187,12 @@ impl ReductionOps for Tensor {
 
     /// As `mean`, with NaN left out.
     #[op(function, method, out)]
-    fn nanmean(&self, dim: Option<&[i64]>, #[default(false)] keepdim: bool, #[keyword] dtype: Option<DType>) -> Result<Tensor> {
+    fn nanmean(
+        &self,
+        dim: Option<&[i64]>,
+        #[default(false)] keepdim: bool,
+        #[keyword] dtype: Option<DType>,
+    ) -> Result<Tensor> {
         ensure!(self.dtype().is_float(), NotImplemented, "the input must hold floats, not {}", self.dtype());
         let dtype = dtype.unwrap_or(self.dtype());
         ensure!(dtype.is_float_or_complex(), Runtime, "a mean needs floats or complex numbers, not {dtype}");

@@ -178,8 +178,17 @@ impl ScanOps for Tensor {
         let across = DimSet::new(&[dim], self.dim())?;
         for end in [prepend, append].into_iter().flatten() {
             let fits = end.dim() == self.dim()
-                && Dim::require_all_eq(&across.reduce(end.shape(), false), &across.reduce(self.shape(), false));
-            ensure!(fits, Runtime, "shape {:?} cannot be joined to {:?} along dimension {dim}", end.shape(), self.shape());
+                && Dim::require_all_eq(
+                    &across.reduce(end.shape(), false),
+                    &across.reduce(self.shape(), false),
+                );
+            ensure!(
+                fits,
+                Runtime,
+                "shape {:?} cannot be joined to {:?} along dimension {dim}",
+                end.shape(),
+                self.shape()
+            );
         }
         if n == 0 {
             return self.copy();

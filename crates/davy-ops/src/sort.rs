@@ -8,12 +8,24 @@ use crate::reduce::{Over, apply_pair, lines_along, return_to_indices, share_even
 
 /// Which elements of each sorted line are the result.
 enum Choice {
-    All { descending: bool },
-    First { count: Dim, descending: bool },
+    All {
+        descending: bool,
+    },
+    First {
+        count: Dim,
+        descending: bool,
+    },
     /// Counts from one.
-    Kth { k: Dim, over: Over },
+    Kth {
+        k: Dim,
+        over: Over,
+    },
     /// The median of a whole tensor shares its gradient among the elements that equal it.
-    Median { skip_nan: bool, over: Over, whole: bool },
+    Median {
+        skip_nan: bool,
+        over: Over,
+        whole: bool,
+    },
 }
 
 struct Select {
@@ -73,7 +85,9 @@ impl Primitive for Select {
         let (extents, kept) = (lines_along(input.sizes(), self.dim), values.sizes().get(self.dim));
         let first = 0..kept.copied().unwrap_or(1);
         let ranks = match self.choice {
-            Choice::All { descending: true } | Choice::First { descending: true, .. } => Ranks::Descending(first),
+            Choice::All { descending: true } | Choice::First { descending: true, .. } => {
+                Ranks::Descending(first)
+            }
             Choice::All { .. } | Choice::First { .. } => Ranks::Ascending(first),
             Choice::Kth { ref k, .. } => Ranks::Ascending(k.known()? as usize - 1..k.known()? as usize),
             Choice::Median { skip_nan, .. } => Ranks::Median { skip_nan },
@@ -94,14 +108,20 @@ impl Primitive for Select {
 
     fn backward(&self, call: &Backward) -> Result<Grads> {
         match self.choice {
-            Choice::Median { whole: true, .. } => call.each(|_| share_evenly(call.grad(), call.input(0), call.output(0))),
+            Choice::Median { whole: true, .. } => {
+                call.each(|_| share_evenly(call.grad(), call.input(0), call.output(0)))
+            }
             _ => return_to_indices(call, self.dim),
         }
     }
 }
 
 fn median_along(input: &Tensor, dim: i64, keepdim: bool, skip_nan: bool) -> Result<(Tensor, Tensor)> {
-    select(input, dim, Choice::Median { skip_nan, over: Over::one_or_all(input, Some(dim), keepdim)?, whole: false })
+    select(
+        input,
+        dim,
+        Choice::Median { skip_nan, over: Over::one_or_all(input, Some(dim), keepdim)?, whole: false },
+    )
 }
 
 fn median_of_all(input: &Tensor, skip_nan: bool) -> Result<Tensor> {
@@ -122,7 +142,9 @@ impl SortOps for Tensor {
         &self,
         #[default(-1)] dim: i64,
         #[default(false)] descending: bool,
-        #[keyword] #[name("stable")] _stable: Option<bool>,
+        #[keyword]
+        #[name("stable")]
+        _stable: Option<bool>,
     ) -> Result<(Tensor, Tensor)> {
         select(self, dim, Choice::All { descending })
     }
@@ -133,7 +155,9 @@ impl SortOps for Tensor {
         &self,
         #[default(-1)] dim: i64,
         #[default(false)] descending: bool,
-        #[keyword] #[name("stable")] _stable: Option<bool>,
+        #[keyword]
+        #[name("stable")]
+        _stable: Option<bool>,
     ) -> Result<Tensor> {
         Ok(select(&self.detach(), dim, Choice::All { descending })?.1)
     }
@@ -151,14 +175,21 @@ impl SortOps for Tensor {
         k: Dim,
         #[default(-1)] dim: i64,
         #[default(true)] largest: bool,
-        #[default(true)] #[name("sorted")] _sorted: bool,
+        #[default(true)]
+        #[name("sorted")]
+        _sorted: bool,
     ) -> Result<(Tensor, Tensor)> {
         select(self, dim, Choice::First { count: k, descending: largest })
     }
 
     /// The `k`-th least elements along `dim`, counting from one, and their indices.
     #[op(function, method, out, returns(values, indices))]
-    fn kthvalue(&self, k: Dim, #[default(-1)] dim: i64, #[default(false)] keepdim: bool) -> Result<(Tensor, Tensor)> {
+    fn kthvalue(
+        &self,
+        k: Dim,
+        #[default(-1)] dim: i64,
+        #[default(false)] keepdim: bool,
+    ) -> Result<(Tensor, Tensor)> {
         select(self, dim, Choice::Kth { k, over: Over::one_or_all(self, Some(dim), keepdim)? })
     }
 

@@ -7,6 +7,7 @@ use davy_core::prelude::*;
 use davy_kernels::reduce;
 
 pub use self::norms::VectorNormOps;
+use crate::reduce::missing::Missing;
 use crate::reduce::{Over, apply_pair};
 use crate::*;
 
@@ -51,10 +52,15 @@ impl Primitive for Variance {
 
     fn backward(&self, call: &Backward) -> Result<Grads> {
         let (input, count) = (call.input(0), self.over.dims.count(call.shape(0)));
-        let through_mean = call.grad_of(1).map(|grad| self.over.restore(grad, call)?.div_size(&count)).transpose()?;
+        let through_mean =
+            call.grad_of(1).map(|grad| self.over.restore(grad, call)?.div_size(&count)).transpose()?;
         let through_spread = call.grad_of(0).map(|grad| {
-            let grad = if self.root { norms::divide_unless_zero(grad, call.output(0))? } else { grad.mul(2)? };
-            let freedom = Tensor::of_size(&count, input.device())?.to_dtype(DType::Float64)?.sub(self.correction)?.relu()?;
+            let grad =
+                if self.root { norms::divide_unless_zero(grad, call.output(0))? } else { grad.mul(2)? };
+            let freedom = Tensor::of_size(&count, input.device())?
+                .to_dtype(DType::Float64)?
+                .sub(self.correction)?
+                .relu()?;
             let wide = input.to_dtype(input.dtype().lane())?;
             let mean = wide.sum_to_size(&self.over.dims.reduce(input.shape(), true))?.div_size(&count)?;
             wide.sub(&mean)?.mul(&self.over.restore(&grad.to_dtype(wide.dtype())?, call)?.div(&freedom)?)
@@ -82,7 +88,8 @@ fn spread_and_mean(
         return apply_pair(Variance { over, correction, root }, &[input]);
     }
     let parts = input.view_as_real()?;
-    let variance = |part: i64| apply_pair(Variance { over, correction, root: false }, &[&parts.select(-1, part)?]);
+    let variance =
+        |part: i64| apply_pair(Variance { over, correction, root: false }, &[&parts.select(-1, part)?]);
     let variance = variance(0)?.0.add(&variance(1)?.0)?;
     Ok((if root { variance.sqrt()? } else { variance }, input.mean_with(dim, keepdim, None)?))
 }
@@ -93,7 +100,13 @@ impl StatisticsOps for Tensor {
     /// The variance along `dim`, or of all the elements. The divisor is their number less
     /// `correction`, which is 1 unless it is given or `unbiased` is false.
     #[op(function, method, out)]
-    fn var(&self, dim: Option<&[i64]>, unbiased: Option<bool>, #[default(false)] keepdim: bool, #[keyword] correction: Option<f64>) -> Result<Tensor> {
+    fn var(
+        &self,
+        dim: Option<&[i64]>,
+        unbiased: Option<bool>,
+        #[default(false)] keepdim: bool,
+        #[keyword] correction: Option<f64>,
+    ) -> Result<Tensor> {
         Ok(spread_and_mean(self, dim, unbiased, keepdim, correction, false)?.0)
     }
 
@@ -105,7 +118,13 @@ impl StatisticsOps for Tensor {
 
     /// The standard deviation along `dim`, or of all the elements. It is the root of `var`.
     #[op(function, method, out)]
-    fn std(&self, dim: Option<&[i64]>, unbiased: Option<bool>, #[default(false)] keepdim: bool, #[keyword] correction: Option<f64>) -> Result<Tensor> {
+    fn std(
+        &self,
+        dim: Option<&[i64]>,
+        unbiased: Option<bool>,
+        #[default(false)] keepdim: bool,
+        #[keyword] correction: Option<f64>,
+    ) -> Result<Tensor> {
         Ok(spread_and_mean(self, dim, unbiased, keepdim, correction, true)?.0)
     }
 
@@ -117,7 +136,13 @@ impl StatisticsOps for Tensor {
 
     /// The variance and the mean along `dim`, or of all the elements. See `var`.
     #[op(function)]
-    fn var_mean(&self, dim: Option<&[i64]>, unbiased: Option<bool>, #[default(false)] keepdim: bool, #[keyword] correction: Option<f64>) -> Result<(Tensor, Tensor)> {
+    fn var_mean(
+        &self,
+        dim: Option<&[i64]>,
+        unbiased: Option<bool>,
+        #[default(false)] keepdim: bool,
+        #[keyword] correction: Option<f64>,
+    ) -> Result<(Tensor, Tensor)> {
         spread_and_mean(self, dim, unbiased, keepdim, correction, false)
     }
 
@@ -129,7 +154,13 @@ impl StatisticsOps for Tensor {
 
     /// The standard deviation and the mean along `dim`, or of all the elements. See `var`.
     #[op(function)]
-    fn std_mean(&self, dim: Option<&[i64]>, unbiased: Option<bool>, #[default(false)] keepdim: bool, #[keyword] correction: Option<f64>) -> Result<(Tensor, Tensor)> {
+    fn std_mean(
+        &self,
+        dim: Option<&[i64]>,
+        unbiased: Option<bool>,
+        #[default(false)] keepdim: bool,
+        #[keyword] correction: Option<f64>,
+    ) -> Result<(Tensor, Tensor)> {
         spread_and_mean(self, dim, unbiased, keepdim, correction, true)
     }
 
@@ -147,9 +178,10 @@ impl StatisticsOps for Tensor {
         if self.numel() == 0 {
             return wide.sum_with(Some(dim), keepdim, None)?.log()?.to_dtype(dtype);
         }
-        let real = if dtype.is_complex() { wide.detach().view_as_real()?.select(-1, 0)? } else { wide.detach() };
+        let real =
+            if dtype.is_complex() { wide.detach().view_as_real()?.select(-1, 0)? } else { wide.detach() };
         let peak = real.amax_with(Some(dim), true)?;
-        let shift = peak.isfinite()?.choose(&peak, 0)?;
+        let shift = (&peak).isfinite()?.choose(&peak, 0)?;
         let result = wide.sub(&shift)?.exp_()?.sum_with(Some(dim), keepdim, None)?.log()?;
         result.add(&shift.reshape(result.shape())?)?.to_dtype(dtype)
     }

@@ -15,12 +15,23 @@ use super::spans::{greatest, last_exact};
 /// Some of these take a tensor, which is checked before anything is drawn.
 #[derive(Clone, Copy)]
 pub(super) enum Distribution {
-    Uniform { from: f64, to: f64 },
+    Uniform {
+        from: f64,
+        to: f64,
+    },
     /// May take deviations by which the result will be scaled.
-    Normal { mean: f64, std: f64 },
+    Normal {
+        mean: f64,
+        std: f64,
+    },
     /// May take weights that will be divided by the result.
-    Exponential { rate: f64 },
-    Bernoulli { p: f64, hit: f64 },
+    Exponential {
+        rate: f64,
+    },
+    Bernoulli {
+        p: f64,
+        hit: f64,
+    },
     /// Takes probabilities.
     BernoulliEach,
     Integers(Span),
@@ -137,7 +148,11 @@ impl Primitive for Draw {
             Distribution::Uniform { from, to } => {
                 suits(dtype.is_float_or_complex())?;
                 let fits = [from, to, to - from].iter().all(|value| value.abs() <= greatest(dtype));
-                ensure!(fits, Runtime, "the bounds {from:e} and {to:e}, and their distance, must be finite in {dtype}");
+                ensure!(
+                    fits,
+                    Runtime,
+                    "the bounds {from:e} and {to:e}, and their distance, must be finite in {dtype}"
+                );
                 ensure!(from <= to, Runtime, "the lower bound {from} is above the upper bound {to}");
             }
             Distribution::Normal { std, .. } => {
@@ -154,14 +169,23 @@ impl Primitive for Draw {
             }
             Distribution::BernoulliEach => {
                 let p = inputs[1];
-                ensure!(p.dtype().is_float(), NotImplemented, "probabilities must be floats, not {}", p.dtype());
+                ensure!(
+                    p.dtype().is_float(),
+                    NotImplemented,
+                    "probabilities must be floats, not {}",
+                    p.dtype()
+                );
                 suits(!dtype.is_complex())?;
                 return Spec::new(dtype, broadcast_shapes(target.shape(), p.shape())?).only();
             }
             Distribution::Permutation => {
                 suits(dtype != DType::Bool && !dtype.is_complex())?;
                 let (last, limit) = (target.numel() - 1, last_exact(dtype));
-                ensure!(last.require_le(limit), Runtime, "{dtype} holds the integers only up to {limit}, not {last}");
+                ensure!(
+                    last.require_le(limit),
+                    Runtime,
+                    "{dtype} holds the integers only up to {limit}, not {last}"
+                );
             }
             Distribution::Integers(_) | Distribution::Categorical => {}
         }
@@ -175,7 +199,9 @@ impl Primitive for Draw {
         }
         match (self.distribution, rest) {
             (Distribution::Normal { .. }, [std]) => std.dense()?.iter().copied().try_for_each(check_std)?,
-            (Distribution::Exponential { .. } | Distribution::Categorical, &[weights]) => check_weights(weights)?,
+            (Distribution::Exponential { .. } | Distribution::Categorical, &[weights]) => {
+                check_weights(weights)?
+            }
             _ => {}
         }
         // The parts of a complex number are drawn as two real ones.
@@ -186,7 +212,8 @@ impl Primitive for Draw {
             }
             Distribution::Normal { mean, std } => {
                 let std = if target.dtype().is_complex() { std / SQRT_2 } else { std };
-                let normal = if target.is_contiguous() { random::normal_in_blocks } else { random::normal_in_turn };
+                let normal =
+                    if target.is_contiguous() { random::normal_in_blocks } else { random::normal_in_turn };
                 fill_in_memory_order(target, |run| normal(engine, mean, std, run, dtype))
             }
             Distribution::Exponential { rate } => {
@@ -195,7 +222,9 @@ impl Primitive for Draw {
             Distribution::Bernoulli { p, hit } => {
                 fill_in_memory_order(target, |run| random::bernoulli(engine, p, hit, run, dtype))
             }
-            Distribution::Integers(span) => fill_in_memory_order(target, |run| random::integers(engine, span, run, dtype)),
+            Distribution::Integers(span) => {
+                fill_in_memory_order(target, |run| random::integers(engine, span, run, dtype))
+            }
             Distribution::BernoulliEach => bernoulli_each(engine, target, rest[0]),
             Distribution::Categorical => categorical(engine, target, rest[0]),
             Distribution::Permutation => {

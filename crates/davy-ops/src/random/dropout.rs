@@ -33,7 +33,8 @@ fn factors(input: &Tensor, unit: Unit, p: f64, kept: f64) -> Result<Tensor> {
         Unit::Element => input.zeros_like_with(dtype.into(), None),
         Unit::Channel(leading) => {
             ensure!(input.dim() >= leading, Runtime, "an input of shape {shape:?} has no channels to drop");
-            input.new_zeros_with(&(leading..input.dim()).collect::<DimSet>().reduce(shape, true), dtype.into())
+            input
+                .new_zeros_with(&(leading..input.dim()).collect::<DimSet>().reduce(shape, true), dtype.into())
         }
     };
     draw(&factors?, Distribution::Bernoulli { p: 1.0 - p, hit: kept }, None, None)
@@ -57,7 +58,11 @@ fn drop_units(input: &Tensor, unit: Unit, p: f64, train: bool, dest: Dest) -> Re
         return Ok(result);
     }
     // Dividing in the precision of the result gives PyTorch's last bit.
-    let scale = if input.dtype().real() == DType::Float64 { 1.0 / (1.0 - p) } else { (1.0 / (1.0 - p) as f32).into() };
+    let scale = if input.dtype().real() == DType::Float64 {
+        1.0 / (1.0 - p)
+    } else {
+        (1.0 / (1.0 - p) as f32).into()
+    };
     times(input, &factors(input, unit, p, scale)?, dest)
 }
 
@@ -100,39 +105,80 @@ impl DropoutOps for Tensor {
 
     /// Zeroes each element with probability `p`, and divides the rest by `1 - p`.
     #[op(functional, hidden, name = "dropout")]
-    fn functional_dropout(&self, #[default(0.5)] p: f64, #[default(true)] training: bool, #[default(false)] inplace: bool) -> Result<Tensor> {
+    fn functional_dropout(
+        &self,
+        #[default(0.5)] p: f64,
+        #[default(true)] training: bool,
+        #[default(false)] inplace: bool,
+    ) -> Result<Tensor> {
         drop_units(self, Unit::Element, functional(p)?, training, inplace.into())
     }
 
     /// As `dropout`, for whole channels of an input of shape `(N, C, L)` or `(C, L)`.
     #[op(functional)]
-    fn dropout1d(&self, #[default(0.5)] p: f64, #[default(true)] training: bool, #[default(false)] inplace: bool) -> Result<Tensor> {
+    fn dropout1d(
+        &self,
+        #[default(0.5)] p: f64,
+        #[default(true)] training: bool,
+        #[default(false)] inplace: bool,
+    ) -> Result<Tensor> {
         let (p, rank) = (functional(p)?, self.dim());
-ensure!(matches!(rank, 2 | 3), Runtime, "the input must have 2 or 3 dimensions, not shape {:?}", self.shape());
-drop_units(self, Unit::Channel(rank - 1), p, training, inplace.into())
+        ensure!(
+            matches!(rank, 2 | 3),
+            Runtime,
+            "the input must have 2 or 3 dimensions, not shape {:?}",
+            self.shape()
+        );
+        drop_units(self, Unit::Channel(rank - 1), p, training, inplace.into())
     }
 
     /// As `dropout`, for whole channels of an input whose shape starts with `(N, C)`.
     #[op(functional)]
-    fn dropout2d(&self, #[default(0.5)] p: f64, #[default(true)] training: bool, #[default(false)] inplace: bool) -> Result<Tensor> {
+    fn dropout2d(
+        &self,
+        #[default(0.5)] p: f64,
+        #[default(true)] training: bool,
+        #[default(false)] inplace: bool,
+    ) -> Result<Tensor> {
         drop_units(self, Unit::Channel(2), functional(p)?, training, inplace.into())
     }
 
     /// As `dropout`, for whole channels of an input of shape `(N, C, D, H, W)` or `(C, D, H, W)`.
     #[op(functional)]
-    fn dropout3d(&self, #[default(0.5)] p: f64, #[default(true)] training: bool, #[default(false)] inplace: bool) -> Result<Tensor> {
-        drop_units(self, Unit::Channel(if self.dim() == 5 { 2 } else { 1 }), functional(p)?, training, inplace.into())
+    fn dropout3d(
+        &self,
+        #[default(0.5)] p: f64,
+        #[default(true)] training: bool,
+        #[default(false)] inplace: bool,
+    ) -> Result<Tensor> {
+        drop_units(
+            self,
+            Unit::Channel(if self.dim() == 5 { 2 } else { 1 }),
+            functional(p)?,
+            training,
+            inplace.into(),
+        )
     }
 
     /// Dropout for SELU networks, which keeps a mean of zero and a variance of one.
     #[op(functional, hidden, name = "alpha_dropout")]
-    fn functional_alpha_dropout(&self, #[default(0.5)] p: f64, #[default(false)] training: bool, #[default(false)] inplace: bool) -> Result<Tensor> {
+    fn functional_alpha_dropout(
+        &self,
+        #[default(0.5)] p: f64,
+        #[default(false)] training: bool,
+        #[default(false)] inplace: bool,
+    ) -> Result<Tensor> {
         saturate_units(self, Unit::Element, functional(p)?, training, inplace.into())
     }
 
     /// As `alpha_dropout`, for whole channels of a batch.
     #[op(functional, hidden, name = "feature_alpha_dropout")]
-    fn functional_feature_alpha_dropout(&self, #[default(0.5)] p: f64, #[default(false)] training: bool, #[default(false)] inplace: bool) -> Result<Tensor> {
+    fn functional_feature_alpha_dropout(
+        &self,
+        #[default(0.5)] p: f64,
+        #[default(false)] training: bool,
+        #[default(false)] inplace: bool,
+    ) -> Result<Tensor> {
         saturate_units(self, Unit::Channel(2), functional(p)?, training, inplace.into())
     }
 }

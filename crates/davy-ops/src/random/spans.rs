@@ -50,10 +50,16 @@ pub(super) fn between(dtype: DType, from: i64, to: Option<i64>) -> Result<Span> 
     }
     let (mut first, mut end) = (i128::from(from), to.map_or(i128::from(last_exact(dtype)) + 1, i128::from));
     ensure!(first < end, Runtime, "the lower bound must be below the upper, but they are {first} and {end}");
-    ensure!(holds(dtype, (end - 1) as i64), Runtime, "{}, the last integer below the upper bound, does not fit {dtype}", end - 1);
+    ensure!(
+        holds(dtype, (end - 1) as i64),
+        Runtime,
+        "{}, the last integer below the upper bound, does not fit {dtype}",
+        end - 1
+    );
     if dtype.is_float() {
         // A bound moves inwards if its neighbour would be rounded out of the range.
-        let rounded = |value: i128| with_element!(dtype, T => T::from_i64(value as i64).cast::<f64>()) as i128;
+        let rounded =
+            |value: i128| with_element!(dtype, T => T::from_i64(value as i64).cast::<f64>()) as i128;
         let spacing = |near: i128| 2 << near.abs().max(1).ilog2() >> last_exact(dtype).ilog2();
         let (lowest, highest) = (rounded((first + 1).min(i64::MAX.into())), rounded(end - 1));
         if lowest < first {

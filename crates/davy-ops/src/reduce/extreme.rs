@@ -5,10 +5,14 @@ use davy_core::prelude::*;
 use davy_kernels::reduce::{self, End};
 
 use super::{Over, apply_pair};
-use crate::*;
+use crate::reduce::missing::Missing;
 
 fn require_order(dtype: DType, kind: ErrorKind) -> Result<()> {
-    if dtype.is_complex() { Err(error!(Type, "{dtype} numbers have no order").with_kind(kind)) } else { Ok(()) }
+    if dtype.is_complex() {
+        Err(error!(Type, "{dtype} numbers have no order").with_kind(kind))
+    } else {
+        Ok(())
+    }
 }
 
 /// The gradient of one value chosen from all of `input`: equal shares for the elements that have it.
@@ -22,8 +26,12 @@ pub(crate) fn return_to_indices(call: &Backward, dim: usize) -> Result<Grads> {
     let (grad, indices) = (call.grad(), call.output(1));
     call.each(|_| match call.shape(0).len() {
         0 => Ok(grad.clone()),
-        rank if rank == grad.dim() => call.zeros(0)?.scatter_add_(dim as i64, indices, grad),
-        _ => call.zeros(0)?.scatter_add_(dim as i64, &indices.unsqueeze(dim as i64)?, &grad.unsqueeze(dim as i64)?),
+        rank if rank == grad.dim() => (&call.zeros(0)?).scatter_add_(dim as i64, indices, grad),
+        _ => (&call.zeros(0)?).scatter_add_(
+            dim as i64,
+            &indices.unsqueeze(dim as i64)?,
+            &grad.unsqueeze(dim as i64)?,
+        ),
     })
 }
 
@@ -127,7 +135,14 @@ impl Primitive for Position {
         let input = Arranged::new(inputs[0], self.over.dims)?;
         let (indices, values) = outputs.split_last_mut().expect("there are always indices");
         let values = values.first_mut().map(ViewMut::data);
-        Ok(reduce::arg_extreme(self.end, input.bytes(), inputs[0].dtype(), input.extents, values, indices.data())?)
+        Ok(reduce::arg_extreme(
+            self.end,
+            input.bytes(),
+            inputs[0].dtype(),
+            input.extents,
+            values,
+            indices.data(),
+        )?)
     }
 
     fn saves(&self, _: Needs) -> Saves {
@@ -141,13 +156,16 @@ impl Primitive for Position {
 
 fn position(end: End, input: &Tensor, dim: Option<i64>, keepdim: bool) -> Result<Tensor> {
     if input.dtype() == DType::Bool {
-        return Err(error!(NotImplemented, "the input must hold numbers, not bools").hint("call byte() first"));
+        return Err(
+            error!(NotImplemented, "the input must hold numbers, not bools").hint("call byte() first")
+        );
     }
     apply(Position { end, over: Over::one_or_all(input, dim, keepdim)?, values_along: None }, &[input])
 }
 
 fn value_and_position(end: End, input: &Tensor, dim: i64, keepdim: bool) -> Result<(Tensor, Tensor)> {
-    let (over, values_along) = (Over::one_or_all(input, Some(dim), keepdim)?, Some(wrap_dim(dim, input.dim())?));
+    let (over, values_along) =
+        (Over::one_or_all(input, Some(dim), keepdim)?, Some(wrap_dim(dim, input.dim())?));
     apply_pair(Position { end, over, values_along }, &[input])
 }
 
@@ -216,7 +234,11 @@ impl ExtremeOps for Tensor {
 
     /// The least and the greatest elements along `dim`, or of all.
     #[op(function, method, out, returns(min, max))]
-    fn aminmax(&self, #[keyword] dim: Option<i64>, #[default(false)] keepdim: bool) -> Result<(Tensor, Tensor)> {
+    fn aminmax(
+        &self,
+        #[keyword] dim: Option<i64>,
+        #[default(false)] keepdim: bool,
+    ) -> Result<(Tensor, Tensor)> {
         require_order(self.dtype(), ErrorKind::Type)?;
         Ok((self.amin_with(Some(dim.as_slice()), keepdim)?, self.amax_with(Some(dim.as_slice()), keepdim)?))
     }

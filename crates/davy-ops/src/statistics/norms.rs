@@ -6,6 +6,7 @@ use davy_core::prelude::*;
 use davy_kernels::reduce;
 
 use crate::reduce::Over;
+use crate::reduce::missing::Missing;
 use crate::*;
 
 /// The derivative of a root is taken to be zero where the root is.
@@ -59,7 +60,11 @@ fn converted(input: &Tensor, dtype: Option<DType>) -> Result<Tensor> {
     ensure!(own.is_float_or_complex(), NotImplemented, "a norm needs floats or complex numbers, not {own}");
     let dtype = dtype.unwrap_or(own);
     let fits = dtype.is_complex() == own.is_complex() && promotion::promote(own, dtype) == dtype;
-    ensure!(fits, Runtime, "dtype must be of the same kind as the input's {own} and no narrower, not {dtype}");
+    ensure!(
+        fits,
+        Runtime,
+        "dtype must be of the same kind as the input's {own} and no narrower, not {dtype}"
+    );
     input.to_dtype(dtype)
 }
 
@@ -72,7 +77,8 @@ fn vector_norm(input: &Tensor, p: f64, dim: Option<&[i64]>, keepdim: bool) -> Re
     let alone = over.dims.count(input.shape()) == 1;
     match p {
         0.0 => {
-            let counts = pointwise!(norm(x) -> Promoted { real => T::from(x != 0.0) } backward(grad, result) {});
+            let counts =
+                pointwise!(norm(x) -> Promoted { real => T::from(x != 0.0) } backward(grad, result) {});
             sum(&counts.call([(&input.abs()?).into()])?)
         }
         _ if p == 1.0 || alone => sum(&input.abs()?),
@@ -102,7 +108,10 @@ fn matrix_norm(input: &Tensor, order: Order, dim: &[i64], keepdim: bool) -> Resu
     let (p, summed) = match order {
         Order::Named("fro") => return vector_norm(input, 2.0, Some(dim), keepdim),
         Order::Named("nuc") | Order::Number(2.0 | -2.0) => {
-            bail!(NotImplemented, "the matrix norms 2, -2 and 'nuc' need singular values, which are not supported")
+            bail!(
+                NotImplemented,
+                "the matrix norms 2, -2 and 'nuc' need singular values, which are not supported"
+            )
         }
         Order::Number(p @ (1.0 | -1.0)) => (p, rows),
         Order::Number(p) if p.is_infinite() => (p, columns),
@@ -120,7 +129,13 @@ fn matrix_norm(input: &Tensor, order: Order, dim: &[i64], keepdim: bool) -> Resu
 /// The dimensions that `linalg.norm` reduces when it is given an order.
 fn dims_for_order<'a>(input: &Tensor, dim: Option<&'a [i64]>) -> Result<&'a [i64]> {
     let dims = dim.or([0, 1].get(..input.dim())).filter(|dims| matches!(dims.len(), 1 | 2));
-    dims.ok_or_else(|| error!(Runtime, "the norm must be over 1 or 2 dimensions, not {}", dim.map_or(input.dim(), <[i64]>::len)))
+    dims.ok_or_else(|| {
+        error!(
+            Runtime,
+            "the norm must be over 1 or 2 dimensions, not {}",
+            dim.map_or(input.dim(), <[i64]>::len)
+        )
+    })
 }
 
 fn real_order(ord: Scalar) -> Result<f64> {
