@@ -39,8 +39,8 @@ impl<'a> View<'a> {
     /// Everything from the first element to the last, gaps included: index it by the strides.
     #[inline]
     pub fn data<T: Pod>(&self) -> &'a [T] {
-        // An empty slice may have any address.
-        if self.bytes.is_empty() { &[] } else { cast_slice(self.bytes) }
+        // An empty slice may have any address; the one given instead can be cast again to any type.
+        if self.bytes.is_empty() { cast_slice::<u128, T>(&[]) } else { cast_slice(self.bytes) }
     }
 
     /// The elements as `T` in row-major order: borrowed if they lie so, and otherwise converted.
@@ -85,7 +85,7 @@ impl<'a> ViewMut<'a> {
     /// Everything from the first element to the last, gaps included: index it by the strides.
     #[inline]
     pub fn data<T: Pod>(&mut self) -> &mut [T] {
-        if self.bytes.is_empty() { &mut [] } else { cast_slice_mut(self.bytes) }
+        if self.bytes.is_empty() { cast_slice_mut::<u128, T>(&mut []) } else { cast_slice_mut(self.bytes) }
     }
 
     /// A row-major slice of `T` to overwrite in full. If the tensor lies otherwise or has another
