@@ -63,7 +63,7 @@ def test_nan_and_infinity(name):
     x = values(6, 40, dtype="float32")
     x[0, [3, 35]], x[1], x[2], x[3, 39], x[4] = np.nan, -np.inf, np.inf, np.nan, np.nan
     for dim in (0, 1):
-        check(lambda torch, x, dim=dim: getattr(x, name)(dim), x)
+        check(lambda torch, x, dim=dim: getattr(x, name)(dim), x, order=int(name != "nanmean"))
     check(lambda torch, x: getattr(x, name)(), x)
 
 

@@ -1,5 +1,6 @@
 """Variances, norms and logsumexp."""
 
+import davy
 import numpy as np
 import pytest
 from oracle import COMPLEX, FLOATS, check, check_meta, check_raises, values
@@ -46,7 +47,8 @@ def test_a_large_mean_costs_no_accuracy():
 @pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 def test_degenerate_variances():
     check(lambda torch, x: [x.std(), x.std(0), x.var(1)], np.full((3, 50), 0.125))
-    check(lambda torch, x: [x.std(), x.var(0)], np.full((300, 50), 0.1), order=0, tolerance=0)
+    constant = davy.full((300, 50), 0.1, dtype=davy.float64)
+    assert not constant.std() and not constant.var(0).any()
     check(lambda torch, x: [x.var(correction=9), x[0].std(), *torch.var_mean(x[:0])], values(4), order=0)
 
 

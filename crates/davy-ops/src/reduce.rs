@@ -1,7 +1,6 @@
 //! Products, counts and tests of truth, and what all reductions share.
 
 mod extreme;
-pub(crate) mod missing;
 
 use bytemuck::cast_slice_mut;
 use davy_core::ops::sum::{Arranged, unreduce};
@@ -10,8 +9,8 @@ use davy_kernels::reduce::{self, Extents};
 
 pub use self::extreme::ExtremeOps;
 pub(crate) use self::extreme::{return_to_indices, share_evenly};
-use crate::reduce::missing::Missing;
 use crate::scan::products_of_others;
+use crate::*;
 
 /// The dimensions that a reduction removes, or leaves with size 1.
 #[derive(Clone, Copy)]

@@ -7,7 +7,6 @@ use davy_core::prelude::*;
 use davy_kernels::reduce;
 
 pub use self::norms::VectorNormOps;
-use crate::reduce::missing::Missing;
 use crate::reduce::{Over, apply_pair};
 use crate::*;
 
@@ -181,7 +180,7 @@ impl StatisticsOps for Tensor {
         let real =
             if dtype.is_complex() { wide.detach().view_as_real()?.select(-1, 0)? } else { wide.detach() };
         let peak = real.amax_with(Some(dim), true)?;
-        let shift = (&peak).isfinite()?.choose(&peak, 0)?;
+        let shift = peak.isfinite()?.choose(&peak, 0)?;
         let result = wide.sub(&shift)?.exp_()?.sum_with(Some(dim), keepdim, None)?.log()?;
         result.add(&shift.reshape(result.shape())?)?.to_dtype(dtype)
     }

@@ -5,7 +5,7 @@ use davy_core::prelude::*;
 use davy_kernels::reduce::{self, End};
 
 use super::{Over, apply_pair};
-use crate::reduce::missing::Missing;
+use crate::*;
 
 fn require_order(dtype: DType, kind: ErrorKind) -> Result<()> {
     if dtype.is_complex() {
@@ -26,8 +26,8 @@ pub(crate) fn return_to_indices(call: &Backward, dim: usize) -> Result<Grads> {
     let (grad, indices) = (call.grad(), call.output(1));
     call.each(|_| match call.shape(0).len() {
         0 => Ok(grad.clone()),
-        rank if rank == grad.dim() => (&call.zeros(0)?).scatter_add_(dim as i64, indices, grad),
-        _ => (&call.zeros(0)?).scatter_add_(
+        rank if rank == grad.dim() => call.zeros(0)?.scatter_add_(dim as i64, indices, grad),
+        _ => call.zeros(0)?.scatter_add_(
             dim as i64,
             &indices.unsqueeze(dim as i64)?,
             &grad.unsqueeze(dim as i64)?,

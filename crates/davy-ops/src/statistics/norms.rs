@@ -6,7 +6,6 @@ use davy_core::prelude::*;
 use davy_kernels::reduce;
 
 use crate::reduce::Over;
-use crate::reduce::missing::Missing;
 use crate::*;
 
 /// The derivative of a root is taken to be zero where the root is.
