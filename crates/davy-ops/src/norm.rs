@@ -1,11 +1,13 @@
 //! Normalisation layers, and the distances that are built on norms.
 
 mod batch;
+mod distance;
 mod layer;
 
 pub use batch::BatchNormOps;
 use davy_core::prelude::*;
 use davy_kernels::view::Dense;
+pub use distance::DistanceOps;
 pub use layer::LayerNormOps;
 use smallvec::SmallVec;
 

@@ -200,6 +200,12 @@ impl SmoothActivations for Tensor {
         LOG_SIGMOID.call([self.into()])
     }
 
+    /// `x / (1 + |x|)`.
+    #[op(functional)]
+    fn softsign(&self) -> Result<Tensor> {
+        self.div(&self.abs()?.add(1)?)
+    }
+
     /// `x - tanh(x)`.
     #[op(functional)]
     fn tanhshrink(&self) -> Result<Tensor> {

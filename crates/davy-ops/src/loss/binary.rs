@@ -13,7 +13,7 @@ static CROSS_ENTROPY: &Function = pointwise!(binary_cross_entropy(x, y) -> Numer
 } backward(grad, result) {
     x: [x, y] => {
         let x = x.to_dtype(x.dtype().lane())?;
-        grad.mul(&x.sub(y)?)?.div(&x.rsub(1)?.mul(&x)?.threshold(1e-12, 1e-12)?)
+        grad.mul(&x.sub(y)?)?.div(&x.rsub(1)?.mul(&x)?.clamp_min(1e-12)?)
     },
     y: [x] => grad.mul(&x.rsub(1)?.div(x)?.log()?),
 });

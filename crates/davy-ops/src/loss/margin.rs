@@ -74,4 +74,30 @@ impl MarginLosses for Tensor {
         let too_near = target.eq(-1)?.choose(&cosine.sub(margin)?.relu()?, 0)?;
         reduction.of(target.eq(1)?.choose(&cosine.rsub(1)?, &too_near)?)
     }
+
+    /// `max(0, margin + d(anchor, positive) - d(anchor, negative))`, where `d` is `pairwise_distance`.
+    /// With `swap`, the positive stands in for the anchor if it is nearer to the negative.
+    #[op(functional)]
+    fn triplet_margin_loss(
+        anchor: &Tensor,
+        positive: &Tensor,
+        negative: &Tensor,
+        #[default(1.0)] margin: f64,
+        #[default(2.0)] p: f64,
+        #[default(1e-6)] eps: f64,
+        #[default(false)] swap: bool,
+        size_average: Option<bool>,
+        reduce: Option<bool>,
+        #[default("mean")] reduction: &str,
+    ) -> Result<Tensor> {
+        let reduction = Reduction::new(size_average, reduce, reduction)?;
+        ensure!(margin > 0.0, Value, "the margin must be positive, not {margin}");
+        check_same_rank([anchor, positive, negative])?;
+        let distance = |a, b| Tensor::pairwise_distance_with(a, b, p, eps, false);
+        let mut apart = distance(anchor, negative)?;
+        if swap {
+            apart = apart.minimum(&distance(positive, negative)?)?;
+        }
+        reduction.of(distance(anchor, positive)?.add(margin)?.sub(&apart)?.relu()?)
+    }
 }

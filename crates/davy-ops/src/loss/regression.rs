@@ -18,7 +18,7 @@ static HUBER: &Function = activation!(huber_loss(x, delta, unit) {
         real => if x.abs() < delta { 0.5 * x * x / unit } else { delta / unit * (x.abs() - 0.5 * delta) },
     }
     backward(grad) => grad * (x.at_least(-delta).at_most(delta) / unit),
-    curvature => x.mul(x)?.lt(&delta.mul(delta)?)?.div(unit),
+    curvature => x.abs()?.lt(delta)?.div(unit),
 );
 
 fn weighted(losses: Tensor, input: &Tensor, weight: Option<&Tensor>) -> Result<Tensor> {
@@ -60,6 +60,43 @@ impl RegressionLosses for Tensor {
     ) -> Result<Tensor> {
         let reduction = Reduction::new(size_average, reduce, reduction)?;
         reduce_weighted(reduction, activate(SQUARE, &self.sub(target)?, &[], false)?, self, weight)
+    }
+
+    /// The absolute difference from `target`.
+    #[op(functional)]
+    fn l1_loss(
+        &self,
+        target: &Tensor,
+        size_average: Option<bool>,
+        reduce: Option<bool>,
+        #[default("mean")] reduction: &str,
+        weight: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        reduce_weighted(
+            Reduction::new(size_average, reduce, reduction)?,
+            self.sub(target)?.abs()?,
+            self,
+            weight,
+        )
+    }
+
+    /// `d² / (2 beta)` for a difference `d` from `target` of less than `beta`, and `|d| - beta / 2` beyond.
+    #[op(functional)]
+    fn smooth_l1_loss(
+        &self,
+        target: &Tensor,
+        size_average: Option<bool>,
+        reduce: Option<bool>,
+        #[default("mean")] reduction: &str,
+        #[default(1.0)] beta: f64,
+    ) -> Result<Tensor> {
+        let (reduction, difference) = (Reduction::new(size_average, reduce, reduction)?, self.sub(target)?);
+        ensure!(beta >= 0.0, Runtime, "beta must be at least 0, not {beta}");
+        reduction.of(if beta == 0.0 {
+            difference.abs()
+        } else {
+            activate(HUBER, &difference, &[beta.into(); 2], false)
+        }?)
     }
 
     /// `d² / 2` for a difference `d` from `target` of less than `delta`, and `delta (|d| - delta / 2)` beyond.
