@@ -59,6 +59,11 @@ def test_any_strides(left, right):
         check(lambda torch, a, b: LAYOUTS[left](a) @ LAYOUTS[right](b), *operands(*shapes, dtype="float32"))
 
 
+def test_an_alpha_of_zero_drops_nan_except_in_addr():
+    addend, nans = values(2, 2), np.full((2, 2), np.nan)
+    check(lambda torch, c, a: (c.addmm(a, a, alpha=0), c.addr(a[0], a[1], alpha=0)), addend, nans, order=0)
+
+
 def test_no_depth_gives_the_addend():
     check(lambda torch, c, a, b: (a @ b, torch.addmm(c, a, b, beta=2)), *operands((3,), (2, 0), (0, 3)))
 

@@ -41,6 +41,9 @@ pub use arrange::*;
 mod blend;
 pub use blend::*;
 
+mod attention;
+pub use attention::*;
+
 mod complex;
 pub use complex::*;
 

@@ -203,7 +203,9 @@ impl MatmulOps for Tensor {
         let [beta, alpha] =
             [beta, alpha].map(|factor| if dtype == DType::Bool { factor.rounded(dtype) } else { factor });
         let [addend, left, right] = [self, vec1, vec2].map(|operand| operand.to_dtype(work));
-        add_product(&addend?, [&left?.unsqueeze(1)?, &right?.unsqueeze(0)?], beta, alpha)?.to_dtype(dtype)
+        // Unlike the other products, this one keeps a NaN when `alpha` is 0.
+        let vectors = [&left?.mul(alpha)?.unsqueeze(1)?, &right?.unsqueeze(0)?];
+        add_product(&addend?, vectors, beta, 1.into())?.to_dtype(dtype)
     }
 
     /// The Kronecker product: a block that is `other` times each element of the input.

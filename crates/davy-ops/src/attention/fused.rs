@@ -1,0 +1,125 @@
+//! Attention as one primitive, which never holds all the scores.
+
+use davy_kernels::attention::{self as kernel, Heads, HeadsMut};
+use davy_kernels::simd::Level;
+
+use super::Settings;
+use crate::matmul::strided::{Strided, line};
+use davy_core::prelude::*;
+
+/// The inputs are the query, the key, the value and perhaps an additive mask, which broadcasts. The
+/// first three are `[batch, heads, positions, features]`. The second output is for the backward pass.
+pub struct Attend(pub Settings);
+
+/// Takes the output, the totals and the output's gradient, followed by the inputs of [`Attend`].
+struct AttendBackward(Settings);
+
+/// A result lies as its operand does, so that undoing the transpose that made the heads is free.
+fn spec_like(operand: &Tensor, features: &Dim) -> Spec {
+    let spec =
+        Spec::new(operand.dtype(), operand.shape()[..3].iter().chain([features]).cloned().collect::<Shape>());
+    let interleaved = operand.layout().is_ok_and(|layout| is_interleaved(layout.strides()));
+    if interleaved { spec.ordered(&[0, 2, 1, 3]) } else { spec }
+}
+
+fn is_interleaved(strides: &[usize]) -> bool {
+    (1..strides[2]).contains(&strides[1])
+}
+
+fn heads<'a>(operand: &'a Strided<f32>) -> Heads<'a> {
+    Heads { data: &operand.data, strides: [3, 2, 1, 0].map(|place| operand.stride_from_end(place)) }
+}
+
+/// Calls `body` with the operands as the kernel takes them.
+fn with_operands(
+    settings: Settings,
+    inputs: &[View],
+    body: &mut dyn FnMut(&kernel::Attention) -> Result<()>,
+) -> Result<()> {
+    let [query, key, value] = [0, 1, 2].map(|index| Strided::new(&inputs[index]));
+    let (query, key, value, mask) = (query?, key?, value?, inputs.get(3).map(Strided::new).transpose()?);
+    let size = |input: usize, dim: usize| inputs[input].sizes()[dim];
+    body(&kernel::Attention {
+        level: Level::current(),
+        batch: size(0, 0),
+        heads: size(0, 1),
+        key_heads: size(1, 1),
+        queries: size(0, 2),
+        keys: size(1, 2),
+        features: size(0, 3),
+        value_features: size(2, 3),
+        query: heads(&query),
+        key: heads(&key),
+        value: heads(&value),
+        mask: mask.as_ref().map(heads),
+        causal: settings.causal,
+        scale: settings.scale as f32,
+    })
+}
+
+/// Calls `body` with a dense output as the kernel takes it.
+fn with_output(output: &mut ViewMut, body: impl FnOnce(HeadsMut) -> Result<()>) -> Result<()> {
+    let (interleaved, line, dtype) = (!output.is_contiguous(), line(output.numel()), output.dtype());
+    body(HeadsMut { data: &mut ViewMut::new(output.data(), &line, dtype).overwrite()?, interleaved })
+}
+
+impl Primitive for Attend {
+    fn name(&self) -> &'static str {
+        "scaled_dot_product_attention"
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        let totals: Shape = inputs[0].shape()[..3].iter().cloned().chain([2.into()]).collect();
+        Ok(smallvec![spec_like(inputs[0], &inputs[2].shape()[3]), Spec::new(DType::Float32, totals)])
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let [out, totals] = outputs else { unreachable!("`infer` describes two outputs") };
+        with_operands(self.0, inputs, &mut |attention| {
+            with_output(out, |out| Ok(attention.forward(out, totals.data())?))
+        })
+    }
+
+    fn is_differentiable(&self, output: usize) -> bool {
+        output == 0
+    }
+
+    fn saves(&self, _: Needs) -> Saves {
+        Saves::INPUTS | Saves::OUTPUTS
+    }
+
+    fn backward(&self, call: &Backward) -> Result<Grads> {
+        if call.is_recorded() || call.needs(3) {
+            return call
+                .through(|inputs| self.0.composite(&inputs[0], &inputs[1], &inputs[2], inputs.get(3), 0.0));
+        }
+        let mut inputs = vec![call.output(0), call.output(1), call.grad()];
+        inputs.extend((0..call.input_count()).map(|index| call.input(index)));
+        let grads = apply_many(AttendBackward(self.0), &inputs)?;
+        call.each(|input| Ok(grads[input].clone()))
+    }
+}
+
+impl Primitive for AttendBackward {
+    fn name(&self) -> &'static str {
+        "scaled_dot_product_attention_backward"
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        Ok(inputs[3..6].iter().map(|operand| spec_like(operand, &operand.shape()[3])).collect())
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let [query, key, value] = outputs else { unreachable!("`infer` describes three outputs") };
+        let (out, totals, grad) =
+            (Strided::new(&inputs[0])?, inputs[1].dense::<f32>()?, Strided::new(&inputs[2])?);
+        with_operands(self.0, &inputs[3..], &mut |attention| {
+            let run = |grads: [HeadsMut; 3]| {
+                Ok(attention.backward(heads(&out), totals.as_chunks().0, heads(&grad), grads)?)
+            };
+            with_output(query, |query| {
+                with_output(key, |key| with_output(value, |value| run([query, key, value])))
+            })
+        })
+    }
+}
