@@ -31,7 +31,7 @@ from davy.autograd import enable_grad, inference_mode, no_grad, set_grad_enabled
 from davy.random import default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from davy.storage import UntypedStorage
 from davy._printing import set_printoptions
-from davy import _tensor, autograd, random, return_types, special
+from davy import _tensor, autograd, linalg, random, return_types, special
 from davy import nn, optim, utils
 from davy import accelerator, amp, backends, cuda, distributed
 from davy.amp import GradScaler, autocast

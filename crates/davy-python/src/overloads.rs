@@ -113,6 +113,18 @@ impl Overload {
         Ok(missing.map(|(param, _)| Mismatch::Missing(param.name)))
     }
 
+    /// A factory that is given no type makes that of `out`. Random streams differ by type, so converting
+    /// afterwards would not do.
+    fn take_dtype_from(&self, out: &Bound<PyAny>, values: &mut Values) {
+        let is_factory = |pair: &[Param]| pair[0].kind == Kind::DType && pair[1].kind == Kind::Layout;
+        if let Some(at) = self.schema.params.windows(2).position(is_factory)
+            && matches!(values[at], Value::Missing | Value::None)
+            && let Ok(cell) = out.cast::<PyTensor>()
+        {
+            values[at] = Value::DType(cell.get().tensor(out.py()).dtype());
+        }
+    }
+
     fn tuple<'py>(&self, name: &str, items: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         let (py, fields) = (items.py(), self.schema.fields);
         if fields.is_empty() || !items.is_instance_of::<PyTuple>() {
@@ -189,8 +201,11 @@ impl Overloads {
                 values.clear();
                 continue;
             }
-            let result = (overload.schema.run)(&values).map_err(|error| error.in_op(self.name))?;
             let out = call.keywords.iter().find(|(keyword, object)| *keyword == "out" && !object.is_none());
+            if let Some((_, out)) = out {
+                overload.take_dtype_from(out, &mut values);
+            }
+            let result = (overload.schema.run)(&values).map_err(|error| error.in_op(self.name))?;
             let object = match (result, out) {
                 (result, Some((_, out))) => self.write_out(result, out)?,
                 (Value::Tensor(tensor), None) => {
