@@ -111,6 +111,8 @@ def test_results_do_not_depend_on_the_thread_count():
         lambda torch, x: x[:0].aminmax(dim=0),
         lambda torch, x: x.amax((0, -2)),
         lambda torch, x: x.max(2),
+        lambda torch, x: torch.amax(x.float(), 0, out=x[0]),
+        lambda torch, x: torch.max(x, 0, out=(x[0] * 1, x[0].int())),
         lambda torch, x: x.any(-3),
         lambda torch, x: x.prod((0, 1)),
         lambda torch, x: (x > 0).argmax(),

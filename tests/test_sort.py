@@ -49,7 +49,7 @@ def test_special_values():
     x = np.array([[0.0, np.nan, -0.0, np.inf, -np.inf, 1, -np.nan, 2], [np.nan] * 8, list(range(8))])
     check(lambda torch, x: [*x.sort(stable=True), *x.sort(stable=True, descending=True)], x)
     check(lambda torch, x: [*x.median(1), x.nanmedian(1).values, x.topk(3).values], x, order=0)
-    check(lambda torch, x: [x.median(), x.nanmedian(), x[2].clamp(3, 3).median()], x)
+    check(lambda torch, x: [x.median(), x.nanmedian(), (x[2] - x[2].detach()).median()], x)
     check(lambda torch, x: x.sort(), np.array([2**62 + 1, 2**62, -(2**63), 2**63 - 1]))
 
 

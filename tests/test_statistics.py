@@ -3,10 +3,10 @@
 import davy
 import numpy as np
 import pytest
-from oracle import COMPLEX, FLOATS, check, check_meta, check_raises, values
+from oracle import COMPLEX, FLOATS, TOLERANCES, check, check_meta, check_raises, values
 
 SPREADS = ["var", "std", "var_mean", "std_mean"]
-ORDERS = [0, 0.5, 1, 1.5, 2, 3, -1, -2.5, np.inf, -np.inf]
+ORDERS = [0.5, 1, 1.5, 2, 3, -1, -2.5, np.inf, -np.inf]
 
 
 @pytest.mark.parametrize("name", SPREADS)
@@ -36,7 +36,7 @@ def test_types_and_long_lines(dtype):
         return [x.std(), *torch.var_mean(x, 0), x.norm(), x.norm(3, 1), x.norm(dim=0), x.logsumexp(1)]
 
     check(program, values(200, 700), order=0)
-    check(program, values(20, 7))
+    check(program, values(20, 7), tolerance=TOLERANCES.get(dtype))
 
 
 def test_a_large_mean_costs_no_accuracy():
@@ -52,11 +52,17 @@ def test_degenerate_variances():
     check(lambda torch, x: [x.var(correction=9), x[0].std(), *torch.var_mean(x[:0])], values(4), order=0)
 
 
+def test_counting_norm():
+    x = np.array([[0, 2, np.nan], [0, 0, -1e-300]])
+    check(lambda torch, x: [x.norm(0), x.norm(0, 1), (x * 1j).norm(0, 0)], x, order=0)
+    check(lambda torch, x: x.norm(0) + x.sum(), x[1])
+
+
 @pytest.mark.parametrize("p", ORDERS)
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_vector_norms(p, dtype):
     x = values(3, 4, 5, dtype=dtype)
-    check(lambda torch, x: [x.norm(p), torch.norm(x, p, 1, True)], x, order=1 + (p != 0))
+    check(lambda torch, x: [x.norm(p), torch.norm(x, p, 1, True)], x, order=2)
     check(lambda torch, x: torch.linalg.vector_norm(x, p, (0, 2)), x)
     check(lambda torch, x: [torch.dist(x, x[0] * 2, p), torch.linalg.norm(x, p, -1)], x)
     check_meta(lambda torch, x: x.norm(p, 0), x)

@@ -33,7 +33,9 @@ pub fn scan(step: Step, dtype: DType, extents: Extents, reverse: bool, output: &
 /// Carries totals of type `A`, so that `f32` is rounded only when it is stored.
 fn scan_as<T: Element, A: Number>(step: Step, extents: Extents, reverse: bool, output: &mut [T]) {
     match step {
-        Step::Add(terms) => accumulate([terms], extents, reverse, output, A::ZERO, |total, [term]| total.plus(term)),
+        Step::Add(terms) => {
+            accumulate([terms], extents, reverse, output, A::ZERO, |total, [term]| total.plus(term))
+        }
         Step::Multiply(factors) => {
             accumulate([factors], extents, reverse, output, A::ONE, |total, [factor]| total.times(factor))
         }

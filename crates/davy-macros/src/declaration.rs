@@ -46,6 +46,7 @@ pub struct Op {
     pub inplace: bool,
     pub inplace_function: bool,
     pub out: bool,
+    pub exact_out: bool,
     /// Whether the Rust methods are left out of the documented API.
     pub hidden: bool,
     pub fields: Vec<String>,
@@ -77,6 +78,7 @@ impl Op {
             inplace: false,
             inplace_function: false,
             out: false,
+            exact_out: false,
             hidden: false,
             fields: Vec::new(),
             receiver,
@@ -104,6 +106,7 @@ impl Op {
                 "inplace" => self.inplace = true,
                 "inplace_function" => (self.inplace, self.inplace_function) = (true, true),
                 "out" => self.out = true,
+                "exact_out" => (self.out, self.exact_out) = (true, true),
                 "hidden" => self.hidden = true,
                 "returns" => flag.parse_nested_meta(|field| {
                     self.fields.push(field.path.require_ident()?.to_string());

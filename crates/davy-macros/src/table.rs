@@ -53,7 +53,7 @@ fn entry(op: &Op, position: usize, in_place: bool) -> TokenStream {
     let ReturnType::Type(_, returned) = &op.function.sig.output else {
         return quote!(compile_error!("an op returns a `Result`"););
     };
-    let (doc, fields, out) = (doc_text(op), &op.fields, op.out && !in_place);
+    let (doc, fields, out, exact_out) = (doc_text(op), &op.fields, op.out && !in_place, op.exact_out);
     quote! {
         const _: () = {
             use ::davy_core::schema::*;
@@ -75,6 +75,7 @@ fn entry(op: &Op, position: usize, in_place: bool) -> TokenStream {
                     returns: <#returned as ReturnedResult>::ANNOTATION,
                     fields: &[#(#fields),*],
                     takes_out: #out,
+                    exact_out: #exact_out,
                     order: (module_path!(), line!(), #position),
                     run,
                 }

@@ -234,7 +234,7 @@ impl RandomOps for Tensor {
     }
 
     /// Draws `num_samples` indices from each row, in proportion to the weights that the row holds.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn multinomial(
         &self,
         num_samples: i64,

@@ -152,13 +152,13 @@ impl ScanOps for Tensor {
     }
 
     /// The greatest so far at each element along `dim`, and where it last occurred.
-    #[op(function, method, out, returns(values, indices))]
+    #[op(function, method, exact_out, returns(values, indices))]
     fn cummax(&self, dim: i64) -> Result<(Tensor, Tensor)> {
         apply_pair(RunningExtreme { end: End::Max, dim: wrap_dim(dim, self.dim())? }, &[self])
     }
 
     /// The least so far at each element along `dim`, and where it last occurred.
-    #[op(function, method, out, returns(values, indices))]
+    #[op(function, method, exact_out, returns(values, indices))]
     fn cummin(&self, dim: i64) -> Result<(Tensor, Tensor)> {
         apply_pair(RunningExtreme { end: End::Min, dim: wrap_dim(dim, self.dim())? }, &[self])
     }

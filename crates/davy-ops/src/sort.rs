@@ -137,7 +137,7 @@ fn median_of_all(input: &Tensor, skip_nan: bool) -> Result<Tensor> {
 #[ops]
 impl SortOps for Tensor {
     /// The elements in order along `dim`, and the indices that they had. It is always stable.
-    #[op(function, method, out, returns(values, indices))]
+    #[op(function, method, exact_out, returns(values, indices))]
     fn sort(
         &self,
         #[default(-1)] dim: i64,
@@ -150,7 +150,7 @@ impl SortOps for Tensor {
     }
 
     /// The indices that put the elements in order along `dim`. It is always stable.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn argsort(
         &self,
         #[default(-1)] dim: i64,
@@ -163,13 +163,13 @@ impl SortOps for Tensor {
     }
 
     /// The elements in order along the first dimension.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn msort(&self) -> Result<Tensor> {
         Ok(select(self, 0, Choice::All { descending: false })?.0)
     }
 
     /// The `k` greatest or least elements along `dim`, and their indices. They always come sorted.
-    #[op(function, method, out, returns(values, indices))]
+    #[op(function, method, exact_out, returns(values, indices))]
     fn topk(
         &self,
         k: Dim,
@@ -183,7 +183,7 @@ impl SortOps for Tensor {
     }
 
     /// The `k`-th least elements along `dim`, counting from one, and their indices.
-    #[op(function, method, out, returns(values, indices))]
+    #[op(function, method, exact_out, returns(values, indices))]
     fn kthvalue(
         &self,
         k: Dim,
@@ -200,7 +200,7 @@ impl SortOps for Tensor {
     }
 
     /// The medians along `dim`, and their indices.
-    #[op(function, method, out, name = "median", returns(values, indices))]
+    #[op(function, method, exact_out, name = "median", returns(values, indices))]
     fn median_dim(&self, dim: i64, #[default(false)] keepdim: bool) -> Result<(Tensor, Tensor)> {
         median_along(self, dim, keepdim, false)
     }
@@ -212,7 +212,7 @@ impl SortOps for Tensor {
     }
 
     /// The medians along `dim` with NaN left out, and their indices.
-    #[op(function, method, out, name = "nanmedian", returns(values, indices))]
+    #[op(function, method, exact_out, name = "nanmedian", returns(values, indices))]
     fn nanmedian_dim(&self, dim: i64, #[default(false)] keepdim: bool) -> Result<(Tensor, Tensor)> {
         median_along(self, dim, keepdim, true)
     }

@@ -207,7 +207,7 @@ impl Overloads {
             }
             let result = (overload.schema.run)(&values).map_err(|error| error.in_op(self.name))?;
             let object = match (result, out) {
-                (result, Some((_, out))) => self.write_out(result, out)?,
+                (result, Some((_, out))) => self.write_out(result, out, overload.schema.exact_out)?,
                 (Value::Tensor(tensor), None) => {
                     return Ok(Some(same_or_new(py, tensor, call.positional, &values)?));
                 }
@@ -248,7 +248,12 @@ impl Overloads {
         })
     }
 
-    fn write_out<'py>(&self, result: Value, out: &Bound<'py, PyAny>) -> Outcome<Bound<'py, PyAny>> {
+    fn write_out<'py>(
+        &self,
+        result: Value,
+        out: &Bound<'py, PyAny>,
+        exact: bool,
+    ) -> Outcome<Bound<'py, PyAny>> {
         let (results, objects) = match result {
             Value::Tensors(results) if is_list(out) => (results, out.try_iter()?.collect::<PyResult<_>>()?),
             Value::Tensor(result) => (vec![result], vec![out.clone()]),
@@ -265,7 +270,7 @@ impl Overloads {
             .map(|object| object.cast::<PyTensor>().map_err(|_| refuse()))
             .collect::<PyResult<Vec<_>>>()?;
         let mut outs: Vec<Tensor> = cells.iter().map(|cell| cell.get().tensor(out.py())).collect();
-        let written = schema::write_out(&results, &mut outs);
+        let written = schema::write_out(&results, &mut outs, exact);
         cells.iter().zip(outs).for_each(|(cell, tensor)| cell.get().update(out.py(), &tensor));
         written.map_err(|error| error.in_op(self.name))?;
         Ok(if is_list(out) { PyTuple::new(out.py(), objects)?.into_any() } else { out.clone() })

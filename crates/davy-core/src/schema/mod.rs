@@ -59,6 +59,8 @@ pub struct Schema {
     /// The fields of a named tuple, if the result is one.
     pub fields: &'static [&'static str],
     pub takes_out: bool,
+    /// Whether `out` must have the result's very type.
+    pub exact_out: bool,
     /// Overloads are tried in the order of the source.
     pub order: (&'static str, u32, usize),
     /// Takes one value of the right [`Kind`] for each parameter, or `Missing` for a default.
@@ -99,7 +101,7 @@ pub fn update(target: &Tensor, op: impl FnOnce(&Tensor) -> Result<Tensor>) -> Re
 }
 
 /// The `out=` form of any op: resizes each of `outs` as needed and copies a result into it.
-pub fn write_out(results: &[Tensor], outs: &mut [Tensor]) -> Result<()> {
+pub fn write_out(results: &[Tensor], outs: &mut [Tensor], exact: bool) -> Result<()> {
     ensure!(results.len() == outs.len(), Type, "out must hold {} tensors, not {}", results.len(), outs.len());
     for (result, out) in results.iter().zip(&*outs) {
         let tracked = modes::is_grad_enabled() && (result.requires_grad() || out.requires_grad());
@@ -111,6 +113,8 @@ pub fn write_out(results: &[Tensor], outs: &mut [Tensor]) -> Result<()> {
             out.device(),
             result.device()
         );
+        let (wanted, given) = (result.dtype(), out.dtype());
+        ensure!(!exact || wanted == given, Runtime, "out must have type {wanted}, not {given}");
         check_result_fits(out, out.shape(), result.dtype())?;
     }
     for (result, out) in results.iter().zip(outs) {

@@ -185,19 +185,19 @@ impl ExtremeOps for Tensor {
     }
 
     /// The greatest elements along `dim`, and where each first occurs.
-    #[op(function, method, out, name = "max", returns(values, indices))]
+    #[op(function, method, exact_out, name = "max", returns(values, indices))]
     fn max_dim(&self, dim: i64, #[default(false)] keepdim: bool) -> Result<(Tensor, Tensor)> {
         value_and_position(End::Max, self, dim, keepdim)
     }
 
     /// The greatest elements along `dim`, or of all. Equal ones share the gradient.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn amax(&self, dim: Option<&[i64]>, #[default(false)] keepdim: bool) -> Result<Tensor> {
         extreme(End::Max, self, dim, keepdim, false)
     }
 
     /// Where the greatest element first occurs along `dim`, or in the flattened tensor.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn argmax(&self, dim: Option<i64>, #[default(false)] keepdim: bool) -> Result<Tensor> {
         position(End::Max, self, dim, keepdim)
     }
@@ -215,25 +215,25 @@ impl ExtremeOps for Tensor {
     }
 
     /// The least elements along `dim`, and where each first occurs.
-    #[op(function, method, out, name = "min", returns(values, indices))]
+    #[op(function, method, exact_out, name = "min", returns(values, indices))]
     fn min_dim(&self, dim: i64, #[default(false)] keepdim: bool) -> Result<(Tensor, Tensor)> {
         value_and_position(End::Min, self, dim, keepdim)
     }
 
     /// The least elements along `dim`, or of all. Equal ones share the gradient.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn amin(&self, dim: Option<&[i64]>, #[default(false)] keepdim: bool) -> Result<Tensor> {
         extreme(End::Min, self, dim, keepdim, false)
     }
 
     /// Where the least element first occurs along `dim`, or in the flattened tensor.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn argmin(&self, dim: Option<i64>, #[default(false)] keepdim: bool) -> Result<Tensor> {
         position(End::Min, self, dim, keepdim)
     }
 
     /// The least and the greatest elements along `dim`, or of all.
-    #[op(function, method, out, returns(min, max))]
+    #[op(function, method, exact_out, returns(min, max))]
     fn aminmax(
         &self,
         #[keyword] dim: Option<i64>,

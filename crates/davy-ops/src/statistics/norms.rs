@@ -147,7 +147,7 @@ fn real_order(ord: Scalar) -> Result<f64> {
 impl VectorNormOps for Tensor {
     /// `sum(abs(x) ** ord) ** (1 / ord)` along `dim`, or over all the elements. An `ord` of 0 counts those
     /// that are not zero, and an infinite one takes the greatest or least magnitude.
-    #[op(linalg, out)]
+    #[op(linalg, exact_out)]
     fn vector_norm(
         &self,
         #[default(2)] ord: Scalar,
