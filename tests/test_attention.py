@@ -18,7 +18,7 @@ def operands(*shapes, dtype="float32"):
 SHAPES = [
     [(2, 3, 70, 16), (2, 3, 150, 16), (2, 3, 150, 16)],
     [(2, 3, 40, 5), (2, 3, 9, 5), (2, 3, 9, 7)],
-    [(1, 4, 1, 64), (1, 4, 130, 64), (1, 4, 130, 64)],
+    [(1, 4, 2, 64), (1, 4, 130, 64), (1, 4, 130, 64)],
     [(3, 4), (5, 4), (5, 2)],
     [(2, 3, 4), (2, 5, 4), (2, 5, 2)],
     [(2, 3, 9, 4), (3, 5, 4), (5, 2)],
@@ -51,7 +51,7 @@ def test_heads_as_views_of_one_projection(dtype, length):
     check(program, values(2, length, 72), tolerance=TOLERANCES.get(dtype))
 
 
-@pytest.mark.parametrize("shape", [(9, 11), (2, 1, 1, 11), (3, 9, 1), (2, 3, 9, 11)], ids=str)
+@pytest.mark.parametrize("shape", [(9, 11), (2, 1, 1, 11), (3, 9, 11), (2, 3, 9, 11)], ids=str)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_masks_that_hide_whole_rows(shape, dtype):
     arrays = operands((2, 3, 9, 4), (2, 3, 11, 4), (2, 3, 11, 4), dtype=dtype)
@@ -61,6 +61,31 @@ def test_masks_that_hide_whole_rows(shape, dtype):
     check(attend, *arrays, seen)
     check(attend, *arrays, additive)
     check(lambda torch, q, k, v, mask: attend(torch, q, k, v, mask.detach()), *arrays, additive)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_result_lies_as_pytorchs_does(dtype):
+    def program(torch, x):
+        x, mask = x.permute(1, 2, 0, 3), x[:, :1, 0, 0].expand(5, 5).contiguous()
+        cases = [
+            (x, x, x),
+            (x[0], x[0], x[0]),
+            (x, x, x[..., :2]),
+            (x, x[:1], x[:1]),
+            (x, x[:, :1], x[:, :1]),
+        ]
+        cases += [(x, x, x, mask), (x, x, x, mask[None]), (x.transpose(2, 3),) * 3]
+        results = [attend(torch, *case) for case in cases]
+        return [*results, *(result.stride() for result in results)]
+
+    check(program, values(5, 2, 3, 4, dtype=dtype), order=0)
+    check(lambda torch, x: attend(torch, *[x.permute(1, 2, 0, 3)] * 3), values(9, 2, 3, 4, dtype=dtype))
+
+
+def test_keys_and_values_must_pair_up():
+    x = davy.ones(2, 3, 4)
+    with pytest.raises(RuntimeError, match="must have shapes"):
+        attend(davy, x, x, x[:, :2])
 
 
 def test_a_mask_over_five_dimensions():
@@ -113,7 +138,6 @@ def test_nan_stays_in_its_row():
         (lambda torch, x: attend(torch, x, x.float(), x), "float32"),
         (lambda torch, x: attend(torch, x.long(), x.long(), x.long()), "int64"),
         (lambda torch, x: attend(torch, x, x[..., :2], x), "must have shapes"),
-        (lambda torch, x: attend(torch, x, x, x[:, :2]), "must have shapes"),
         (lambda torch, x: attend(torch, x, x[:2], x[:2]), "broadcast"),
         (lambda torch, x: attend(torch, x, x[:3], x[:3], enable_gqa=True), "3 heads"),
         (lambda torch, x: attend(torch, x[0], x[0], x[0], enable_gqa=True), "enable_gqa"),

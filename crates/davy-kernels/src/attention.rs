@@ -13,6 +13,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use crate::gemm::{Matrix, MatrixMut};
+use crate::layout::Layout;
 use crate::simd::Level;
 
 /// The least number of multiplications that is worth handing to another thread.
@@ -37,18 +38,18 @@ impl<'a> Heads<'a> {
     }
 }
 
-/// A dense result of the shape `[batch, heads, positions, features]`.
+/// A result of the shape `[batch, heads, positions, features]`, whose features are contiguous.
 pub struct HeadsMut<'a> {
     pub data: &'a mut [f32],
-    /// Whether positions come before heads in memory, as when heads are a transposed view.
-    pub interleaved: bool,
+    /// Those of the first three dimensions.
+    pub strides: [usize; 3],
 }
 
 /// A result whose parts several tasks write at once.
 struct SharedHeads<'a> {
     start: *mut f32,
     shape: [usize; 4],
-    interleaved: bool,
+    strides: [usize; 3],
     borrow: PhantomData<&'a mut [f32]>,
 }
 
@@ -56,9 +57,10 @@ struct SharedHeads<'a> {
 unsafe impl Sync for SharedHeads<'_> {}
 
 impl<'a> SharedHeads<'a> {
-    fn new(HeadsMut { data, interleaved }: HeadsMut<'a>, shape: [usize; 4]) -> Self {
-        assert_eq!(data.len(), shape.into_iter().fold(1, usize::saturating_mul));
-        SharedHeads { start: data.as_mut_ptr(), shape, interleaved, borrow: PhantomData }
+    fn new(HeadsMut { data, strides }: HeadsMut<'a>, shape: [usize; 4]) -> Self {
+        let layout = Layout::new(shape[..].into(), strides.into_iter().chain([1]).collect(), 0);
+        assert!(layout.is_some_and(|layout| layout.is_injective() && layout.extent() <= data.len()));
+        SharedHeads { start: data.as_mut_ptr(), shape, strides, borrow: PhantomData }
     }
 
     /// # Safety
@@ -66,16 +68,11 @@ impl<'a> SharedHeads<'a> {
     unsafe fn matrix(&self, entry: usize, head: usize, rows: Range<usize>) -> MatrixMut<'a, f32> {
         let [batch, heads, positions, features] = self.shape;
         assert!(entry < batch && head < heads && rows.end <= positions);
-        let (head_step, row_step) = if self.interleaved { (1, heads) } else { (positions, 1) };
-        let first = entry * heads * positions + head * head_step + rows.start * row_step;
-        // SAFETY: in bounds by the check above, and unaliased by the caller's promise.
-        unsafe {
-            MatrixMut::from_raw(
-                self.start.wrapping_add(first * features),
-                [rows.len(), features],
-                row_step * features,
-            )
-        }
+        let [entry_stride, head_stride, row_stride] = self.strides;
+        let start =
+            self.start.wrapping_add(entry * entry_stride + head * head_stride + rows.start * row_stride);
+        // SAFETY: in bounds by the checks here and in `new`, and unaliased by the caller's promise.
+        unsafe { MatrixMut::from_raw(start, [rows.len(), features], row_stride) }
     }
 }
 

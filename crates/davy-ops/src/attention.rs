@@ -2,7 +2,7 @@
 
 mod fused;
 
-use self::fused::Attend;
+use self::fused::{Attend, has_contiguous_features};
 use crate::matmul::broadcasts_to;
 use crate::{DropoutOps, MaskOps, MatmulOps, SoftmaxOps};
 use davy_core::prelude::*;
@@ -11,6 +11,8 @@ use davy_core::prelude::*;
 struct Settings {
     causal: bool,
     scale: f64,
+    /// Whether the result has the query's shape and memory order, or else is contiguous.
+    follows_query: bool,
 }
 
 impl Settings {
@@ -116,6 +118,23 @@ fn leading_dims(shared: &Tensor, query: &Tensor, grouped: bool) -> Result<Shape>
     Ok(leading)
 }
 
+/// Programs call `view` on the result, so it must lie as PyTorch's does: like the query in these cases.
+fn follows_query(operands: [&Tensor; 3], mask: Option<&Tensor>, leading: &[Dim]) -> bool {
+    let [query, ..] = operands;
+    let (rank, shape) = (query.dim(), query.shape());
+    let is_alike = |operand: &&Tensor| {
+        let own = operand.shape();
+        own.len() == rank
+            && own[0] == shape[0]
+            && own.last() == shape.last()
+            && has_contiguous_features(operand)
+    };
+    matches!(rank, 3 | 4)
+        && leading == &shape[..rank - 2]
+        && operands.iter().all(is_alike)
+        && mask.is_none_or(|mask| !mask.requires_grad() && [2, rank].contains(&mask.dim()))
+}
+
 /// Attention.
 #[ops]
 impl AttentionOps for Tensor {
@@ -182,10 +201,12 @@ impl AttentionOps for Tensor {
             Some(scale) => scale,
             None => (features.known()?.max(1) as f64).sqrt().recip(),
         };
-        let settings = Settings { causal: is_causal, scale };
-        if dtype == DType::Float64 || dropout_p > 0.0 {
-            return settings.composite(query, key, value, mask.as_ref(), dropout_p);
+        let follows_query = dropout_p == 0.0 && follows_query([query, key, value], attn_mask, &leading);
+        let settings = Settings { causal: is_causal, scale, follows_query };
+        if dtype != DType::Float64 && dropout_p == 0.0 {
+            return settings.fused(&leading, [query, key, value], mask.as_ref());
         }
-        settings.fused(&leading, [query, key, value], mask.as_ref())
+        let out = settings.composite(query, key, value, mask.as_ref(), dropout_p)?;
+        if follows_query && !query.is_contiguous() { query.zeros_like()?.copy_(&out) } else { Ok(out) }
     }
 }

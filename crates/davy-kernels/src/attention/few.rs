@@ -31,7 +31,7 @@ impl Attention<'_> {
         let (query, mask, keys) = (regroup(self.query), self.mask.map(regroup), self.visible(1));
         let out = SharedHeads {
             shape: [self.batch, heads, together, self.value_features],
-            interleaved: false,
+            strides: [out.strides[0], out.strides[1] * together, out.strides[1]],
             ..*out
         };
         Attention { heads, queries: together, keys, query, mask, ..*self }.forward_rows(&out, totals, false)

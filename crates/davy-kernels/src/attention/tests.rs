@@ -52,12 +52,14 @@ fn reference(a: &Attention, out_grad: Heads) -> [Vec<f64>; 4] {
     [out, dq, dk, dv]
 }
 
-fn computed(a: &Attention, out_grad: Heads, interleaved: bool) -> [Vec<f32>; 4] {
+fn computed(a: &Attention, out_grad: Heads) -> [Vec<f32>; 4] {
+    let like = |data, heads: Heads| HeadsMut { data, strides: [0, 1, 2].map(|dim| heads.strides[dim]) };
     let [mut out, mut dq, mut dk, mut dv] =
         [out_grad, a.query, a.key, a.value].map(|heads| vec![f32::NAN; heads.data.len()]);
     let mut totals = vec![[f32::NAN; 2]; a.batch * a.heads * a.queries];
-    a.forward(HeadsMut { data: &mut out, interleaved }, &mut totals).unwrap();
-    let grads = [&mut dq, &mut dk, &mut dv].map(|data| HeadsMut { data, interleaved });
+    a.forward(HeadsMut { data: &mut out, strides: [0, 1, 2].map(|dim| out_grad.strides[dim]) }, &mut totals)
+        .unwrap();
+    let grads = [like(&mut dq, a.query), like(&mut dk, a.key), like(&mut dv, a.value)];
     a.backward(Heads { data: &out, ..out_grad }, &totals, out_grad, grads).unwrap();
     [out, dq, dk, dv]
 }
@@ -117,7 +119,7 @@ fn values_and_gradients_match_the_definition_on_any_number_of_threads() {
         };
         let expected = reference(&attention, out_grad);
         for level in Level::available() {
-            let run = || computed(&Attention { level, ..attention }, out_grad, interleaved);
+            let run = || computed(&Attention { level, ..attention }, out_grad);
             let results = run();
             for (&got, expected) in results.iter().flatten().zip(expected.iter().flatten()) {
                 let close = (f64::from(got) - expected).abs() <= 3e-5 * (1.0 + expected.abs());

@@ -14,16 +14,17 @@ pub struct Attend(pub Settings);
 /// Takes the output, the totals and the output's gradient, followed by the inputs of [`Attend`].
 struct AttendBackward(Settings);
 
-/// A result lies as its operand does, so that undoing the transpose that made the heads is free.
-fn spec_like(operand: &Tensor, features: &Dim) -> Spec {
-    let spec =
-        Spec::new(operand.dtype(), operand.shape()[..3].iter().chain([features]).cloned().collect::<Shape>());
-    let interleaved = operand.layout().is_ok_and(|layout| is_interleaved(layout.strides()));
-    if interleaved { spec.ordered(&[0, 2, 1, 3]) } else { spec }
+/// Lies as `operand` does, so that undoing the transpose that made its heads is free.
+fn spec_like(operand: &Tensor) -> Spec {
+    if has_contiguous_features(operand) {
+        Spec::like(operand).ordered_like(&[operand])
+    } else {
+        Spec::like(operand)
+    }
 }
 
-fn is_interleaved(strides: &[usize]) -> bool {
-    (1..strides[2]).contains(&strides[1])
+pub fn has_contiguous_features(operand: &Tensor) -> bool {
+    operand.layout().is_ok_and(|layout| layout.strides().last() == Some(&1))
 }
 
 fn heads<'a>(operand: &'a Strided<f32>) -> Heads<'a> {
@@ -59,8 +60,9 @@ fn with_operands(
 
 /// Calls `body` with a dense output as the kernel takes it.
 fn with_output(output: &mut ViewMut, body: impl FnOnce(HeadsMut) -> Result<()>) -> Result<()> {
-    let (interleaved, line, dtype) = (!output.is_contiguous(), line(output.numel()), output.dtype());
-    body(HeadsMut { data: &mut ViewMut::new(output.data(), &line, dtype).overwrite()?, interleaved })
+    let (layout, line, dtype) = (output.layout(), line(output.numel()), output.dtype());
+    let strides = [0, 1, 2].map(|dim| layout.strides()[dim]);
+    body(HeadsMut { data: &mut ViewMut::new(output.data(), &line, dtype).overwrite()?, strides })
 }
 
 impl Primitive for Attend {
@@ -69,8 +71,14 @@ impl Primitive for Attend {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let totals: Shape = inputs[0].shape()[..3].iter().cloned().chain([2.into()]).collect();
-        Ok(smallvec![spec_like(inputs[0], &inputs[2].shape()[3]), Spec::new(DType::Float32, totals)])
+        let (query, value) = (inputs[0], inputs[2]);
+        let rows_of = |len: &Dim| query.shape()[..3].iter().chain([len]).cloned().collect::<Shape>();
+        let out = if self.0.follows_query {
+            spec_like(query)
+        } else {
+            Spec::new(query.dtype(), rows_of(&value.shape()[3]))
+        };
+        Ok(smallvec![out, Spec::new(DType::Float32, rows_of(&2.into()))])
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -106,7 +114,7 @@ impl Primitive for AttendBackward {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        Ok(inputs[3..6].iter().map(|operand| spec_like(operand, &operand.shape()[3])).collect())
+        Ok(inputs[3..6].iter().map(|operand| spec_like(operand)).collect())
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
