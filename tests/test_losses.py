@@ -20,6 +20,7 @@ def check_loss(program, *arrays):
     [
         lambda F, x, y, s, **k: F.mse_loss(x, y, **k),
         lambda F, x, y, s, **k: F.mse_loss(x, y[0], **k),
+        lambda F, x, y, s, **k: F.mse_loss(x, y > 0, **k),
         lambda F, x, y, s, **k: F.mse_loss(x, y, weight=y.exp(), **k),
         lambda F, x, y, s, **k: F.l1_loss(x, y, weight=y.exp(), **k),
         lambda F, x, y, s, **k: F.smooth_l1_loss(x, y, beta=0.7, **k),

@@ -84,6 +84,7 @@ def test_an_empty_batch_leaves_the_statistics():
         return torch.nn.functional.batch_norm(x, mean, variance, training=True), mean, variance
 
     check(program, values(0, 3))
+    check(program, values(0))
 
 
 def test_training_does_not_disturb_an_earlier_evaluation():

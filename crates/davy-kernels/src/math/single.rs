@@ -169,7 +169,6 @@ pub fn ln_1p(x: f32) -> f32 {
 fn wave(x: f32, phase: f64) -> f32 {
     const WIDE_ROUNDER: f64 = (3_u64 << 51) as f64;
     /// `sin(π r) / r` in `r²`, for `|r| <= 0.6`.
-    #[expect(clippy::approx_constant, reason = "a fitted coefficient")]
     const SINE: [f64; 6] = [
         3.1415926529417,
         -5.167712662360541,

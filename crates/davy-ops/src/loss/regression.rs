@@ -21,6 +21,15 @@ static HUBER: &Function = activation!(huber_loss(x, delta, unit) {
     curvature => x.abs()?.lt(delta)?.div(unit),
 );
 
+/// Unlike `sub`, this takes a target of bools.
+fn difference(input: &Tensor, target: &Tensor) -> Result<Tensor> {
+    if target.dtype() == DType::Bool {
+        input.sub(&target.to_dtype(input.dtype())?)
+    } else {
+        input.sub(target)
+    }
+}
+
 fn weighted(losses: Tensor, input: &Tensor, weight: Option<&Tensor>) -> Result<Tensor> {
     let Some(weight) = weight else { return Ok(losses) };
     let (shape, wanted) = (weight.shape(), input.shape());
@@ -59,7 +68,7 @@ impl RegressionLosses for Tensor {
         weight: Option<&Tensor>,
     ) -> Result<Tensor> {
         let reduction = Reduction::new(size_average, reduce, reduction)?;
-        reduce_weighted(reduction, activate(SQUARE, &self.sub(target)?, &[], false)?, self, weight)
+        reduce_weighted(reduction, activate(SQUARE, &difference(self, target)?, &[], false)?, self, weight)
     }
 
     /// The absolute difference from `target`.
@@ -90,7 +99,8 @@ impl RegressionLosses for Tensor {
         #[default("mean")] reduction: &str,
         #[default(1.0)] beta: f64,
     ) -> Result<Tensor> {
-        let (reduction, difference) = (Reduction::new(size_average, reduce, reduction)?, self.sub(target)?);
+        let reduction = Reduction::new(size_average, reduce, reduction)?;
+        let difference = difference(self, target)?;
         ensure!(beta >= 0.0, Runtime, "beta must be at least 0, not {beta}");
         reduction.of(if beta == 0.0 {
             difference.abs()
@@ -110,7 +120,7 @@ impl RegressionLosses for Tensor {
     ) -> Result<Tensor> {
         let reduction = Reduction::new(None, None, reduction)?;
         ensure!(delta > 0.0, Runtime, "delta must be positive, not {delta}");
-        let losses = activate(HUBER, &self.sub(target)?, &[delta.into(), 1.0.into()], false)?;
+        let losses = activate(HUBER, &difference(self, target)?, &[delta.into(), 1.0.into()], false)?;
         let dtype = if self.dtype().is_float() { self.dtype() } else { losses.dtype() };
         reduction.of(weighted(losses.to_dtype(dtype)?, self, weight)?)
     }

@@ -256,6 +256,9 @@ impl BatchNormOps for Tensor {
         #[default(0.1)] momentum: f64,
         #[default(1e-5)] eps: f64,
     ) -> Result<Tensor> {
+        if self.shape() == shape![0] {
+            return self.copy();
+        }
         let (running, shape) = (running(self, running_mean, running_var)?, self.shape());
         check_parameter("the weight", weight, &shape[1..2], self)?;
         check_parameter("the bias", bias, &shape[1..2], self)?;
