@@ -28,7 +28,7 @@ _T = TypeVar("_T", bound=Tensor)
 _Generator: TypeAlias = "davy.Generator | None"
 
 _LINEAR = ["linear", "sigmoid", *(f"{op}{rank}d" for op in ("conv", "conv_transpose") for rank in (1, 2, 3))]
-_GAINS = dict.fromkeys(_LINEAR, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
+_GAINS = dict.fromkeys(_LINEAR, 1) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
 # With less of the normal's mass between the bounds, uniform proposals are accepted more often.
 _LEAST_MASS_FOR_NORMAL_PROPOSALS = 0.3
 

@@ -159,7 +159,7 @@ class Optimizer:
             raise ValueError(
                 f"the saved parameter groups have the sizes {theirs}, but the optimiser's {ours}"
             )
-        parameters = {}
+        parameters: dict[int, Tensor] = {}
         for loaded, present in zip(groups, self.param_groups, strict=True):
             parameters.update(zip(loaded["params"], present["params"], strict=True))
             loaded["params"] = present["params"]

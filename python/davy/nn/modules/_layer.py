@@ -15,6 +15,17 @@ DType: TypeAlias = davy.dtype | None
 Sizes: TypeAlias = int | Sequence[int]
 
 
+class _Settings:
+    """A layer's attributes by name, with `bias` as whether there is one."""
+
+    def __init__(self, layer: Module) -> None:
+        self.layer = layer
+
+    def __getitem__(self, name: str) -> Any:
+        value = getattr(self.layer, name)
+        return value is not None if name == "bias" else value
+
+
 class Layer(Module):
     """A module whose `repr` comes from two class attributes."""
 
@@ -24,7 +35,7 @@ class Layer(Module):
     _shown_unless: tuple[tuple[str, Any], ...] = ()
 
     def extra_repr(self) -> str:
-        values = vars(self) | {"bias": getattr(self, "bias", None) is not None}
+        values = _Settings(self)
         unusual = [f"{name}={values[name]}" for name, usual in self._shown_unless if values[name] != usual]
         return ", ".join(filter(None, [self._shown.format_map(values), *unusual]))
 

@@ -3,7 +3,7 @@
 import functools
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import davy
@@ -14,6 +14,8 @@ from davy.nn.parameter import Parameter
 from davy.utils.hooks import RemovableHandle, _add_hook
 
 _EXTRA_STATE_KEY_SUFFIX = "_extra_state"
+# In a module's metadata, this key asks for all the checks of loading and none of the writes.
+_REHEARSAL = "rehearsal"
 
 
 class _IncompatibleKeys(NamedTuple):
@@ -35,6 +37,20 @@ def _without_module(hook: Hook, module: object, *args: Any) -> Any:
 def _must_edit_in_place(hook: Hook, *args: Any) -> None:
     if hook(*args) is not None:
         raise RuntimeError(f"the hook {hook!r} must edit its argument in place and return None")
+
+
+def _misfit(key: str, new: Any, held: Tensor, assign: bool) -> str | None:
+    """Why `new` cannot be loaded into `held`, if it cannot."""
+    if not isinstance(new, Tensor):
+        return f"{key} must be a tensor, but is {type(new).__name__}"
+    # Old checkpoints hold scalars as vectors of one.
+    if new.shape != held.shape and (new.shape, held.shape) != ((1,), ()):
+        return f"size mismatch for {key}: {list(new.shape)} given, {list(held.shape)} in the model"
+    if assign and held.requires_grad and not (new.is_floating_point() or new.is_complex()):
+        return f"{key} requires gradients, which a tensor of {new.dtype} cannot have"
+    if not assign and new.is_meta and not held.is_meta:
+        return f"{key} is on the meta device, and has no values to load"
+    return None
 
 
 class Stateful(Members):
@@ -119,63 +135,71 @@ class Stateful(Members):
         """Loads this module's own entries, not its children's. Libraries call and override it."""
         for hook in list(self._load_state_dict_pre_hooks.values()):
             hook(self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
-        assign = local_metadata.get("assign_to_params_buffers", False)
-        setters: dict[str, Callable[[Any], str | None]] = {
-            name: functools.partial(self._load_tensor, name, tensor, assign)
-            for name, tensor in self._saved_tensors()
-        }
+        assign, writes = (
+            local_metadata.get("assign_to_params_buffers", False),
+            _REHEARSAL not in local_metadata,
+        )
+        wanted: dict[str, Tensor | None] = dict(self._saved_tensors())
         if type(self).set_extra_state is not Stateful.set_extra_state:
-            setters[_EXTRA_STATE_KEY_SUFFIX] = self._load_extra_state
-        for name, load in setters.items():
-            if prefix + name in state_dict:
-                if problem := load(state_dict[prefix + name]):
-                    error_msgs.append(problem.replace("{key}", prefix + name, 1))
-            elif strict:
-                missing_keys.append(prefix + name)
+            wanted[_EXTRA_STATE_KEY_SUFFIX] = None
+        for name, held in wanted.items():
+            if (key := prefix + name) not in state_dict:
+                missing_keys.extend([key] if strict else [])
+            elif held is not None and (problem := _misfit(key, state_dict[key], held, assign)):
+                error_msgs.append(problem)
+            elif writes:
+                self._load_entry(name, held, state_dict[key], assign)
         for key in state_dict if strict else ():
             if key.startswith(prefix):
                 name, dot, _ = key[len(prefix) :].partition(".")
-                if (self._modules if dot else setters).get(name) is None:
+                if self._modules.get(name) is None if dot else name not in wanted:
                     unexpected_keys.append(key)
 
-    def _load_extra_state(self, state: Any) -> None:
-        self.set_extra_state(state)
-
-    def _load_tensor(self, name: str, held: Tensor, assign: bool, new: Any) -> str | None:
-        """Returns what is wrong with `new`, if anything is."""
-        if not isinstance(new, Tensor):
-            return f"{{key}} must be a tensor, but is {type(new).__name__}"
-        # Old checkpoints hold scalars as vectors of one.
-        if held.dim() == 0 and new.shape == (1,):
-            new = new[0]
+    def _load_entry(self, name: str, held: Tensor | None, new: Any, assign: bool) -> None:
+        if held is None:
+            return self.set_extra_state(new)
         if new.shape != held.shape:
-            return f"size mismatch for {{key}}: {list(new.shape)} given, {list(held.shape)} in the model"
-        if assign:
-            if isinstance(held, Parameter):
-                new = new if isinstance(new, Parameter) else Parameter(new, requires_grad=False)
-                new.requires_grad_(held.requires_grad)
+            new = new[0]
+        if assign and isinstance(held, Parameter):
+            adopted = new if isinstance(new, Parameter) else Parameter(new, requires_grad=False)
+            setattr(self, name, adopted.requires_grad_(held.requires_grad))
+        elif assign:
             setattr(self, name, new)
-        elif new.is_meta and not held.is_meta:
-            return "{key} is on the meta device, and has no values to load"
         else:
             if held.is_meta and not new.is_meta:
                 warnings.warn(f"{name} is on the meta device and stays empty; pass assign=True", stacklevel=2)
             with davy.no_grad():
                 held.copy_(new)
-        return None
+
+    def _loads_plainly(self) -> bool:
+        """Whether no code of the user's takes part in deciding what this module loads."""
+        built_in = type(self)._load_from_state_dict.__module__.startswith("davy.")
+        return built_in and not self._load_state_dict_pre_hooks and not self._load_state_dict_post_hooks
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> _IncompatibleKeys:
-        """Copies `state_dict` in, or with `assign` adopts its tensors. `strict` demands equal keys."""
+        """Copies `state_dict` in, or with `assign` adopts its tensors. `strict` demands equal keys.
+
+        A state dict that does not fit changes nothing, unless load hooks or overrides are in play:
+        what those do cannot be tried out beforehand.
+        """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict needs a mapping, but got {type(state_dict).__name__}")
+        options = {"assign_to_params_buffers": assign}
+        if all(module._loads_plainly() for module in self.modules()):
+            self._load_all(state_dict, strict, options | {_REHEARSAL: True})
+        return self._load_all(state_dict, strict, options)
+
+    def _load_all(
+        self, state_dict: Mapping[str, Any], strict: bool, options: dict[str, bool]
+    ) -> _IncompatibleKeys:
         metadata = getattr(state_dict, "_metadata", None) or {}
         keys = _IncompatibleKeys([], [])
         problems: list[str] = []
 
         def visit(module: Stateful, entries: dict[str, Any], prefix: str) -> None:
-            local = {**metadata.get(prefix[:-1], {}), "assign_to_params_buffers": assign}
+            local = metadata.get(prefix[:-1], {}) | options
             module._load_from_state_dict(entries, prefix, local, True, *keys, problems)
             by_child: dict[str, dict[str, Any]] = {}
             for key, value in entries.items():

@@ -66,7 +66,7 @@ class _NormBase(Layer):
                 f"{type(self).__name__}: expected {wanted} input, but got shape {list(input.shape)}"
             )
 
-    def _load_from_state_dict(  # type: ignore[override]
+    def _load_from_state_dict(
         self,
         state_dict: dict[str, Any],
         prefix: str,

@@ -78,7 +78,7 @@ class _ModuleSequence(Module):
             self.append(module)
         return self
 
-    def __iadd__(self, modules: Iterable[Module]) -> Self:  # type: ignore[misc]
+    def __iadd__(self, modules: Iterable[Module]) -> Self:
         return self.extend(modules)
 
     def pop(self, key: int | slice) -> Any:
@@ -94,7 +94,7 @@ class Sequential(_ModuleSequence):
         super().__init__()
         named = len(args) == 1 and isinstance(args[0], OrderedDict)
         for name, module in args[0].items() if named else enumerate(args):
-            self.add_module(name if named else str(name), module)
+            self.add_module(str(name), module)
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):

@@ -90,14 +90,16 @@ class Module(Stateful):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         own = self.__dict__
-        if (
-            own["_forward_hooks"]
-            or own["_forward_pre_hooks"]
-            or own["_backward_hooks"]
-            or own["_backward_pre_hooks"]
-            or global_hooks
-            or global_pre_hooks
-        ):
+        try:
+            hooked = (
+                own["_forward_hooks"]
+                or own["_forward_pre_hooks"]
+                or own["_backward_hooks"]
+                or own["_backward_pre_hooks"]
+            )
+        except KeyError:
+            raise AttributeError(f"{self._get_name()}.__init__ must call super().__init__()") from None
+        if hooked or global_hooks or global_pre_hooks:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
 
@@ -174,7 +176,7 @@ class Module(Stateful):
         """Takes the arguments of `Tensor.to`. A dtype applies to floating and complex members only."""
         memory_format = kwargs.pop("memory_format", None)
         given = [*args, *kwargs.values()]
-        dtype = next((getattr(x, "dtype", x) for x in given if isinstance(x, davy.dtype | Tensor)), None)
+        dtype: Any = next((getattr(x, "dtype", x) for x in given if isinstance(x, davy.dtype | Tensor)), None)
         if dtype is not None and not (dtype.is_floating_point or dtype.is_complex):
             raise TypeError(f"Module.to: the dtype must be floating or complex, but got {dtype}")
         # `Tensor.to` reads the arguments, and so refuses bad ones before any member changes.
