@@ -289,9 +289,7 @@ pub fn convert(source: &[u8], from: DType, target: &mut [u8], to: DType) {
     assert_eq!(source.len() * to.size(), target.len() * from.size());
     match (from, to) {
         _ if from == to => target.copy_from_slice(source),
-        (DType::Float16, DType::Float32) => {
-            cast_slice::<_, f16>(source).convert_to_f32_slice(cast_slice_mut(target))
-        }
+        (DType::Float16, DType::Float32) => widen_halves(cast_slice(source), cast_slice_mut(target)),
         (DType::Float32, DType::Float16) => {
             cast_slice_mut::<_, f16>(target).convert_from_f32_slice(cast_slice(source))
         }
@@ -299,6 +297,24 @@ pub fn convert(source: &[u8], from: DType, target: &mut [u8], to: DType) {
         (DType::Float32, _) => with_element!(to, T => convert_vectorised::<f32, T>(source, target)),
         _ => with_element!(from, S => with_element!(to, T => convert_as::<S, T>(source, target))),
     }
+}
+
+/// The `half` crate makes a call for every vector, which is slower than memory.
+fn widen_halves(source: &[f16], target: &mut [f32]) {
+    #[cfg(target_arch = "x86_64")]
+    if let Level::Avx2(_) | Level::Avx512(_) = Level::current() {
+        #[target_feature(enable = "avx,f16c")]
+        fn widen_vectors(source: &[[f16; 8]], target: &mut [[f32; 8]]) {
+            for (to, &from) in target.iter_mut().zip(source) {
+                *to = bytemuck::cast(std::arch::x86_64::_mm256_cvtph_ps(bytemuck::cast(from)));
+            }
+        }
+        let ((source, source_rest), (target, target_rest)) = (source.as_chunks(), target.as_chunks_mut());
+        // SAFETY: both of these levels include AVX and F16C.
+        unsafe { widen_vectors(source, target) };
+        return source_rest.convert_to_f32_slice(target_rest);
+    }
+    source.convert_to_f32_slice(target);
 }
 
 fn convert_vectorised<S: Element, T: Element>(source: &[u8], target: &mut [u8]) {
