@@ -59,6 +59,13 @@ def test_any_strides(left, right):
         check(lambda torch, a, b: LAYOUTS[left](a) @ LAYOUTS[right](b), *operands(*shapes, dtype="float32"))
 
 
+def test_complex_products_on_the_real_kernels():
+    def program(torch, c, a, b):
+        return a @ b, b.t() @ a.t(), c.addmm(a, b, beta=2j, alpha=1 - 1j)
+
+    check(program, *operands((21,), (30, 301), (301, 21), dtype="complex128"))
+
+
 def test_an_alpha_of_zero_drops_nan_except_in_addr():
     addend, nans = values(2, 2), np.full((2, 2), np.nan)
     check(lambda torch, c, a: (c.addmm(a, a, alpha=0), c.addr(a[0], a[1], alpha=0)), addend, nans, order=0)

@@ -123,6 +123,15 @@ impl<'a, T: Number> Job<'a, T> {
         })
     }
 
+    /// Writes the output from its sums, which lie in row-major order.
+    pub(super) fn finish(&self, sums: &[T]) {
+        let target = self.target;
+        for (row, sums) in (0..self.rows).zip(sums.chunks_exact(self.columns.max(1))) {
+            // SAFETY: the element lies within the job.
+            sums.iter().enumerate().for_each(|(column, &sum)| unsafe { target.write(row, column, sum) });
+        }
+    }
+
     /// The same job with its operands swapped and everything transposed, unless it has a packer.
     pub(super) fn t(&self) -> Option<Self> {
         let Source::View(right) = self.right else { return None };

@@ -5,6 +5,7 @@
 
 mod axpy;
 mod blocked;
+mod complex;
 mod dots;
 mod job;
 mod matrix;
@@ -89,7 +90,7 @@ impl Number for Complex64 {
     }
 
     fn multiply(job: &Job<Self>, threads: usize) -> Result<(), OutOfMemory> {
-        plain::run(job, threads)
+        complex::run(job, threads)
     }
 }
 

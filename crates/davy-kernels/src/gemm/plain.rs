@@ -1,4 +1,4 @@
-//! Products without SIMD kernels: tiny ones, and those of integers and complex numbers.
+//! Products without SIMD kernels: tiny or thin ones, and those of integers.
 
 use super::Number;
 use super::job::{Job, Source};
@@ -45,6 +45,17 @@ unsafe fn elements<T: Number, const N: usize>(job: &Job<T>, right: View<T>, row:
     }
 }
 
+/// Fills `to` with rows of this many columns.
+///
+/// # Safety
+/// `from` must be valid over as many rows.
+pub unsafe fn gather<T: Copy>(from: View<T>, columns: usize, to: &mut [T]) {
+    for (row, elements) in to.chunks_exact_mut(columns).enumerate() {
+        // SAFETY: by the caller's promise.
+        elements.iter_mut().enumerate().for_each(|(column, to)| *to = unsafe { *from.at(row, column) });
+    }
+}
+
 /// Shares blocks of the output among threads, each reading contiguous columns that fit its cache.
 pub fn run<T: Number>(job: &Job<T>, threads: usize) -> Result<(), OutOfMemory> {
     const BLOCK: usize = 32;
@@ -57,10 +68,8 @@ pub fn run<T: Number>(job: &Job<T>, threads: usize) -> Result<(), OutOfMemory> {
         && job.rows.min(job.depth) >= BLOCK / 2
     {
         let copy = transposed.insert(Scratch::<T>::new(job.depth.saturating_mul(job.columns))?);
-        for (column, elements) in copy.chunks_exact_mut(job.depth).enumerate() {
-            // SAFETY: see Note [Jobs are valid].
-            elements.iter_mut().enumerate().for_each(|(step, to)| *to = unsafe { *right.at(step, column) });
-        }
+        // SAFETY: see Note [Jobs are valid].
+        unsafe { gather(right.t(), job.depth, copy) };
         job.right = Source::View(View::row_major(copy.as_mut_ptr(), job.depth).t());
     }
     let row_blocks = job.rows.div_ceil(BLOCK);

@@ -109,7 +109,8 @@ impl Method {
 #[inline]
 fn is_tiny<T>(job: &Job<T>) -> bool {
     let multiplications = job.rows.saturating_mul(job.columns).saturating_mul(job.depth);
-    multiplications == 0 || (multiplications <= TINY && matches!(job.right, Source::View(_)))
+    multiplications == 0
+        || (multiplications <= TINY && job.depth < 32 && matches!(job.right, Source::View(_)))
 }
 
 pub fn run_serial<T: Real>(job: &Job<T>) {
@@ -168,9 +169,5 @@ fn add_slabs<T: Real>(job: &Job<T>, sums: &mut [T]) {
     for slab in rest.chunks_exact(total.len()) {
         total.iter_mut().zip(slab).for_each(|(total, &sum)| *total += sum);
     }
-    let target = job.target;
-    for (row, sums) in total.chunks_exact(job.columns).enumerate() {
-        // SAFETY: the element lies within the job.
-        sums.iter().enumerate().for_each(|(column, &sum)| unsafe { target.write(row, column, sum) });
-    }
+    job.finish(total);
 }

@@ -83,6 +83,7 @@ fn large_products_match_a_scalar_loop() {
                 check::<f64>(level, shape, case);
             }
             check::<i64>(level, shape, index);
+            check::<Complex64>(level, shape, index);
         }
     }
 }
