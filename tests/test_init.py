@@ -2,6 +2,7 @@
 
 import math
 
+import davy
 import pytest
 from oracle import check, check_raises
 
@@ -64,6 +65,12 @@ def test_bad_fills():
     check_raises(lambda lib: lib.nn.init.kaiming_normal_(lib.empty(3, 3), mode="fan"), match="'fan'")
     check_raises(lambda lib: lib.nn.init.eye_(lib.empty(3)), match=r"\[3\]")
     check_raises(lambda lib: lib.nn.init.dirac_(lib.empty(3, 1, 1), 2), match="2")
+
+
+@pytest.mark.filterwarnings("ignore:trunc_normal_")
+def test_a_truncation_that_would_never_finish_is_refused():
+    with pytest.raises(ValueError, match=r"\[1, 2\]"):
+        davy.nn.init.trunc_normal_(davy.empty(3), 0, 1e-3, 1, 2)
 
 
 def with_gradients(lib):

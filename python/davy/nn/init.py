@@ -31,6 +31,8 @@ _LINEAR = ["linear", "sigmoid", *(f"{op}{rank}d" for op in ("conv", "conv_transp
 _GAINS = dict.fromkeys(_LINEAR, 1) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
 # With less of the normal's mass between the bounds, uniform proposals are accepted more often.
 _LEAST_MASS_FOR_NORMAL_PROPOSALS = 0.3
+# Beyond this, drawing by rejection would look like a hang.
+_MOST_PROPOSALS_PER_VALUE = 10_000
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -165,11 +167,16 @@ def trunc_normal_(
         warnings.warn(f"trunc_normal_: the mean {mean} lies far outside [{a}, {b}]", stacklevel=2)
     mass = (math.erf((b - mean) / std / math.sqrt(2)) - math.erf((a - mean) / std / math.sqrt(2))) / 2
     peak = ((min(max(mean, a), b) - mean) / std) ** 2
+    from_normal = mass > _LEAST_MASS_FOR_NORMAL_PROPOSALS
+    if not from_normal and (b - a) / std * math.sqrt(max(peak, 1)) > _MOST_PROPOSALS_PER_VALUE:
+        raise ValueError(
+            f"trunc_normal_: with {mean=} and {std=}, almost no draw from [{a}, {b}] is accepted"
+        )
 
     def propose() -> tuple[Tensor, Tensor]:
         """Candidates, and which of them to reject."""
         drawn = davy.empty_like(tensor)
-        if mass > _LEAST_MASS_FOR_NORMAL_PROPOSALS:
+        if from_normal:
             drawn.normal_(mean, std, generator=generator)
             return drawn, (drawn < a) | (drawn > b)
         drawn.uniform_(a, b, generator=generator)
