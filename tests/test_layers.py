@@ -8,6 +8,8 @@ import pytest
 import torch
 from oracle import check, check_raises
 
+pytestmark = pytest.mark.filterwarnings("ignore:size_average", "ignore:Initializing zero-element")
+
 VECTORS, SIGNALS, IMAGES, VOLUMES = (5, 4), (3, 4, 7), (3, 4, 6, 7), (2, 4, 5, 4, 6)
 BY_RANK = {1: SIGNALS, 2: IMAGES, 3: VOLUMES}
 
@@ -108,7 +110,6 @@ def test_layer(text, shapes):
     )
 
 
-@pytest.mark.filterwarnings("ignore:size_average")
 @pytest.mark.parametrize("text", [*(text for text, _ in CASES), *LOSSES])
 def test_layer_keeps_its_settings_under_pytorchs_names(text):
     ours, theirs = build(davy, text), build(torch, text)
@@ -117,7 +118,6 @@ def test_layer_keeps_its_settings_under_pytorchs_names(text):
     assert type(ours).__module__.removeprefix("davy") == type(theirs).__module__.removeprefix("torch")
 
 
-@pytest.mark.filterwarnings("ignore:size_average")
 @pytest.mark.parametrize("text", LOSSES)
 def test_loss(text):
     def program(lib):
