@@ -81,6 +81,16 @@ def test_the_result_lies_as_pytorchs_does(dtype):
     check(lambda torch, x: attend(torch, *[x.permute(1, 2, 0, 3)] * 3), values(9, 2, 3, 4, dtype=dtype))
 
 
+@pytest.mark.parametrize("strides", [(1, 1, 1, 1), (0, 1, 4, 1), (1, 2, 6, 54), (40, 0, 4, 0), (4, 8, 24, 1)])
+def test_operands_with_any_strides(strides):
+    x = davy.from_numpy(values(216, dtype="float32")).as_strided((2, 3, 9, 4), strides)
+    results = []
+    for operand in (x.detach().requires_grad_(), x.contiguous().requires_grad_()):
+        out = attend(davy, operand, operand, operand)
+        results.append([out, *davy.autograd.grad(out.sum(), operand)])
+    assert_same(*results)
+
+
 def test_keys_and_values_must_pair_up():
     x = davy.ones(2, 3, 4)
     with pytest.raises(RuntimeError, match="must have shapes"):

@@ -2,7 +2,7 @@
 
 mod fused;
 
-use self::fused::{Attend, has_contiguous_features};
+use self::fused::Attend;
 use crate::matmul::broadcasts_to;
 use crate::{DropoutOps, MaskOps, MatmulOps, SoftmaxOps};
 use davy_core::prelude::*;
@@ -127,7 +127,7 @@ fn follows_query(operands: [&Tensor; 3], mask: Option<&Tensor>, leading: &[Dim])
         own.len() == rank
             && own[0] == shape[0]
             && own.last() == shape.last()
-            && has_contiguous_features(operand)
+            && operand.layout().is_ok_and(|layout| layout.strides().last() == Some(&1))
     };
     matches!(rank, 3 | 4)
         && leading == &shape[..rank - 2]

@@ -16,15 +16,12 @@ struct AttendBackward(Settings);
 
 /// Lies as `operand` does, so that undoing the transpose that made its heads is free.
 fn spec_like(operand: &Tensor) -> Spec {
-    if has_contiguous_features(operand) {
-        Spec::like(operand).ordered_like(&[operand])
-    } else {
-        Spec::like(operand)
-    }
-}
-
-pub fn has_contiguous_features(operand: &Tensor) -> bool {
-    operand.layout().is_ok_and(|layout| layout.strides().last() == Some(&1))
+    // The kernel writes contiguous features, which must then be innermost beyond doubt.
+    let innermost = operand.layout().is_ok_and(|layout| {
+        let mut dims = layout.strides().iter().zip(layout.sizes());
+        dims.position(|(&stride, &size)| stride == 1 && size > 1) == Some(3) || layout.sizes()[3] == 1
+    });
+    if innermost { Spec::like(operand).ordered_like(&[operand]) } else { Spec::like(operand) }
 }
 
 fn heads<'a>(operand: &'a Strided<f32>) -> Heads<'a> {
@@ -118,6 +115,9 @@ impl Primitive for AttendBackward {
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        if outputs.iter().all(|output| output.numel() == 0) {
+            return Ok(());
+        }
         let [query, key, value] = outputs else { unreachable!("`infer` describes three outputs") };
         let (out, totals, grad) =
             (Strided::new(&inputs[0])?, inputs[1].dense::<f32>()?, Strided::new(&inputs[2])?);
