@@ -50,7 +50,8 @@ def test_special_values():
     check(lambda torch, x: [*x.sort(stable=True), *x.sort(stable=True, descending=True)], x)
     check(lambda torch, x: [*x.median(1), x.nanmedian(1).values, x.topk(3).values], x, order=0)
     check(lambda torch, x: [x.median(), x.nanmedian(), (x[2] - x[2].detach()).median()], x)
-    check(lambda torch, x: x.sort(), np.array([2**62 + 1, 2**62, -(2**63), 2**63 - 1]))
+    for integers in ([2**62 + 1, 2**62, -(2**63), 2**63 - 1], [2**32 - 5, 0, -4], [2**32 - 4, 0, -4]):
+        check(lambda torch, x: [*x.sort(), *x.topk(2)], np.array(integers))
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,7 @@ def test_matrix_norms(order):
 
 
 def test_other_norms():
+    check(lambda torch, x: [x.norm(), x.norm(dim=0)], (values(3, 4) * 1e-5).astype("float16"))
     x = values(3, 4, 5, dtype="float32")
     check(lambda torch, x: [x.norm("fro"), x.norm("fro", (1, 2)), x.norm(dtype=torch.float64)], x)
     check(lambda torch, x: [x[:0].norm(), x[:0].norm(np.inf, 1), (x[0, 0, 0] * 1e30).norm()], x)

@@ -48,17 +48,35 @@ pub fn select(
     indices: &mut [i64],
 ) -> Result<(), OutOfMemory> {
     macro_rules! select_as {
-        ($type:ty, $entry:ty) => {
-            select_lines::<$type, $entry>(cast_slice(input), extents, ranks, cast_slice_mut(values), indices)
+        ($type:ty, $entry:ty, $base:expr) => {
+            select_lines::<$type, $entry>(
+                cast_slice(input),
+                $base,
+                extents,
+                ranks,
+                cast_slice_mut(values),
+                indices,
+            )
         };
     }
+    let short = u32::try_from(extents.len).is_ok();
     match dtype {
-        DType::Float32 if u32::try_from(extents.len).is_ok() => select_as!(f32, u64),
-        DType::Float32 => select_as!(f32, u128),
-        DType::Float64 => select_as!(f64, u128),
-        DType::Int64 => select_as!(i64, u128),
+        DType::Float32 if short => select_as!(f32, u64, 0),
+        DType::Float32 => select_as!(f32, u128, 0),
+        DType::Float64 => select_as!(f64, u128, 0),
+        DType::Int64 => match least_if_close(cast_slice(input)).filter(|_| short) {
+            Some(least) => select_as!(i64, u64, least.key()),
+            None => select_as!(i64, u128, 0),
+        },
         other => unreachable!("{other} is not sorted directly"),
     }
+}
+
+/// The least of some integers, if their distances from it fit in the narrower entries, which sort faster.
+fn least_if_close(integers: &[i64]) -> Option<i64> {
+    let (least, greatest) =
+        integers.iter().fold((i64::MAX, i64::MIN), |(low, high), &x| (low.min(x), high.max(x)));
+    u32::try_from(greatest.abs_diff(least)).is_ok().then_some(least)
 }
 
 trait Keyed: Ordered {
@@ -116,8 +134,10 @@ macro_rules! entry {
 entry!(u64, u32);
 entry!(u128, u64);
 
+/// Keys are measured from `base`.
 fn select_lines<T: Keyed, E: Entry>(
     input: &[T],
+    base: u64,
     extents: Extents,
     ranks: &Ranks,
     values: &mut [T],
@@ -148,7 +168,8 @@ fn select_lines<T: Keyed, E: Entry>(
                     median_rank(len, items.clone().filter(|x| x.is_nan()).count(), skip_nan)
                 }
             };
-            let all = items.enumerate().map(|(index, item)| E::new(item.key() ^ flip, index));
+            let all =
+                items.enumerate().map(|(index, item)| E::new(item.key().wrapping_sub(base) ^ flip, index));
             let kept = keep_least(all, wanted.end, &mut entries);
             for (rank, entry) in order(kept, wanted).iter().enumerate() {
                 let at = (matrix * count + rank) * inner + column;

@@ -22,10 +22,12 @@ const COLUMN_BLOCK: usize = 64;
 /// The most columns that are reduced together.
 const STRIP: usize = 512;
 
-/// One kind of reduction. Its loops are inlined into a copy for each instruction set.
+/// One kind of reduction. Its loops must be inlined, to get the instructions of their level.
 pub(super) trait Reducer {
     type Input: Element;
     type Partial: Pod + Send + Sync;
+    /// Whether it is worth a copy for each instruction set.
+    const PER_LEVEL: bool = size_of::<Self::Input>() <= 4;
 
     /// Reduces a row that starts at index `first` of its line.
     fn row(row: &[Self::Input], first: usize) -> Self::Partial;
@@ -111,8 +113,7 @@ pub(super) fn reduce<R: Reducer>(
         return Ok(());
     }
     let kernel: Kernel<R::Partial> = |level, data, block, output| {
-        // Only the common types are worth a copy per instruction set.
-        if const { size_of::<R::Input>() <= 4 } {
+        if R::PER_LEVEL {
             dispatch!(level, _ => reduce_block::<R>(cast_slice(data), block, output));
         } else {
             reduce_block::<R>(cast_slice(data), block, output);

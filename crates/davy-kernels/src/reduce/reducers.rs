@@ -79,6 +79,8 @@ macro_rules! folding {
         impl<$($generics)*> Reducer for $reducer {
             type Input = $type;
             type Partial = $type;
+            // Those that compare gain the most from wider instructions, whatever their type.
+            const PER_LEVEL: bool = $may_repeat || size_of::<$type>() <= 4;
 
             #[inline(always)]
             fn row(row: &[$type], _: usize) -> $type {

@@ -41,9 +41,9 @@ impl Primitive for Length {
     }
 
     fn backward(&self, call: &Backward) -> Result<Grads> {
-        // The direction comes first: the gradient over a tiny length could overflow.
-        let direction = divide_unless_zero(call.input(0), &self.0.restore(call.output(0), call)?)?;
-        call.each(|_| direction.mul(&self.0.restore(call.grad(), call)?))
+        // The quotient by a tiny length would overflow a narrow float.
+        let factor = divide_unless_zero(&call.grad().to_dtype(call.dtype(0).lane())?, call.output(0))?;
+        call.each(|_| call.input(0).mul(&self.0.restore(&factor, call)?))
     }
 }
 
