@@ -1,5 +1,6 @@
 """Running totals and extremes, and differences."""
 
+import davy
 import numpy as np
 import pytest
 from oracle import COMPLEX, DTYPES, check, check_meta, check_raises, values
@@ -63,3 +64,7 @@ def test_diff(n, dim):
 )
 def test_bad_arguments(program):
     check_raises(program, values(3, 4))
+
+
+def test_differences_of_nothing_take_no_time():
+    assert davy.zeros(0, 2**61).diff(2**60).shape == (0, 2**60)

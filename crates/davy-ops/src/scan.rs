@@ -195,8 +195,10 @@ impl ScanOps for Tensor {
         }
         let parts: Vec<Tensor> = [prepend, Some(self), append].into_iter().flatten().cloned().collect();
         let mut result = if parts.len() == 1 { self.clone() } else { Tensor::cat_with(&parts, dim)? };
-        // Once nothing is left, further rounds would change nothing.
-        for _ in 0..result.size(dim)?.get().map_or(n, |size| n.min(size.max(1))) {
+        if result.numel() == 0 || result.size(dim)?.surely_le(n) {
+            return result.slice(dim, n, i64::MAX)?.copy();
+        }
+        for _ in 0..n {
             let (later, earlier) = (result.slice(dim, 1, i64::MAX)?, result.slice(dim, 0, -1)?);
             result = if result.dtype() == DType::Bool { later.ne(&earlier) } else { later.sub(&earlier) }?;
         }
