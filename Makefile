@@ -16,7 +16,7 @@ test: build .venv/.test
 	cargo test
 	$(BIN)/python -m pytest
 
-lint: dev .venv/.lint
+lint: .venv/.test .venv/.lint
 	cargo fmt --check
 	cargo clippy --workspace --all-targets -- -D warnings
 	$(BIN)/ruff check

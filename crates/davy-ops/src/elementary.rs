@@ -184,7 +184,7 @@ impl ElementaryOps for Tensor {
     fn pow(input: Operand, exponent: Operand, dest: Dest) -> Result<Tensor> {
         let dtype = promotion::result_type(&[input, exponent]);
         let (Some(base), Some(number)) = (input.tensor(), exponent.scalar()) else {
-            return POW.apply(dest, [input, exponent]);
+            return POW.apply_to_pair(dest, input, exponent);
         };
         let negative = matches!(number, Scalar::Int(..0)) && !dtype.is_float_or_complex();
         ensure!(!negative, Runtime, "integers cannot be raised to the negative integer power {number}");

@@ -4,7 +4,7 @@ use davy_core::kernels::index::{Refused, Selection};
 use davy_core::kernels::layout::Layout;
 use davy_core::prelude::*;
 
-use crate::{ElementaryOps, OrderingOps};
+use crate::{ElementaryOps, MaskOps, OrderingOps};
 
 /// How index tensors pick elements.
 #[derive(Clone, Copy)]
@@ -329,8 +329,14 @@ impl GatherOps for Tensor {
     #[op(function, method, inplace)]
     fn index_fill(&self, dim: i64, index: &Tensor, value: Operand, dest: Dest) -> Result<Tensor> {
         let (picking, index) = slices(self, dim, index, true)?;
-        let value = self.new_zeros(&[])?.fill_(value)?;
-        write_along(dest, self, |input| picking.put(dest, input, &[&index], &value, false))
+        // Through a mask, so that a slice that is named twice counts once in the value's gradient.
+        write_along(dest, self, |input| {
+            let others = (0..input.dim()).filter(|&other| input.axis(dim).is_ok_and(|dim| dim != other));
+            let mask = input
+                .new_zeros_with(&DimSet::from_iter(others).reduce(input.shape(), true), DType::Bool.into())?;
+            picking.put(Dest::InPlace, &mask, &[&index], &mask.new_ones(&[])?, false)?;
+            if dest == Dest::New { input.masked_fill(&mask, value) } else { input.masked_fill_(&mask, value) }
+        })
     }
 
     /// The elements at the row-major positions in `index`.

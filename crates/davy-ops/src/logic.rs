@@ -45,19 +45,19 @@ impl LogicOps for Tensor {
     /// The bits that both elements have.
     #[op(function, method, inplace, out)]
     fn bitwise_and(input: Operand, other: Operand, dest: Dest) -> Result<Tensor> {
-        pointwise!(bitwise_and(x, y) -> Promoted { int => x & y }).apply(dest, [input, other])
+        pointwise!(bitwise_and(x, y) -> Promoted { int => x & y }).apply_to_pair(dest, input, other)
     }
 
     /// The bits that either element has.
     #[op(function, method, inplace, out)]
     fn bitwise_or(input: Operand, other: Operand, dest: Dest) -> Result<Tensor> {
-        pointwise!(bitwise_or(x, y) -> Promoted { int => x | y }).apply(dest, [input, other])
+        pointwise!(bitwise_or(x, y) -> Promoted { int => x | y }).apply_to_pair(dest, input, other)
     }
 
     /// The bits that exactly one of the elements has.
     #[op(function, method, inplace, out)]
     fn bitwise_xor(input: Operand, other: Operand, dest: Dest) -> Result<Tensor> {
-        pointwise!(bitwise_xor(x, y) -> Promoted { int => x ^ y }).apply(dest, [input, other])
+        pointwise!(bitwise_xor(x, y) -> Promoted { int => x ^ y }).apply_to_pair(dest, input, other)
     }
 
     /// Inverts each bit, or each bool.
@@ -71,14 +71,14 @@ impl LogicOps for Tensor {
     #[op(function, method, inplace, out)]
     fn bitwise_left_shift(input: Operand, other: Operand, dest: Dest) -> Result<Tensor> {
         pointwise!(bitwise_left_shift(x, y) -> Numeric { int => if (0..64).contains(&y) { x << y } else { 0 } })
-            .apply(dest, [input, other])
+            .apply_to_pair(dest, input, other)
     }
 
     /// Moves the bits down by `other` places, keeping the sign.
     #[op(function, method, inplace, out)]
     fn bitwise_right_shift(input: Operand, other: Operand, dest: Dest) -> Result<Tensor> {
         pointwise!(bitwise_right_shift(x, y) -> Numeric { int => x >> if (0..64).contains(&y) { y } else { 63 } })
-            .apply(dest, [input, other])
+            .apply_to_pair(dest, input, other)
     }
 
     /// Whether each element is NaN.

@@ -62,6 +62,8 @@ impl MaskOps for Tensor {
     fn masked_fill(&self, mask: &Tensor, value: Operand, dest: Dest) -> Result<Tensor> {
         check_mask(mask)?;
         value.scalar().iter().try_for_each(|number| number.check_fits(self.dtype()))?;
+        let fits = self.dtype().is_complex() || !value.dtype().is_complex() || value.scalar().is_some();
+        ensure!(fits, Runtime, "a complex value does not fit {}", self.dtype());
         let shape = value.tensor().map_or(&[][..], Tensor::shape);
         ensure!(shape.is_empty(), Runtime, "the value must have no dimensions, but has shape {shape:?}");
         pointwise!(masked_fill(x, mask, value) -> Promoted {

@@ -159,8 +159,11 @@ impl RangeOps for Tensor {
     ) -> Result<Tensor> {
         let natural = promotion::result_type(&[start.into(), end.into(), 0.0.into()]);
         let wide = Options::new(promotion::promote(natural, DType::Float64), options.device());
+        let dtype = options.dtype.unwrap_or(natural);
+        ensure!(dtype.is_complex() || !natural.is_complex(), Runtime, "complex ends do not fit {dtype}");
+        let [start, end] = [start, end].map(|end| if dtype.is_integer() { end.rounded(dtype) } else { end });
         let exponents = Tensor::linspace_with(start, end, steps, wide)?;
-        exponents.new_full(&[], base)?.pow(&exponents)?.to_dtype(options.dtype.unwrap_or(natural))
+        exponents.new_full(&[], base)?.pow(&exponents)?.to_dtype(dtype)
     }
 
     /// A matrix of `n` rows and `m` columns with ones on its diagonal.

@@ -65,7 +65,7 @@ impl RoundingOps for Tensor {
             x: [] => Ok(grad.clone()),
             y: [x, y] => grad.neg()?.mul(&x.floor_divide(y)?),
         })
-        .apply(dest, [input, other])
+        .apply_to_pair(dest, input, other)
     }
 
     /// The remainder of a division, with the sign of this tensor.

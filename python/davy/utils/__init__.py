@@ -1,5 +1,5 @@
 """Helpers that belong to no one layer."""
 
-from davy.utils import hooks
+from davy.utils import dlpack, hooks
 
-__all__ = ["hooks"]
+__all__ = ["dlpack", "hooks"]

@@ -133,6 +133,12 @@ impl Function {
         self.apply_in(promotion::result_type(&operands), dest, &operands)
     }
 
+    /// As [`apply`](Self::apply), for two operands of which either, but not both, may be a number.
+    pub fn apply_to_pair(&'static self, dest: Dest, input: Operand, other: Operand) -> Result<Tensor> {
+        ensure!(input.tensor().or(other.tensor()).is_some(), Type, "at least one operand must be a tensor");
+        self.apply(dest, [input, other])
+    }
+
     /// As [`apply`](Self::apply), for a function some of whose operands take no part in promotion.
     pub fn apply_in(&'static self, promoted: DType, dest: Dest, operands: &[Operand]) -> Result<Tensor> {
         let dtype = if self.typing == Typing::Floating { promotion::floating(promoted) } else { promoted };

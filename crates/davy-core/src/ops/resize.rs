@@ -21,7 +21,7 @@ impl Tensor {
     }
 
     /// Gives this tensor the shape of `the_template`.
-    #[op(method)]
+    #[op(function, method)]
     fn resize_as_(
         &mut self,
         the_template: &Tensor,
