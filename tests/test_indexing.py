@@ -55,9 +55,9 @@ def test_augmented_assignment():
 BY_INDEX = [
     lambda torch, x, i: x.gather(1, i),
     lambda torch, x, i: x.t().take_along_dim(i[:1], 0),
-    lambda torch, x, i: x.scatter(1, i[:, :2], x * 3),
+    lambda torch, x, i: x.scatter(1, i[:, :2], x[:2, :2] * 3),
     lambda torch, x, i: x.scatter(1, i, 2.0),
-    lambda torch, x, i: x.clone().scatter_add_(1, i, x * x),
+    lambda torch, x, i: x.clone().scatter_add_(1, i, x[:2, :3] ** 2),
     lambda torch, x, i: x.index_select(1, i[0]),
     lambda torch, x, i: x.index_add(1, i[0], x[:, :3] ** 2, alpha=2),
     lambda torch, x, i: x.index_copy(1, i[0, :2], x[:, :2] ** 2),

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from oracle import check, check_meta, check_raises, values
 
+import davy
+
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 reductions = pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
 
@@ -137,3 +139,9 @@ def test_the_older_flags_overrule_reduction(size_average, reduce):
 )
 def test_refusals(call):
     check_raises(lambda torch, x, t: call(torch.nn.functional, x, t), values(2, 3), np.int64([0, 1]))
+
+
+@pytest.mark.parametrize("name", ["mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"])
+def test_a_target_that_broadcasts_gets_a_warning(name):
+    with pytest.warns(UserWarning, match=r"\[3, 1\].*\[3\]"):
+        getattr(davy.nn.functional, name)(davy.ones(3, 1), davy.ones(3))

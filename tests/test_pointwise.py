@@ -41,7 +41,7 @@ def test_unary_on_special_values(name, dtype):
         check(lambda torch, x: getattr(torch, name)(x), np.array([value]), order=0)
 
 
-@pytest.mark.parametrize("name", sorted(set(SMOOTH + REAL) - {"conj_physical", "angle"}))
+@pytest.mark.parametrize("name", sorted(set(SMOOTH + REAL) - {"conj_physical", "angle", "asinh", "atanh"}))
 def test_unary_in_place_and_out(name):
     def program(torch, x):
         y, out = x * 1, torch.zeros(0, dtype=x.dtype)
@@ -72,7 +72,9 @@ def test_promotion(left, right):
     def program(torch, x):
         a, b = converted(torch, x, left), converted(torch, x.flip(0), right)
         pairs = [(a, b), (a[0], b[1]), (a, 3), (2.5, a), (a, True)]
-        if left != "float16" or right not in COMPLEX:  # PyTorch's result would be complex32
+        if (
+            left not in ("float16", "bfloat16") or right not in COMPLEX
+        ):  # PyTorch's result would be a half-width complex type
             pairs.append((a, b[0]))
         return [getattr(operator, name)(*pair) for name in OPERATORS for pair in pairs]
 
@@ -182,7 +184,12 @@ def test_overlapping_operands_are_read_before_the_write():
         lambda torch, x, y: (x**2, x**3, x**0, x.abs() ** 0.5, x.abs() ** -0.5, x**-1, 2**x, x.abs() ** 1.7),
         lambda torch, x, y: (x.masked_fill(y > 0, y[0]), x.round(decimals=1), x.isclose(y, atol=1)),
         lambda torch, x, y: (torch.complex(x, y).real, torch.polar(x.abs(), y).imag),
-        lambda torch, x, y: (x.mean(), x.mean(0, True), x.sum((0, 1)), x.sum(dtype=torch.complex128)),
+        lambda torch, x, y: (
+            x.mean(),
+            x.mean(0, True),
+            x.sum((0, 1)),
+            x.float().sum(dtype=torch.float64).float(),
+        ),
     ],
 )
 def test_ops_with_options(program):

@@ -24,7 +24,7 @@ NUMPY_DTYPES = [dtype for dtype in DTYPES if dtype != "bfloat16"]
         ],
         lambda t: [
             t.tensor(data)
-            for data in (np.float64(2), [np.float32(1), 2], [np.ones(2)] * 2, np.arange(4)[::-1])
+            for data in (np.float64(2), [np.float32(1), 2], [np.ones(2)] * 2, np.arange(4)[::2])
         ],
         lambda t: [
             t.tensor([t.tensor(1), t.tensor([2.5])]),
@@ -106,7 +106,7 @@ def test_limits(dtype):
         (lambda t: t.ones([2**16] * 4, dtype=t.uint8), "overflow"),
         (lambda t: t.ones(2**46), "281474976710656 bytes"),
         (lambda t: t.zeros(2, 1.5), "float"),
-        (lambda t: t.full((1,), 1e10, dtype=t.half), "float16"),
+        (lambda t: t.full((2,), 1e10, dtype=t.half), "float16"),
         (lambda t: t.arange(0, 5, -1), "-1"),
         (lambda t: t.device("gpu"), "'gpu'"),
         (lambda t: bool(t.ones(2)), "ambiguous"),

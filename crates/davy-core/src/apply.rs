@@ -8,8 +8,7 @@ use davy_kernels::view::ViewMut;
 use smallvec::SmallVec;
 
 use crate::autograd::{Recording, ViewOf};
-use crate::geometry::Placement;
-use crate::primitive::{Memory, Primitive, Spec, Specs};
+use crate::primitive::{Memory, Output, Primitive};
 use crate::storage::{self, Storage};
 use crate::tensor::Data;
 use crate::{Device, Dim, Result, Tensor, modes, promotion};
@@ -64,21 +63,28 @@ pub fn apply_to(dest: Dest, op: impl Primitive, inputs: &[&Tensor]) -> Result<Te
     }
 }
 
-fn run(op: &dyn Primitive, inputs: &[&Tensor], outputs: &mut Tensors) -> Result<Option<Recording>> {
-    let specs = op.infer(inputs)?;
-    let recording = Recording::begin(op, inputs, &specs, &[])?;
-    if specs.first().is_some_and(|spec| matches!(spec.memory, Memory::Shared(_))) {
-        for spec in specs {
-            outputs.push(view(inputs[0], spec)?);
-        }
+type Outputs = SmallVec<[Output; 4]>;
+
+#[inline]
+fn infer(op: &dyn Primitive, inputs: &[&Tensor], outputs: &mut Outputs) -> Result<()> {
+    op.infer(inputs)?.into_iter().try_for_each(|spec| spec.checked().map(|output| outputs.push(output)))
+}
+
+fn run(op: &dyn Primitive, inputs: &[&Tensor], results: &mut Tensors) -> Result<Option<Box<Recording>>> {
+    let mut outputs = Outputs::new();
+    infer(op, inputs, &mut outputs)?;
+    let recording = Recording::begin(op, inputs, &outputs, &[])?;
+    if outputs.first().is_some_and(|output| output.memory == Memory::Shared) {
+        outputs.drain(..).for_each(|output| results.push(view(inputs[0], output)));
     } else if device_of(op, inputs)? == Device::Meta {
-        for spec in specs {
-            let (placement, bytes) = place(&spec)?;
-            outputs
-                .push(Tensor::new(Data::new(Storage::meta(bytes), spec.dtype, spec.shape, placement), None));
+        for output in outputs {
+            results.push(Tensor::new(
+                Data::new(Storage::meta(output.bytes()?), output.dtype, output.placement),
+                None,
+            ));
         }
     } else {
-        compute(op, inputs, specs, outputs)?;
+        compute(op, inputs, &mut outputs, results)?;
     }
     Ok(recording)
 }
@@ -106,65 +112,53 @@ fn device_of(op: &dyn Primitive, inputs: &[&Tensor]) -> Result<Device> {
     }
 }
 
-/// The placement of a new tensor, and the bytes that it needs.
 #[inline]
-fn place(spec: &Spec) -> Result<(Placement, usize)> {
-    let placement = Placement::new(&spec.shape, spec.strides.as_ref(), &Dim::Static(0))?;
-    let Placement::Static(layout) = &placement else { return Ok((placement, 0)) };
-    match layout.extent().checked_mul(spec.dtype.size()).filter(|&bytes| isize::try_from(bytes).is_ok()) {
-        Some(bytes) => Ok((placement, bytes)),
-        None => {
-            bail!(Runtime, "the bytes of a {} tensor of shape {:?} overflow 64 bits", spec.dtype, spec.shape)
-        }
-    }
-}
-
-fn view(input: &Tensor, spec: Spec) -> Result<Tensor> {
-    let Memory::Shared(offset) = &spec.memory else { unreachable!("an op makes only views or none") };
+fn view(input: &Tensor, Output { dtype, placement, .. }: Output) -> Tensor {
     let Data { storage, own_version, inference, .. } = &input.0.data;
     let data = Data {
-        placement: Placement::new(&spec.shape, spec.strides.as_ref(), offset)?,
         storage: storage.clone(),
-        dtype: spec.dtype,
-        shape: spec.shape,
+        dtype,
+        placement,
         own_version: own_version.clone(),
         inference: *inference,
     };
-    Ok(Tensor::new(data, ViewOf::new(input, spec.dtype)))
+    Tensor::new(data, ViewOf::new(input, dtype))
 }
 
-fn compute(op: &dyn Primitive, inputs: &[&Tensor], specs: Specs, outputs: &mut Tensors) -> Result<()> {
+fn compute(
+    op: &dyn Primitive,
+    inputs: &[&Tensor],
+    outputs: &mut Outputs,
+    results: &mut Tensors,
+) -> Result<()> {
     // Nobody else can reach these blocks yet, so they need no lock.
-    let mut fresh = SmallVec::<[_; 1]>::new();
+    let mut blocks = SmallVec::<[Block; 4]>::new();
     let mut work = 0usize;
-    for spec in &specs {
-        let (Placement::Static(layout), bytes) = place(spec)? else {
-            bail!(Runtime, "the shape {:?} is symbolic, so no memory can be made for it", spec.shape);
-        };
-        let block = if let Memory::Zeroed = spec.memory { Block::zeroed(bytes) } else { Block::new(bytes) }?;
-        work = work.saturating_add(layout.numel());
-        fresh.push((block, layout));
+    for output in &*outputs {
+        work = work.saturating_add(output.placement.layout()?.numel());
+        let bytes = output.bytes()?;
+        blocks.push(if output.memory == Memory::Zeroed { Block::zeroed(bytes) } else { Block::new(bytes) }?);
     }
     storage::access(&[], inputs, work, &mut |_, views| {
         let mut targets = SmallVec::<[_; 4]>::new();
-        for ((block, layout), spec) in fresh.iter_mut().zip(&specs) {
-            targets.push(ViewMut::new(block, layout, spec.dtype));
+        for (block, output) in blocks.iter_mut().zip(&*outputs) {
+            targets.push(ViewMut::new(block, output.placement.layout()?, output.dtype));
         }
         op.cpu(views, &mut targets)
     })?;
-    for ((block, layout), spec) in fresh.into_iter().zip(specs) {
-        let data = Data::new(Storage::owned(block), spec.dtype, spec.shape, Placement::Static(layout));
-        outputs.push(Tensor::new(data, None));
+    for (block, output) in blocks.drain(..).zip(outputs.drain(..)) {
+        results.push(Tensor::new(Data::new(Storage::owned(block), output.dtype, output.placement), None));
     }
     Ok(())
 }
 
-fn run_in_place(op: &dyn Primitive, inputs: &[&Tensor]) -> Result<(Option<Recording>, usize)> {
-    let specs = op.infer(inputs)?;
+fn run_in_place(op: &dyn Primitive, inputs: &[&Tensor]) -> Result<(Option<Box<Recording>>, usize)> {
+    let mut specs = Outputs::new();
+    infer(op, inputs, &mut specs)?;
     let (targets, rest) = inputs.split_at(specs.len());
     let device = device_of(op, inputs)?;
     for (target, spec) in targets.iter().zip(&specs) {
-        check_result_fits(target, &spec.shape, spec.dtype)?;
+        check_result_fits(target, &spec.placement.shape, spec.dtype)?;
         ensure!(
             target.device() == device,
             Runtime,
@@ -175,7 +169,9 @@ fn run_in_place(op: &dyn Primitive, inputs: &[&Tensor]) -> Result<(Option<Record
             let error = error!(Runtime, "a tensor made in inference mode cannot be written outside it");
             return Err(error.hint("clone() gives an ordinary tensor"));
         }
-        if !op.writes_expanded() && target.layout().is_ok_and(|layout| layout.is_expanded()) {
+        if !op.writes_expanded()
+            && target.placement().static_layout().is_some_and(|layout| layout.is_expanded())
+        {
             let error = error!(Runtime, "several elements of the tensor to be written share one address");
             return Err(error.hint("it comes from expand(); clone() it first"));
         }

@@ -11,7 +11,7 @@ pub type Shape = SmallVec<[Dim; 5]>;
 pub const MAX_RANK: usize = 64;
 
 /// Where a tensor's elements lie in its storage.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Geometry {
     pub shape: Shape,
     pub strides: Shape,
@@ -34,14 +34,6 @@ impl Geometry {
         Geometry { shape, strides, offset: Dim::Static(0) }
     }
 
-    pub fn of(layout: &Layout) -> Geometry {
-        Geometry {
-            shape: dims(layout.sizes()),
-            strides: dims(layout.strides()),
-            offset: layout.offset().into(),
-        }
-    }
-
     /// Takes out a dimension, and returns its size and stride.
     pub fn remove(&mut self, dim: usize) -> (Dim, Dim) {
         (self.shape.remove(dim), self.strides.remove(dim))
@@ -56,69 +48,6 @@ impl Geometry {
     pub fn end(&self) -> Dim {
         let spans = self.shape.iter().zip(&self.strides);
         spans.fold(&self.offset + 1, |end, (size, stride)| end + (size - 1) * stride)
-    }
-}
-
-#[inline]
-fn dims(values: &[usize]) -> Shape {
-    values.iter().map(|&value| Dim::from(value)).collect()
-}
-
-/// A checked geometry.
-#[derive(Clone)]
-pub(crate) enum Placement {
-    Static(Layout),
-    Symbolic(Box<Geometry>),
-}
-
-impl Placement {
-    /// This is the one place where sizes are checked. Without `strides`, the order is row-major.
-    #[inline]
-    pub fn new(shape: &Shape, strides: Option<&Shape>, offset: &Dim) -> Result<Placement> {
-        let plain = |dim: &Dim| usize::try_from(dim.get()?).ok();
-        let all_plain = |dims: &[Dim]| {
-            let mut sizes = Sizes::new();
-            dims.iter().try_for_each(|dim| Some(sizes.push(plain(dim)?)))?;
-            Some(sizes)
-        };
-        let layout = || match strides {
-            None => Layout::contiguous(all_plain(shape)?),
-            Some(strides) => Layout::new(all_plain(shape)?, all_plain(strides)?, plain(offset)?),
-        };
-        match layout() {
-            Some(layout) if shape.len() <= MAX_RANK => Ok(Placement::Static(layout)),
-            _ => Placement::symbolic(match strides {
-                None => Geometry::contiguous(shape.clone()),
-                Some(strides) => {
-                    Geometry { shape: shape.clone(), strides: strides.clone(), offset: offset.clone() }
-                }
-            }),
-        }
-    }
-
-    #[cold]
-    fn symbolic(geometry: Geometry) -> Result<Placement> {
-        let Geometry { shape, strides, offset } = &geometry;
-        ensure!(
-            shape.len() <= MAX_RANK,
-            Runtime,
-            "a tensor has at most {MAX_RANK} dimensions, not {}",
-            shape.len()
-        );
-        let is_negative = |dim: &&Dim| **dim != Dim::Overflow && !dim.require_ge(0);
-        if let Some(size) = shape.iter().find(is_negative) {
-            bail!(Runtime, "sizes cannot be negative, but the shape {shape:?} has {size}");
-        }
-        let placing = || strides.iter().chain([offset]);
-        ensure!(
-            !placing().any(|dim| dim.surely_lt(0)),
-            Runtime,
-            "strides and offsets cannot be negative, but got strides {strides:?} and offset {offset}"
-        );
-        let all = || shape.iter().chain(placing());
-        let fits = all().any(|dim| dim.get().is_none()) && all().all(|dim| *dim != Dim::Overflow);
-        ensure!(fits, Runtime, "the shape {shape:?} with strides {strides:?} overflows 64 bits");
-        Ok(Placement::Symbolic(Box::new(geometry)))
     }
 }
 

@@ -1,14 +1,25 @@
-//! Lets the interpreter that embeds davy give up its lock while an op waits or works for long.
+//! What davy asks of the interpreter that embeds it, if there is one.
 
 use std::sync::OnceLock;
 
-/// Calls its argument once, with the interpreter's lock released if this thread holds it.
-pub type Detach = fn(&mut (dyn FnMut() + Send));
+use crate::Result;
 
-static DETACH: OnceLock<Detach> = OnceLock::new();
+pub struct Host {
+    /// Calls its argument once, with the interpreter's lock released.
+    pub detach: fn(&mut (dyn FnMut() + Send)),
+    /// Fails if the user has made warnings errors.
+    pub warn: fn(&str) -> Result<()>,
+}
 
-pub fn install(detach: Detach) {
-    DETACH.get_or_init(|| detach);
+static HOST: OnceLock<Host> = OnceLock::new();
+
+pub fn install(host: Host) {
+    HOST.get_or_init(|| host);
+}
+
+/// Points out a likely mistake that is no error. Not for kernels, which hold locks.
+pub fn warn(message: &str) -> Result<()> {
+    HOST.get().map_or(Ok(()), |host| (host.warn)(message))
 }
 
 /// Runs `work`, which takes and releases its own locks, without the interpreter's.
@@ -17,8 +28,8 @@ pub fn install(detach: Detach) {
 pub fn detached<R: Send>(work: impl FnOnce() -> R + Send) -> R {
     let (mut work, mut result) = (Some(work), None);
     let mut once = || result = work.take().map(davy_kernels::fork::delaying_fork);
-    match DETACH.get() {
-        Some(detach) => detach(&mut once),
+    match HOST.get() {
+        Some(host) => (host.detach)(&mut once),
         None => once(),
     }
     result.expect("the host calls its argument")

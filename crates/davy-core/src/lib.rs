@@ -17,6 +17,7 @@ mod geometry;
 pub mod host;
 pub mod modes;
 pub mod ops;
+mod placement;
 mod primitive;
 pub mod promotion;
 mod scalar;

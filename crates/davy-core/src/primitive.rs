@@ -6,7 +6,8 @@ use smallvec::SmallVec;
 
 use crate::autograd::{Backward, Grads};
 use crate::geometry::memory_order;
-use crate::{DType, Device, Dim, Geometry, Result, Shape, Tensor};
+use crate::placement::Placement;
+use crate::{DType, Device, Dim, Geometry, Result, Tensor};
 
 /// A shape rule, a CPU kernel and a derivative. The value holds the op's arguments other than tensors.
 pub trait Primitive: Send + Sync + 'static {
@@ -62,68 +63,107 @@ pub type Specs = SmallVec<[Spec; 1]>;
 
 /// Describes one output.
 pub struct Spec {
-    pub(crate) dtype: DType,
-    pub(crate) shape: Shape,
-    /// Row-major if `None`.
-    pub(crate) strides: Option<Shape>,
-    pub(crate) memory: Memory,
+    dtype: DType,
+    /// The error waits here, so that shape rules need no `?` at each step.
+    placement: Result<Placement>,
+    memory: Memory,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Memory {
     Stale,
     Zeroed,
-    /// That of the first input, from this offset.
-    Shared(Dim),
+    /// That of the first input.
+    Shared,
+}
+
+/// A [`Spec`] whose sizes are valid.
+#[derive(Clone)]
+pub(crate) struct Output {
+    pub dtype: DType,
+    pub placement: Placement,
+    pub memory: Memory,
 }
 
 impl Spec {
     /// A contiguous output.
     #[inline]
-    pub fn new(dtype: DType, shape: impl Into<Shape>) -> Spec {
-        Spec { dtype, shape: shape.into(), strides: None, memory: Memory::Stale }
+    pub fn new(dtype: DType, shape: impl AsRef<[Dim]>) -> Spec {
+        Spec { dtype, placement: Placement::contiguous(shape.as_ref()), memory: Memory::Stale }
     }
 
     /// A contiguous output with the shape and type of `tensor`.
     #[inline]
     pub fn like(tensor: &Tensor) -> Spec {
-        Spec::new(tensor.dtype(), tensor.shape())
+        Spec::shaped_as(tensor.dtype(), tensor)
+    }
+
+    /// A contiguous output with the shape of `tensor`.
+    #[inline]
+    pub fn shaped_as(dtype: DType, tensor: &Tensor) -> Spec {
+        Spec { dtype, placement: tensor.placement().packed(), memory: Memory::Stale }
     }
 
     /// A view of the first input. No kernel runs.
     #[inline]
-    pub fn view(dtype: DType, geometry: Geometry) -> Spec {
-        Spec {
-            dtype,
-            shape: geometry.shape,
-            strides: Some(geometry.strides),
-            memory: Memory::Shared(geometry.offset),
-        }
+    pub fn view(dtype: DType, geometry: &Geometry) -> Spec {
+        Spec { dtype, placement: Placement::new(geometry), memory: Memory::Shared }
     }
 
+    #[inline]
     pub fn zeroed(self) -> Spec {
         Spec { memory: Memory::Zeroed, ..self }
     }
 
     /// Nests the dimensions in memory as in `order`, outermost first.
     pub fn ordered(self, order: &[usize]) -> Spec {
-        let Geometry { shape, strides, .. } = Geometry::ordered(order, self.shape);
-        Spec { shape, strides: Some(strides), ..self }
+        let placement =
+            self.placement.and_then(|old| Placement::new(&Geometry::ordered(order, old.shape.clone())));
+        Spec { placement, ..self }
     }
 
     /// Follows the memory order of `tensors`, which broadcast to this shape.
     #[inline]
     pub fn ordered_like(self, tensors: &[&Tensor]) -> Spec {
-        if tensors.iter().all(|tensor| tensor.is_contiguous()) {
-            return self;
+        match &self.placement {
+            Ok(placement) if !tensors.iter().all(|tensor| tensor.is_contiguous()) => {
+                let layouts = tensors.iter().filter_map(|tensor| tensor.placement().static_layout());
+                let order = memory_order(placement.shape.len(), layouts);
+                self.ordered(&order)
+            }
+            _ => self,
         }
-        let order = memory_order(self.shape.len(), tensors.iter().filter_map(|tensor| tensor.layout().ok()));
-        self.ordered(&order)
     }
 
     /// The result of a shape rule with one output.
     #[inline]
     pub fn only(self) -> Result<Specs> {
         Ok(Specs::from_buf([self]))
+    }
+
+    #[inline]
+    pub(crate) fn checked(self) -> Result<Output> {
+        Ok(Output { dtype: self.dtype, placement: self.placement?, memory: self.memory })
+    }
+}
+
+impl From<Output> for Spec {
+    #[inline]
+    fn from(Output { dtype, placement, memory }: Output) -> Spec {
+        Spec { dtype, placement: Ok(placement), memory }
+    }
+}
+
+impl Output {
+    /// The size of its storage; 0 if that is symbolic.
+    #[inline]
+    pub fn bytes(&self) -> Result<usize> {
+        let elements = self.placement.static_layout().map_or(0, |layout| layout.extent());
+        let bytes = elements.checked_mul(self.dtype.size()).filter(|&bytes| isize::try_from(bytes).is_ok());
+        let (dtype, shape) = (self.dtype, &self.placement.shape);
+        bytes.ok_or_else(|| {
+            error!(Runtime, "the bytes of a {dtype} tensor of shape {shape:?} overflow 64 bits")
+        })
     }
 }
 

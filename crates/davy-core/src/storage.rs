@@ -226,12 +226,7 @@ struct Span<'a> {
 
 impl<'a> Span<'a> {
     #[inline]
-    fn of(tensor: &'a Tensor, guards: &Guards, writes: bool) -> Result<Span<'a>> {
-        let held = guards.partition_point(|(storage, _)| storage.id() < tensor.storage().id());
-        let memory: &Memory = match &guards[held].1 {
-            Guard::Read(memory) => memory,
-            Guard::Write(memory) => memory,
-        };
+    fn of(tensor: &'a Tensor, memory: &Memory, writes: bool) -> Result<Span<'a>> {
         let Some((start, len)) = memory.bytes() else {
             bail!(Runtime, "a tensor on the meta device has no values to read");
         };
@@ -282,9 +277,12 @@ pub(crate) fn access(
     extra_work: usize,
     kernel: &mut Kernel,
 ) -> Result<()> {
-    let elements = |tensor: &&Tensor| tensor.layout().map_or(0, Layout::numel);
+    let elements = |tensor: &&Tensor| tensor.placement().static_layout().map_or(0, Layout::numel);
     let work = targets.iter().chain(sources).map(elements).fold(extra_work, usize::saturating_add);
     let mut run = |wait: bool| {
+        if targets.is_empty() && !wait {
+            return read_at_once(sources, kernel);
+        }
         let mut guards = Guards::new();
         lock(targets, sources, wait, &mut guards)?;
         Some(run_locked(targets, sources, &guards, kernel))
@@ -295,10 +293,31 @@ pub(crate) fn access(
     }
 }
 
+/// The usual case. Locks that are only tried need no order, and readers cannot overlap a writer.
+#[inline]
+fn read_at_once(sources: &[&Tensor], kernel: &mut Kernel) -> Option<Result<()>> {
+    let (mut guards, mut views) = (SmallVec::<[_; 6]>::new(), SmallVec::<[View; 6]>::new());
+    for source in sources {
+        let memory = source.storage().0.memory.try_read().ok()?;
+        // SAFETY: the guard is kept until the kernel has returned.
+        views.push(unsafe { Span::of(source, &memory, false).ok()?.view(source) });
+        guards.push(memory);
+    }
+    Some(kernel(&mut [], &views))
+}
+
+#[inline]
+fn held<'a>(guards: &'a Guards, tensor: &Tensor) -> &'a Memory {
+    match &guards[guards.partition_point(|(storage, _)| storage.id() < tensor.storage().id())].1 {
+        Guard::Read(memory) => memory,
+        Guard::Write(memory) => memory,
+    }
+}
+
 fn run_locked(targets: &[&Tensor], sources: &[&Tensor], guards: &Guards, kernel: &mut Kernel) -> Result<()> {
     let mut written: SmallVec<[Span; 4]> = SmallVec::new();
     for target in targets {
-        let span = Span::of(target, guards, true)?;
+        let span = Span::of(target, held(guards, target), true)?;
         ensure!(
             !written.iter().any(|other| other.overlaps(&span)),
             Runtime,
@@ -309,7 +328,7 @@ fn run_locked(targets: &[&Tensor], sources: &[&Tensor], guards: &Guards, kernel:
     let mut copies = Vec::new();
     let mut views: SmallVec<[View; 4]> = SmallVec::new();
     for (index, source) in sources.iter().enumerate() {
-        let span = Span::of(source, guards, false)?;
+        let span = Span::of(source, held(guards, source), false)?;
         // SAFETY: the storage is locked. If a target overlaps, the view is replaced before any is made.
         let view = unsafe { span.view(source) };
         if written.iter().any(|target| target.overlaps(&span)) {

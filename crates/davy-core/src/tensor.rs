@@ -10,9 +10,10 @@ use davy_kernels::view::View;
 use davy_kernels::with_element;
 
 use crate::autograd::{Identity, ViewOf};
-use crate::geometry::{Placement, wrap_dim};
+use crate::geometry::wrap_dim;
+use crate::placement::Placement;
 use crate::storage::{self, Storage};
-use crate::{DType, Device, Dim, Element, Geometry, Options, Result, Scalar, Shape, modes};
+use crate::{DType, Device, Dim, Element, Geometry, Options, Result, Scalar, modes};
 
 /// An n-dimensional array. Cloning the handle shares its elements and its gradient.
 ///
@@ -36,7 +37,6 @@ pub(crate) struct Inner {
 pub(crate) struct Data {
     pub storage: Storage,
     pub dtype: DType,
-    pub shape: Shape,
     pub placement: Placement,
     /// A count of writes apart from the storage's, as `.data` has.
     pub own_version: Option<Arc<AtomicU64>>,
@@ -45,8 +45,8 @@ pub(crate) struct Data {
 
 impl Data {
     #[inline]
-    pub fn new(storage: Storage, dtype: DType, shape: Shape, placement: Placement) -> Data {
-        Data { storage, dtype, shape, placement, own_version: None, inference: modes::get().inference }
+    pub fn new(storage: Storage, dtype: DType, placement: Placement) -> Data {
+        Data { storage, dtype, placement, own_version: None, inference: modes::get().inference }
     }
 
     #[inline]
@@ -93,13 +93,13 @@ impl Tensor {
 
     #[inline]
     pub fn shape(&self) -> &[Dim] {
-        &self.0.data.shape
+        &self.placement().shape
     }
 
     /// The number of dimensions.
     #[inline]
     pub fn dim(&self) -> usize {
-        self.0.data.shape.len()
+        self.shape().len()
     }
 
     /// The size of one dimension, which may count from the end.
@@ -110,10 +110,9 @@ impl Tensor {
 
     #[inline]
     pub fn numel(&self) -> Dim {
-        match &self.0.data.placement {
-            Placement::Static(layout) => layout.numel().into(),
-            Placement::Symbolic(_) => Dim::product(self.shape()),
-        }
+        self.placement()
+            .static_layout()
+            .map_or_else(|| Dim::product(self.shape()), |layout| layout.numel().into())
     }
 
     #[inline]
@@ -134,12 +133,7 @@ impl Tensor {
     /// Whether the elements lie in row-major order with no gaps.
     #[inline]
     pub fn is_contiguous(&self) -> bool {
-        match &self.0.data.placement {
-            Placement::Static(layout) => layout.is_contiguous(),
-            Placement::Symbolic(geometry) => {
-                geometry.strides == Geometry::contiguous(self.shape().into()).strides
-            }
-        }
+        self.placement().is_contiguous()
     }
 }
 
@@ -152,14 +146,13 @@ impl Tensor {
 
     /// A tensor over `storage`, whose address must be aligned for `dtype`.
     pub fn from_storage(storage: Storage, dtype: DType, geometry: Geometry) -> Result<Tensor> {
-        let placement = Placement::new(&geometry.shape, Some(&geometry.strides), &geometry.offset)?;
-        let tensor = Tensor::new(Data::new(storage, dtype, geometry.shape, placement), None);
+        let tensor = Tensor::new(Data::new(storage, dtype, Placement::new(&geometry)?), None);
         tensor.check_within_storage()?;
         Ok(tensor)
     }
 
     pub(crate) fn check_within_storage(&self) -> Result<()> {
-        let Placement::Static(layout) = &self.0.data.placement else { return Ok(()) };
+        let Some(layout) = self.placement().static_layout() else { return Ok(()) };
         let room = self.storage().nbytes() / self.dtype().size();
         ensure!(
             layout.numel() == 0 || layout.offset() + layout.extent() <= room,
@@ -180,18 +173,17 @@ impl Tensor {
     /// What kernels see, and so an error if a size is symbolic.
     #[inline]
     pub fn layout(&self) -> Result<&Layout> {
-        match &self.0.data.placement {
-            Placement::Static(layout) => Ok(layout),
-            Placement::Symbolic(_) => bail!(Runtime, "the shape {:?} is symbolic", self.shape()),
-        }
+        self.placement().layout()
+    }
+
+    #[inline]
+    pub fn placement(&self) -> &Placement {
+        &self.0.data.placement
     }
 
     #[inline]
     pub fn geometry(&self) -> Geometry {
-        match &self.0.data.placement {
-            Placement::Static(layout) => Geometry::of(layout),
-            Placement::Symbolic(geometry) => Geometry::clone(geometry),
-        }
+        Geometry::clone(self.placement())
     }
 
     /// Resolves a dimension that must exist; [`wrap_dim`] also takes 0 and -1 for a 0-d tensor.

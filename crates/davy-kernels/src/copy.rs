@@ -13,6 +13,8 @@ use crate::with_width;
 
 /// Bytes per task.
 const GRAIN: usize = 1 << 17;
+/// So few elements are copied sooner than a walk is planned.
+const FEW: usize = 32;
 /// The side of the square that a transpose moves at a time.
 const BLOCK: usize = 64;
 
@@ -27,6 +29,12 @@ pub fn copy(target: &mut ViewMut, source: View) {
             let bytes = source.data::<u8>();
             return pool::for_each_chunk(target.data(), GRAIN, |at, part| {
                 part.copy_from_slice(&bytes[at..at + part.len()]);
+            });
+        }
+        if target.numel() <= FEW && target.is_contiguous() && source.sizes() == target.sizes() {
+            return with_width!(dtype, T => {
+                let values = source.data::<T>();
+                target.data::<T>().iter_mut().zip(source.offsets()).for_each(|(to, at)| *to = values[at]);
             });
         }
         let walk = Walk::new(target.layout(), [Some(&*source)].into_iter());

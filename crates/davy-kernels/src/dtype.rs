@@ -166,6 +166,18 @@ macro_rules! element {
     };
 }
 
+/// Marks an inexact result in its last bit, so that rounding it again gives what rounding once would.
+#[inline(always)]
+fn round_to_odd(x: f64) -> f32 {
+    let rounded = x as f32;
+    let (bits, back) = (rounded.to_bits(), f64::from(rounded));
+    if back == x || !rounded.is_finite() {
+        rounded
+    } else {
+        f32::from_bits((bits - u32::from(back.abs() > x.abs())) | 1)
+    }
+}
+
 macro_rules! integers {
     ($($type:ty: $dtype:ident),*) => {
         $(element!($type, $dtype, |x| x as Self, x as i64 as Self, x as i64 as Self, from_i64(x as i64));)*
@@ -187,7 +199,7 @@ element!(
     Float16,
     |x| f16::from_f32(x as f32),
     f16::from_f32(x),
-    f16::from_f32(x as f32),
+    f16::from_f32(round_to_odd(x)),
     from_f32(x.to_f32())
 );
 element!(
@@ -195,7 +207,7 @@ element!(
     BFloat16,
     |x| bf16::from_f32(x as f32),
     bf16::from_f32(x),
-    bf16::from_f32(x as f32),
+    bf16::from_f32(round_to_odd(x)),
     from_f32(f32::from_bits(u32::from(x.to_bits()) << 16))
 );
 element!(f32, Float32, |x| x as f32, x, x as f32, from_f32(x));

@@ -131,6 +131,16 @@ pub fn map(output: &mut ViewMut, sources: &[Source], lane: DType, kernel: Loop) 
         if let Source::View(view) = source { Some(*view) } else { None }
     }
     let views = || sources.iter().filter_map(view_of);
+    if numel <= 2 * GRAIN && layout.is_contiguous() && kernel.result == dtype {
+        let lies_ready = |view: &View| view.dtype() == lane && view.is_contiguous() && view.numel() == numel;
+        let mut inputs: [&[u8]; MAX_OPERANDS] = [&[]; MAX_OPERANDS];
+        let mut pairs = inputs.iter_mut().zip(sources);
+        if pairs.all(|(input, source)| {
+            view_of(source).filter(lies_ready).map(|view| *input = view.data()).is_some()
+        }) {
+            return (kernel.run)(output.data(), &inputs);
+        }
+    }
     let is_flat = |view: View| view.numel() == 1 || (view.is_contiguous() && view.numel() == numel);
     let walk = (!layout.is_contiguous() || !views().all(is_flat)).then(|| {
         let layouts = sources.iter().map(|source| match source {

@@ -45,7 +45,7 @@ impl ComplexOps for Tensor {
             return self.imag()?.atan2(&self.real()?);
         }
         pointwise!(angle(x) -> Floating {
-            real => if x < 0.0 { std::f64::consts::PI as T } else if x.is_nan() { x } else { 0.0 },
+            real => if x.is_nan() { x } else if x.is_sign_negative() { std::f64::consts::PI as T } else { 0.0 },
         } backward(grad, result) {})
         .call([self.into()])
     }

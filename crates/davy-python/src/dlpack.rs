@@ -142,7 +142,8 @@ fn unconsumed<M: Managed>(capsule: *mut ffi::PyObject) -> Option<*mut M> {
 }
 
 extern "C" fn drop_capsule<M: Managed>(capsule: *mut ffi::PyObject) {
-    drop(unconsumed::<M>(capsule).map(Owner));
+    // Told that the GIL is held, PyO3 releases a Python owner now and not at its next call.
+    Python::try_attach(|_| drop(unconsumed::<M>(capsule).map(Owner)));
 }
 
 fn export<M: Managed>(

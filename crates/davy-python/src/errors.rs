@@ -73,6 +73,11 @@ pub fn guarded<T>(body: impl FnOnce() -> Outcome<T>) -> PyResult<T> {
     }
 }
 
+pub fn warn(message: &str) -> davy_core::Result<()> {
+    Python::attach(|py| py.import("warnings")?.call_method1("warn", (message,)).map(drop))
+        .map_err(Error::external)
+}
+
 pub fn type_name(object: &Bound<PyAny>) -> String {
     object.get_type().name().map_or_else(|_| "object".into(), |name| name.to_string())
 }

@@ -23,7 +23,8 @@ use pyo3::prelude::*;
 // Free-threaded interpreters are outside the stable ABI that this is built for, and `tensor` relies on the GIL.
 #[pymodule(name = "_C", gil_used = true)]
 fn extension(module: &Bound<PyModule>) -> PyResult<()> {
-    davy_core::host::install(|work| Python::attach(|py| py.detach(work)));
+    let detach = |work: &mut (dyn FnMut() + Send)| Python::attach(|py| py.detach(work));
+    davy_core::host::install(davy_core::host::Host { detach, warn: errors::warn });
     module.add("_version", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<tensor::PyTensor>()?;
     module.add_class::<generator::PyGenerator>()?;

@@ -75,30 +75,30 @@ unsafe extern "C" fn enter(
 ) -> *mut ffi::PyObject {
     let run = |py: Python| {
         let (place, overloads) = &SLOTS[slot];
-        // SAFETY: the caller keeps each of these objects alive; the values of keywords follow the others.
-        let object = |index: usize| unsafe { Bound::from_borrowed_ptr(py, *arguments.add(index)) };
-        let mut objects = SmallVec::<[_; 8]>::new();
+        let (mut pointers, count) = (SmallVec::<[_; 12]>::new(), positional as usize);
         if is_on_tensor(*place) {
-            // SAFETY: as above.
-            objects.push(unsafe { Bound::from_borrowed_ptr(py, this) });
+            pointers.push(this);
         }
-        (0..positional as usize).for_each(|index| objects.push(object(index)));
+        // SAFETY: there are `count` positional arguments.
+        (0..count).for_each(|index| pointers.push(unsafe { *arguments.add(index) }));
+        // SAFETY: a `Bound` is a transparent pointer to an object, and the caller keeps these alive.
+        let objects =
+            unsafe { std::slice::from_raw_parts(pointers.as_ptr().cast::<Bound<PyAny>>(), pointers.len()) };
+        // SAFETY: the values of keywords follow the positional arguments.
+        let object = |index: usize| unsafe { Bound::from_borrowed_ptr(py, *arguments.add(index)) };
         if keywords.is_null() {
-            return Ok(overloads.call(py, &Call { positional: &objects, keywords: &[] })?.into_ptr());
+            return Ok(overloads.call(py, &Call { positional: objects, keywords: &[] })?.into_ptr());
         }
         // SAFETY: the names of keywords come as a tuple of strings.
         let names = unsafe { Bound::from_borrowed_ptr(py, keywords).cast_into_unchecked::<PyTuple>() };
         let mut pairs = SmallVec::<[_; 4]>::new();
         for (index, name) in names.iter().enumerate() {
             // SAFETY: as above.
-            pairs.push((
-                unsafe { name.cast_into_unchecked::<PyString>() },
-                object(positional as usize + index),
-            ));
+            pairs.push((unsafe { name.cast_into_unchecked::<PyString>() }, object(count + index)));
         }
         let mut keywords = SmallVec::<[_; 4]>::new();
         pairs.iter().try_for_each(|(name, value)| name.to_str().map(|name| keywords.push((name, value))))?;
-        Ok(overloads.call(py, &Call { positional: &objects, keywords: &keywords })?.into_ptr())
+        Ok(overloads.call(py, &Call { positional: objects, keywords: &keywords })?.into_ptr())
     };
     let respond = |py: Python| {
         guarded(|| run(py)).unwrap_or_else(|error| {

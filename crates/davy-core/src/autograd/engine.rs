@@ -212,8 +212,8 @@ impl Pass {
 /// Undoes broadcasting and promotion.
 #[inline]
 fn conform(mut grad: Tensor, form: &Form) -> Result<Tensor> {
-    if grad.shape() != &form.shape[..] {
-        let (given, wanted) = (grad.shape(), &form.shape);
+    if grad.shape() != &form.placement.shape[..] {
+        let (given, wanted) = (grad.shape(), &form.placement.shape);
         grad = grad.sum_to_size(wanted).map_err(|_| {
             error!(Runtime, "a gradient of shape {given:?} does not fit an input of shape {wanted:?}")
         })?;

@@ -8,8 +8,9 @@ use smallvec::SmallVec;
 
 use super::hooks::Hooks;
 use super::{Function, Identity, locked};
+use crate::placement::Placement;
 use crate::primitive::Primitive;
-use crate::{DType, Device, Dim, Options, Result, Shape, Tensor, modes};
+use crate::{DType, Device, Dim, Options, Result, Tensor, modes};
 
 /// One gradient for each input or output. `None` is zero, or not needed.
 pub type Grads = SmallVec<[Option<Tensor>; 4]>;
@@ -24,7 +25,7 @@ pub struct Edge {
 /// What a gradient must look like.
 #[derive(Clone)]
 pub(super) struct Form {
-    pub shape: Shape,
+    pub placement: Placement,
     pub dtype: DType,
     pub device: Device,
 }
@@ -32,11 +33,11 @@ pub(super) struct Form {
 impl Form {
     #[inline]
     pub fn of(tensor: &Tensor) -> Form {
-        Form { shape: tensor.0.data.shape.clone(), dtype: tensor.dtype(), device: tensor.device() }
+        Form { placement: tensor.placement().clone(), dtype: tensor.dtype(), device: tensor.device() }
     }
 
     pub fn zeros(&self) -> Result<Tensor> {
-        Tensor::zeros_with(&self.shape, Options::new(self.dtype, self.device))
+        Tensor::zeros_with(&self.placement.shape, Options::new(self.dtype, self.device))
     }
 }
 
@@ -58,7 +59,7 @@ pub(super) enum Rule {
     /// The end of a path: the gradient is added to that of a leaf.
     Accumulate {
         leaf: Arc<Identity>,
-        strides: Shape,
+        strides: Vec<Dim>,
     },
 }
 
@@ -125,7 +126,7 @@ impl Node {
 
     pub(super) fn accumulator(leaf: &Tensor) -> Arc<Node> {
         let dense = !leaf.is_contiguous() && leaf.layout().is_ok_and(|layout| layout.is_dense());
-        let strides = if dense { leaf.geometry().strides } else { Shape::new() };
+        let strides = if dense { leaf.placement().strides.to_vec() } else { Vec::new() };
         let rule = Rule::Accumulate { leaf: leaf.identity().clone(), strides };
         Node::new(rule, Vec::new(), SmallVec::new(), SavedList::new())
     }
@@ -297,7 +298,7 @@ impl Backward<'_> {
 
     /// The shape of any input, saved or not.
     pub fn shape(&self, input: usize) -> &[Dim] {
-        &self.node.inputs[input].form.shape
+        &self.node.inputs[input].form.placement.shape
     }
 
     pub fn dtype(&self, input: usize) -> DType {

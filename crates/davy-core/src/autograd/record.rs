@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::node::{Form, Input, Origin, Rule, Saved, SavedList};
 use super::{Edge, Node};
 use crate::ops::strided::WriteThroughView;
-use crate::primitive::{Needs, Primitive, Saves, Spec};
+use crate::primitive::{Needs, Output, Primitive, Saves};
 use crate::{Result, Tensor, modes};
 
 /// What must be taken before a kernel runs, since that may overwrite an input.
@@ -23,15 +23,19 @@ impl Recording {
     pub fn begin(
         op: &dyn Primitive,
         inputs: &[&Tensor],
-        specs: &[Spec],
+        specs: &[Output],
         targets: &[&Tensor],
-    ) -> Result<Option<Self>> {
+    ) -> Result<Option<Box<Self>>> {
         let carries_grad =
-            |(index, spec): (usize, &Spec)| spec.dtype.is_float_or_complex() && op.is_differentiable(index);
+            |(index, spec): (usize, &Output)| spec.dtype.is_float_or_complex() && op.is_differentiable(index);
         let records = inputs.iter().any(|input| input.requires_grad())
             && modes::is_grad_enabled()
             && (!targets.is_empty() || specs.iter().enumerate().any(carries_grad));
-        if records { Recording::new(op, inputs, targets).map(Some) } else { Ok(None) }
+        if records {
+            Recording::new(op, inputs, targets).map(|recording| Some(recording.into()))
+        } else {
+            Ok(None)
+        }
     }
 
     fn new(op: &dyn Primitive, tensors: &[&Tensor], targets: &[&Tensor]) -> Result<Recording> {

@@ -15,7 +15,7 @@ struct Convert {
 
 /// The spec of a tensor shaped as `like`, and laid out as `format` says.
 pub(super) fn spec_like(like: &Tensor, dtype: DType, format: MemoryFormat) -> Result<Spec> {
-    let spec = Spec::new(dtype, like.shape());
+    let spec = Spec::shaped_as(dtype, like);
     Ok(match format {
         MemoryFormat::Contiguous => spec,
         MemoryFormat::Preserve => spec.ordered_like(&[like]),
@@ -173,7 +173,7 @@ impl Tensor {
         // `x[i] += y` ends by copying a view onto itself.
         let same_elements = source.storage().is(self.storage())
             && source.dtype() == self.dtype()
-            && source.geometry() == self.geometry();
+            && **source.placement() == **self.placement();
         if same_elements && !(modes::is_grad_enabled() && (self.requires_grad() || source.requires_grad())) {
             return Ok(self.clone());
         }

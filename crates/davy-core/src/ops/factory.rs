@@ -5,25 +5,18 @@ use davy_kernels::elementwise::fill;
 use super::copy::spec_like;
 use crate::Geometry;
 use crate::prelude::*;
-use crate::primitive::Memory;
+use crate::primitive::{Memory, Output};
 
 struct Full {
-    dtype: DType,
+    output: Output,
     device: Device,
-    shape: Shape,
-    strides: Option<Shape>,
     value: Scalar,
 }
 
-impl Full {
-    fn new(spec: Spec, device: Device, value: Scalar) -> Full {
-        Full { dtype: spec.dtype, device, shape: spec.shape, strides: spec.strides, value }
-    }
-
-    /// Zeros cost nothing until they are touched.
-    fn is_zero(&self) -> bool {
-        matches!(self.value, Scalar::Int(0))
-    }
+fn full(spec: Spec, device: Device, value: Scalar) -> Result<Tensor> {
+    // Zeros cost nothing until they are touched.
+    let memory = if value == Scalar::Int(0) { Memory::Zeroed } else { Memory::Stale };
+    apply(Full { output: Output { memory, ..spec.checked()? }, device, value }, &[])
 }
 
 impl Primitive for Full {
@@ -32,9 +25,8 @@ impl Primitive for Full {
     }
 
     fn infer(&self, _: &[&Tensor]) -> Result<Specs> {
-        self.value.check_fits(self.dtype)?;
-        let memory = if self.is_zero() { Memory::Zeroed } else { Memory::Stale };
-        Spec { dtype: self.dtype, shape: self.shape.clone(), strides: self.strides.clone(), memory }.only()
+        self.value.check_fits(self.output.dtype)?;
+        Spec::from(self.output.clone()).only()
     }
 
     fn device(&self) -> Option<Device> {
@@ -42,8 +34,8 @@ impl Primitive for Full {
     }
 
     fn cpu(&self, _: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        if !self.is_zero() {
-            fill(&mut outputs[0], self.value.constant(self.dtype));
+        if self.output.memory != Memory::Zeroed {
+            fill(&mut outputs[0], self.value.constant(self.output.dtype));
         }
         Ok(())
     }
@@ -77,7 +69,7 @@ impl Tensor {
     #[op(function, out)]
     fn full(size: &[Dim], fill_value: Scalar, options: Options) -> Result<Tensor> {
         let spec = Spec::new(options.dtype.unwrap_or(fill_value.dtype()), size);
-        apply(Full::new(spec, options.device(), fill_value), &[])
+        full(spec, options.device(), fill_value)
     }
 
     /// A tensor of zeros.
@@ -101,7 +93,7 @@ impl Tensor {
     ) -> Result<Tensor> {
         let order = memory_format.map(|format| format.order(size.len())).transpose()?;
         let spec = order.iter().fold(Spec::new(options.dtype(), size), |spec, order| spec.ordered(order));
-        apply(Full::new(spec, options.device(), 0.into()), &[])
+        full(spec, options.device(), 0.into())
     }
 
     /// A tensor with the given strides, to be filled later. It starts as zeros.
@@ -113,7 +105,7 @@ impl Tensor {
             "the sizes {size:?} and strides {stride:?} differ in length"
         );
         let geometry = Geometry { shape: size.into(), strides: stride.into(), offset: 0.into() };
-        apply(Full::new(Spec::view(options.dtype(), geometry), options.device(), 0.into()), &[])
+        full(Spec::view(options.dtype(), &geometry), options.device(), 0.into())
     }
 
     /// A tensor with no dimensions.
@@ -132,7 +124,7 @@ impl Tensor {
     ) -> Result<Tensor> {
         let options = options.or_like(self);
         let spec = spec_like(self, options.dtype(), memory_format.unwrap_or(MemoryFormat::Preserve))?;
-        apply(Full::new(spec, options.device(), fill_value), &[])
+        full(spec, options.device(), fill_value)
     }
 
     /// Zeros like this tensor.

@@ -72,7 +72,7 @@ impl Primitive for Split {
             if self.unbinds {
                 piece.remove(self.dim);
             }
-            Spec::view(inputs[0].dtype(), piece)
+            Spec::view(inputs[0].dtype(), &piece)
         };
         Ok(self.sizes.iter().map(piece).collect())
     }

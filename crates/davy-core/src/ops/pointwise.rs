@@ -223,18 +223,21 @@ impl Primitive for Pointwise {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let mut shape = inputs.first().map_or_else(Shape::new, |first| first.shape().into());
-        for input in inputs.iter().skip(1) {
-            if input.shape() != &shape[..] {
-                shape = broadcast_shapes(&shape, input.shape())?;
-            }
-        }
         let dtype = match self.function.typing {
             Typing::Predicate => DType::Bool,
             Typing::Magnitude => self.dtype.real(),
             _ => self.dtype,
         };
-        Spec::new(dtype, shape).ordered_like(inputs).only()
+        let spec = match inputs {
+            [first, rest @ ..] if rest.iter().all(|x| x.dim() == 0 || x.shape() == first.shape()) => {
+                Spec::shaped_as(dtype, first)
+            }
+            _ => Spec::new(
+                dtype,
+                inputs.iter().try_fold(Shape::new(), |shape, x| broadcast_shapes(&shape, x.shape()))?,
+            ),
+        };
+        spec.ordered_like(inputs).only()
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

@@ -4,6 +4,7 @@ use davy_kernels::layout::Sizes;
 
 use crate::Geometry;
 use crate::prelude::*;
+use crate::primitive::Output;
 
 /// How a gradient gets back through a view.
 enum Undo {
@@ -18,8 +19,7 @@ enum Undo {
 struct Rearrange {
     name: &'static str,
     undo: Undo,
-    dtype: DType,
-    geometry: Geometry,
+    view: Output,
 }
 
 impl Primitive for Rearrange {
@@ -28,7 +28,7 @@ impl Primitive for Rearrange {
     }
 
     fn infer(&self, _: &[&Tensor]) -> Result<Specs> {
-        Spec::view(self.dtype, self.geometry.clone()).only()
+        Spec::from(self.view.clone()).only()
     }
 
     fn backward(&self, call: &Backward) -> Result<Grads> {
@@ -49,13 +49,24 @@ impl Primitive for Rearrange {
 
 #[inline]
 fn rearranged(name: &'static str, undo: Undo, input: &Tensor, geometry: Geometry) -> Result<Tensor> {
-    apply(Rearrange { name, undo, dtype: input.dtype(), geometry }, &[input])
+    retyped(name, undo, input, input.dtype(), &geometry)
+}
+
+fn retyped(
+    name: &'static str,
+    undo: Undo,
+    input: &Tensor,
+    dtype: DType,
+    geometry: &Geometry,
+) -> Result<Tensor> {
+    apply(Rearrange { name, undo, view: Spec::view(dtype, geometry).checked()? }, &[input])
 }
 
 fn permuted(name: &'static str, input: &Tensor, order: Sizes) -> Result<Tensor> {
-    let old = input.geometry();
+    let old = input.placement();
     let pick = |values: &Shape| order.iter().map(|&dim| values[dim].clone()).collect();
-    let geometry = Geometry { shape: pick(&old.shape), strides: pick(&old.strides), offset: old.offset };
+    let geometry =
+        Geometry { shape: pick(&old.shape), strides: pick(&old.strides), offset: old.offset.clone() };
     rearranged(name, Undo::Permute(order), input, geometry)
 }
 
@@ -86,9 +97,9 @@ fn resolve_shape(wanted: &[Dim], input: &Tensor) -> Result<Shape> {
 
 /// The geometry that shows the same elements in `shape`, if there is one.
 fn reshaped(input: &Tensor, shape: &Shape) -> Option<Geometry> {
-    let old = input.geometry();
+    let old = input.placement();
     if old.shape == *shape {
-        return Some(old);
+        return Some(input.geometry());
     }
     let mut new = Geometry { offset: old.offset.clone(), ..Geometry::contiguous(shape.clone()) };
     if input.is_contiguous() {
@@ -173,7 +184,7 @@ impl Tensor {
             "the storage's address is not aligned for {dtype}"
         );
         let input = if dtype == self.dtype() { self.clone() } else { self.detach() };
-        apply(Rearrange { name: "view", undo: Undo::Sum, dtype, geometry }, &[&input])
+        retyped("view", Undo::Sum, &input, dtype, &geometry)
     }
 
     /// The same elements in another shape: a view if there is one, and otherwise a copy.
@@ -304,10 +315,7 @@ impl Tensor {
     fn view_as_real(&self) -> Result<Tensor> {
         ensure!(self.dtype().is_complex(), Runtime, "the tensor must be complex, not {}", self.dtype());
         let geometry = super::strided::in_parts(self.geometry());
-        apply(
-            Rearrange { name: "view_as_real", undo: Undo::AsComplex, dtype: self.dtype().real(), geometry },
-            &[self],
-        )
+        retyped("view_as_real", Undo::AsComplex, self, self.dtype().real(), &geometry)
     }
 
     /// Pairs along the last dimension as complex numbers.
@@ -334,14 +342,6 @@ impl Tensor {
             );
             *count = count.floor_div(2);
         }
-        apply(
-            Rearrange {
-                name: "view_as_complex",
-                undo: Undo::AsReal,
-                dtype: promotion::complex_of(dtype),
-                geometry,
-            },
-            &[self],
-        )
+        retyped("view_as_complex", Undo::AsReal, self, promotion::complex_of(dtype), &geometry)
     }
 }

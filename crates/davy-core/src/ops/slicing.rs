@@ -42,7 +42,7 @@ impl Primitive for Part {
             }
         };
         view.offset = view.offset + skipped;
-        Spec::view(inputs[0].dtype(), view).only()
+        Spec::view(inputs[0].dtype(), &view).only()
     }
 
     fn backward(&self, call: &Backward) -> Result<Grads> {

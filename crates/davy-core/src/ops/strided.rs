@@ -3,7 +3,7 @@
 use davy_kernels::copy::copy;
 
 use crate::Geometry;
-use crate::geometry::Placement;
+use crate::placement::Placement;
 use crate::prelude::*;
 
 /// The geometry of complex elements, counted in their parts.
@@ -21,8 +21,7 @@ fn common_stretch(mut a: Geometry, mut b: Geometry) -> (Dim, Geometry, Geometry)
 }
 
 fn may_overlap(geometry: &Geometry) -> Result<bool> {
-    let placement = Placement::new(&geometry.shape, Some(&geometry.strides), &geometry.offset)?;
-    Ok(!matches!(placement, Placement::Static(layout) if layout.is_injective()))
+    Ok(!Placement::new(geometry)?.static_layout().is_some_and(|layout| layout.is_injective()))
 }
 
 struct AsStrided {
@@ -37,7 +36,7 @@ impl Primitive for AsStrided {
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         Tensor::from_storage(inputs[0].storage().clone(), inputs[0].dtype(), self.view.clone())?;
-        Spec::view(inputs[0].dtype(), self.view.clone()).only()
+        Spec::view(inputs[0].dtype(), &self.view).only()
     }
 
     fn backward(&self, call: &Backward) -> Result<Grads> {
@@ -71,17 +70,15 @@ impl Primitive for Spread {
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        let Geometry { shape, strides, offset } = &self.geometry;
-        let Placement::Static(layout) = Placement::new(shape, Some(strides), offset)? else {
-            bail!(Runtime, "the shape {shape:?} is symbolic");
-        };
+        let placement = Placement::new(&self.geometry)?;
+        let layout = placement.layout()?;
         let dtype = inputs[0].dtype();
         if layout.numel() == 0 {
             return Ok(());
         }
         if layout.is_injective() {
             let bytes = &mut outputs[0].data::<u8>()[layout.offset() * dtype.size()..];
-            copy(&mut ViewMut::new(bytes, &layout, dtype), inputs[0]);
+            copy(&mut ViewMut::new(bytes, layout, dtype), inputs[0]);
             return Ok(());
         }
         with_lane!(dtype, T => {

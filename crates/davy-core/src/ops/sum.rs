@@ -55,7 +55,7 @@ impl<'a> Arranged<'a> {
         let layout = Layout::new(permuted(sizes), permuted(view.strides()), 0).expect("a permutation fits");
         let mut copy = Block::new(view.numel().saturating_mul(view.dtype().size()))?;
         View::new(view.data(), &layout, view.dtype()).pack_into(&mut copy, view.dtype());
-        let (gone, kept): (Vec<_>, Vec<_>) = order.iter().copied().partition(reduced);
+        let (gone, kept): (Sizes, Sizes) = order.iter().copied().partition(reduced);
         let (outer, inner) = if columns { (1, product(&kept)) } else { (product(&kept), 1) };
         Ok(Arranged { view, copy: Some(copy), extents: Extents { outer, len: product(&gone), inner } })
     }
@@ -137,7 +137,7 @@ impl Tensor {
     ) -> Result<Tensor> {
         let (dims, dtype) = (DimSet::or_all(dim, self.dim())?, dtype.unwrap_or(self.dtype()));
         if !dtype.is_float_or_complex() {
-            return Err(error!(Runtime, "a mean needs floats or complex numbers, not {dtype}")
+            return Err(error!(NotImplemented, "a mean needs floats or complex numbers, not {dtype}")
                 .hint("call float() first"));
         }
         // The sum of narrow floats may overflow where their mean does not.

@@ -21,8 +21,19 @@ static HUBER: &Function = activation!(huber_loss(x, delta, unit) {
     curvature => x.abs()?.lt(delta)?.div(unit),
 );
 
+fn warn_of_broadcasting(input: &Tensor, target: &Tensor) -> Result<()> {
+    let (own, other) = (input.shape(), target.shape());
+    if Dim::require_all_eq(own, other) {
+        return Ok(());
+    }
+    davy_core::host::warn(&format!(
+        "a loss broadcasts an input of shape {own:?} with a target of shape {other:?}"
+    ))
+}
+
 /// Unlike `sub`, this takes a target of bools.
 fn difference(input: &Tensor, target: &Tensor) -> Result<Tensor> {
+    warn_of_broadcasting(input, target)?;
     if target.dtype() == DType::Bool {
         input.sub(&target.to_dtype(input.dtype())?)
     } else {
@@ -67,6 +78,7 @@ impl RegressionLosses for Tensor {
         #[default("mean")] reduction: &str,
         weight: Option<&Tensor>,
     ) -> Result<Tensor> {
+        warn_of_broadcasting(self, target)?;
         let reduction = Reduction::new(size_average, reduce, reduction)?;
         reduce_weighted(reduction, activate(SQUARE, &difference(self, target)?, &[], false)?, self, weight)
     }
