@@ -36,6 +36,7 @@ pub use dim::Dim;
 pub use error::{Error, ErrorKind, Result};
 pub use generator::Generator;
 pub use geometry::{Geometry, Shape};
+pub use placement::Placement;
 pub use scalar::{Operand, Scalar};
 pub use tensor::Tensor;
 
@@ -49,7 +50,7 @@ pub mod prelude {
     pub use crate::apply::{apply, apply_in_place, apply_many, apply_to};
     pub use crate::autograd::{Backward, Grads};
     pub use crate::geometry::{DimSet, broadcast_shapes, wrap_dim};
-    pub use crate::primitive::{Needs, Primitive, Saves, Spec, Specs};
+    pub use crate::primitive::{Needs, Primitive, Saves, Spec, Specs, Tiling};
     pub use crate::schema::Value;
     pub use crate::{
         DType, Dest, Device, Dim, Element, Error, ErrorKind, Generator, MemoryFormat, Operand, Options,

@@ -42,6 +42,22 @@ pub trait Primitive: Send + Sync + 'static {
         false
     }
 
+    /// Whether the kernel can refuse its inputs' values. In a graph, such an op is never dropped or merged.
+    fn is_fallible(&self) -> bool {
+        false
+    }
+
+    /// Whether the kernel draws random numbers. In a graph, such ops keep their order.
+    fn is_random(&self) -> bool {
+        false
+    }
+
+    /// How the kernel can run on one part of its one output at a time, so that a graph can fuse it
+    /// with its neighbours. `ranks` are those of the inputs.
+    fn tiling(&self, _ranks: &[usize]) -> Option<Tiling> {
+        None
+    }
+
     /// Whether gradients flow through this output. Integer and bool outputs are never asked.
     fn is_differentiable(&self, _output: usize) -> bool {
         true
@@ -57,6 +73,15 @@ pub trait Primitive: Send + Sync + 'static {
     fn backward(&self, _call: &Backward) -> Result<Grads> {
         bail!(NotImplemented, "{} has no derivative", self.name())
     }
+}
+
+/// Says that cutting the output along its first `depth` dimensions, and the inputs to match, gives the
+/// kernel a smaller problem of the same kind, with the same bits.
+pub struct Tiling {
+    pub depth: usize,
+    /// For each input, the dimension of the output with which its first one lines up; `depth` or more
+    /// if it is needed whole. A dimension of size 1 is broadcast, and is not cut.
+    pub first_dims: SmallVec<[usize; 6]>,
 }
 
 pub type Specs = SmallVec<[Spec; 1]>;
