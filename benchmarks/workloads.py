@@ -1,4 +1,4 @@
-"""Plain PyTorch programs, each returning one step to be timed. The seed gives both frameworks the same data."""
+"""Plain PyTorch programs, each returning one step to be timed. A seed gives both frameworks their data."""
 
 from __future__ import annotations
 

@@ -1,9 +1,10 @@
 """Runs one piece of code on davy and on PyTorch, and compares what comes out."""
 
-import davy
 import numpy as np
 import pytest
 import torch
+
+import davy
 
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "complex64": 2e-5}
 FLOATS = ["float16", "bfloat16", "float32", "float64"]

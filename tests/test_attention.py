@@ -1,9 +1,10 @@
 """Scaled dot-product attention."""
 
-import davy
 import numpy as np
 import pytest
 from oracle import FLOATS, TOLERANCES, assert_same, check, check_meta, check_raises, values
+
+import davy
 
 
 def attend(torch, *args, **kwargs):

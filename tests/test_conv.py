@@ -3,10 +3,11 @@ import random
 import subprocess
 import sys
 
-import davy
 import numpy as np
 import pytest
 from oracle import COMPLEX, FLOATS, check, check_meta, check_raises, values
+
+import davy
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 

@@ -7,8 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import davy
 import pytest
+
+import davy
 
 TORCH_IS_DAVY = """
 import importlib.metadata, importlib.util, sys

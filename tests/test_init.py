@@ -2,9 +2,10 @@
 
 import math
 
-import davy
 import pytest
 from oracle import check, check_raises
+
+import davy
 
 FILLS = [
     ("uniform_", (4, 5), -1, 3),

@@ -3,10 +3,11 @@
 import inspect
 import re
 
-import davy
 import pytest
 import torch
 from oracle import check, check_raises
+
+import davy
 
 pytestmark = pytest.mark.filterwarnings("ignore:size_average", "ignore:Initializing zero-element")
 

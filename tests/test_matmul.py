@@ -2,10 +2,11 @@
 
 import itertools
 
-import davy
 import numpy as np
 import pytest
 from oracle import COMPLEX, FLOATS, INTEGERS, check, check_meta, check_raises, values
+
+import davy
 
 LEFT = [(4,), (1, 4), (3, 4), (0, 4), (2, 3, 4), (1, 3, 4), (5, 1, 3, 4)]
 RIGHT = [(4,), (4, 1), (4, 5), (2, 4, 5), (1, 4, 5), (5, 2, 4, 0)]

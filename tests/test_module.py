@@ -7,10 +7,11 @@ import re
 import weakref
 from collections import OrderedDict
 
-import davy
 import pytest
-from davy import nn
 from oracle import assert_same, check, check_raises
+
+import davy
+from davy import nn
 
 
 def network(lib):

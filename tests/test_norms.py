@@ -1,8 +1,9 @@
-import davy
 import numpy as np
 import pytest
 import torch
 from oracle import assert_same, check, check_meta, check_raises, values
+
+import davy
 
 PARTS = [(), ("weight",), ("bias",), ("weight", "bias")]
 

@@ -1,9 +1,10 @@
 """The native steps on unusual types and strides. `test_optim.py` covers the optimisers' options."""
 
-import davy
 import pytest
 import torch
 from oracle import assert_same, check, values
+
+import davy
 
 LAYOUTS = {
     "contiguous": lambda x: x.clone(),

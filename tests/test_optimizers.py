@@ -5,10 +5,11 @@ import inspect
 import pickle
 import re
 
-import davy
 import pytest
 import torch
 from oracle import check, check_raises
+
+import davy
 
 OPTIMIZERS = [
     ("SGD", {}),

@@ -1,6 +1,7 @@
-import davy
 import pytest
 from oracle import DTYPES, check, check_meta, check_raises, values
+
+import davy
 
 MODES = ["constant", "reflect", "replicate", "circular"]
 

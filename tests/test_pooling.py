@@ -1,9 +1,10 @@
 import random
 
-import davy
 import numpy as np
 import pytest
 from oracle import FLOATS, INTEGERS, check, check_meta, check_raises, values
+
+import davy
 
 
 def call(name, *args, **options):

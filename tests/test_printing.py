@@ -2,10 +2,11 @@
 
 import math
 
-import davy
 import numpy as np
 import pytest
 import torch
+
+import davy
 
 DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128"
 

@@ -1,9 +1,10 @@
 """The same seed gives PyTorch's numbers, and leaves the stream in the same place."""
 
-import davy
 import numpy as np
 import pytest
 from oracle import COMPLEX, DTYPES, FLOATS, INTEGERS, check, check_meta, check_raises, values
+
+import davy
 
 LAYOUTS = {
     "contiguous": lambda x: x,

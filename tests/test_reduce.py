@@ -1,9 +1,10 @@
 """Extremes, products, counts and tests of truth."""
 
-import davy
 import numpy as np
 import pytest
 from oracle import COMPLEX, DTYPES, check, check_meta, check_raises, values
+
+import davy
 
 REAL = [dtype for dtype in DTYPES if dtype not in COMPLEX]
 VIEWS = [

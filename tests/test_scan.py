@@ -1,9 +1,10 @@
 """Running totals and extremes, and differences."""
 
-import davy
 import numpy as np
 import pytest
 from oracle import COMPLEX, DTYPES, check, check_meta, check_raises, values
+
+import davy
 
 SCANS = ["cumsum", "cumprod", "cummax", "cummin"]
 

@@ -1,9 +1,10 @@
 """Variances, norms and logsumexp."""
 
-import davy
 import numpy as np
 import pytest
 from oracle import COMPLEX, FLOATS, TOLERANCES, check, check_meta, check_raises, values
+
+import davy
 
 SPREADS = ["var", "std", "var_mean", "std_mean"]
 ORDERS = [0.5, 1, 1.5, 2, 3, -1, -2.5, np.inf, -np.inf]

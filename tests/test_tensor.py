@@ -73,8 +73,8 @@ NUMPY_DTYPES = [dtype for dtype in DTYPES if dtype != "bfloat16"]
             list(t.eye(2)),
             1 in t.eye(2),
             reversed(t.arange(3)),
-            t.ones(2) == None,
-        ],  # noqa: E711
+            t.ones(2) == None,  # noqa: E711
+        ],
         lambda t: [repr(t.ones(2, 3).shape[1:] + (4,)), t.Size([2, 3]).numel(), t.ones(2, 3).size(-1)],  # noqa: RUF005
         lambda t: [
             repr(t.device("cuda:1")),

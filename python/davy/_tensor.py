@@ -206,7 +206,7 @@ class _Methods:
     def __deepcopy__(self: Any, memo: dict[Any, Any]) -> Tensor:
         if not self.is_leaf:
             raise RuntimeError("deepcopy: only a tensor with no history can be copied; use detach() first")
-        # Tensors that share a storage go on sharing its copy. The original is kept, so that its id stays its own.
+        # Tensors that share a storage share its copy. The original is kept, so that its id stays its own.
         key = ("storage", self._storage_id())
         if key not in memo:
             memo[key] = (self._storage_bytes().clone(), self.detach())

@@ -3,28 +3,44 @@
 
 #![forbid(unsafe_code)]
 
+mod activation;
+pub use activation::*;
+
+mod arrange;
+pub use arrange::*;
+
+mod attention;
+pub use attention::*;
+
+mod blend;
+pub use blend::*;
+
+mod complex;
+pub use complex::*;
+
 mod conv;
 pub use conv::*;
 
 mod elementary;
 pub use elementary::*;
 
+mod gather;
+pub use gather::*;
+
 mod indexing;
 pub use indexing::*;
 
-mod padding;
-pub use padding::*;
-
-mod pooling;
-pub use pooling::*;
-mod matmul;
-pub use matmul::*;
-
-mod activation;
-pub use activation::*;
+mod logic;
+pub use logic::*;
 
 mod loss;
 pub use loss::*;
+
+mod mask;
+pub use mask::*;
+
+mod matmul;
+pub use matmul::*;
 
 mod norm;
 pub use norm::*;
@@ -32,52 +48,38 @@ pub use norm::*;
 mod optim;
 pub use optim::*;
 
-mod softmax;
-pub use softmax::*;
-
-mod arrange;
-pub use arrange::*;
-
-mod blend;
-pub use blend::*;
-
-mod attention;
-pub use attention::*;
-
-mod complex;
-pub use complex::*;
-
-mod gather;
-pub use gather::*;
-
-mod logic;
-pub use logic::*;
-
-mod mask;
-pub use mask::*;
-
 mod ordering;
 pub use ordering::*;
+
+mod padding;
+pub use padding::*;
+
+mod pooling;
+pub use pooling::*;
+
+mod random;
+pub use random::*;
 
 mod range;
 pub use range::*;
 
-mod rounding;
-pub use rounding::*;
-
-mod trigonometry;
-pub use trigonometry::*;
-mod random;
-pub use random::*;
-
 mod reduce;
 pub use reduce::*;
 
+mod rounding;
+pub use rounding::*;
+
 mod scan;
 pub use scan::*;
+
+mod softmax;
+pub use softmax::*;
 
 mod sort;
 pub use sort::*;
 
 mod statistics;
 pub use statistics::*;
+
+mod trigonometry;
+pub use trigonometry::*;

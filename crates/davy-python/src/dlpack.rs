@@ -212,8 +212,8 @@ fn import<M: Managed>(capsule: &Bound<PyAny>, managed: *mut M) -> Outcome<Tensor
     let dtype = DType::ALL.iter().find(|&&dtype| type_code(dtype) == code);
     let dtype =
         *dtype.ok_or_else(|| refuse(&format!("no tensor type has the code, bits and lanes {code:?}")))?;
-    // SAFETY: where they are not null, the shape and the strides have `ndim` entries.
     let read = |list: *const i64| {
+        // SAFETY: where they are not null, the shape and the strides have `ndim` entries.
         (!list.is_null()).then(|| (0..array.ndim as isize).map(|i| unsafe { *list.offset(i) }).collect())
     };
     let start = array.data.wrapping_add(array.byte_offset as usize);

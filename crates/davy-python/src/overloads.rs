@@ -141,7 +141,7 @@ impl Overload {
         for (index, param) in self.schema.params.iter().enumerate() {
             parts.extend((index == self.positional).then(|| "*".to_owned()));
             let none = if param.takes_none { " | None" } else { "" };
-            let kind = annotated.then(|| format!(": {}{none}", annotation(param.kind))).unwrap_or_default();
+            let kind = if annotated { format!(": {}{none}", annotation(param.kind)) } else { String::new() };
             parts.push(format!(
                 "{}{kind}{}",
                 param.name,
