@@ -1,5 +1,6 @@
 //! Sources of random numbers.
 
+use std::cell::RefCell;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use davy_kernels::random::Engine;
@@ -9,6 +10,10 @@ use crate::Result;
 /// A stream of random numbers, the same as PyTorch's on a CPU. Clones share the stream.
 #[derive(Clone)]
 pub struct Generator(Arc<Mutex<Engine>>);
+
+thread_local! {
+    static STAND_IN: RefCell<Option<Generator>> = const { RefCell::new(None) };
+}
 
 impl Generator {
     pub fn new(seed: u64) -> Generator {
@@ -49,10 +54,29 @@ impl Generator {
         given.unwrap_or_else(|| Generator::global()).clone()
     }
 
+    #[doc(hidden)]
+    pub fn is_global(&self) -> bool {
+        Arc::ptr_eq(&self.0, &Generator::global().0)
+    }
+
+    /// Runs `body` with `to` standing in for the global stream, on this thread only.
+    #[doc(hidden)]
+    pub fn redirect_global<R>(to: &Generator, body: impl FnOnce() -> R) -> R {
+        struct Restore(Option<Generator>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                STAND_IN.set(self.0.take());
+            }
+        }
+        let _restore = Restore(STAND_IN.replace(Some(to.clone())));
+        body()
+    }
+
     /// For use inside a kernel only.
     #[doc(hidden)]
     pub fn draw<R>(&self, body: impl FnOnce(&mut Engine) -> R) -> R {
-        body(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        let stand_in = STAND_IN.with_borrow(Clone::clone).filter(|_| self.is_global());
+        body(&mut stand_in.as_ref().unwrap_or(self).0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     fn between_ops<R: Send>(&self, body: impl FnOnce(&mut Engine) -> R + Send) -> R {

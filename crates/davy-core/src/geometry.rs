@@ -1,6 +1,7 @@
 //! Shapes and strides in [`Dim`]s, and the rules that many ops share.
 
 use davy_kernels::layout::{Layout, Sizes};
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::{Dim, Result};
@@ -11,7 +12,7 @@ pub type Shape = SmallVec<[Dim; 5]>;
 pub const MAX_RANK: usize = 64;
 
 /// Where a tensor's elements lie in its storage.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Geometry {
     pub shape: Shape,
     pub strides: Shape,
@@ -28,7 +29,9 @@ impl Geometry {
     pub fn ordered(order: &[usize], shape: Shape) -> Geometry {
         let (mut strides, mut product) = (shape.clone(), Dim::Static(1));
         for &dim in order.iter().rev() {
-            let next = &product * shape[dim].max(1);
+            // Strides do not matter where a size is 0, so a symbolic one needs no `max` that hides its factors.
+            let next =
+                &product * shape[dim].get().map_or_else(|| shape[dim].clone(), |size| size.max(1).into());
             strides[dim] = std::mem::replace(&mut product, next);
         }
         Geometry { shape, strides, offset: Dim::Static(0) }
@@ -66,7 +69,7 @@ pub fn wrap_dim(dim: i64, rank: usize) -> Result<usize> {
 }
 
 /// A set of dimensions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DimSet(u64);
 
 impl DimSet {
@@ -95,6 +98,11 @@ impl DimSet {
     #[inline]
     pub fn contains(self, dim: usize) -> bool {
         self.0 >> dim & 1 == 1
+    }
+
+    /// The least of these dimensions, or 64 if there is none.
+    pub fn first(self) -> usize {
+        self.0.trailing_zeros() as usize
     }
 
     /// `shape` without these dimensions, or with them as 1 if `keep`.

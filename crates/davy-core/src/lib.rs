@@ -24,6 +24,7 @@ mod scalar;
 pub mod schema;
 #[allow(unsafe_code)]
 pub mod storage;
+pub mod substitute;
 mod tensor;
 
 pub use davy_kernels as kernels;
@@ -44,7 +45,8 @@ pub use tensor::Tensor;
 pub mod prelude {
     pub use davy_kernels::dtype::{Bool, Complex64};
     pub use davy_kernels::view::{View, ViewMut};
-    pub use davy_kernels::{math, pool, with_element, with_lane, with_real, with_width};
+    pub use davy_kernels::{floats, math, pool, with_element, with_lane, with_real, with_width};
+    pub use serde::{Deserialize, Serialize};
     pub use smallvec::smallvec;
 
     pub use crate::apply::{apply, apply_in_place, apply_many, apply_to};
@@ -54,6 +56,6 @@ pub mod prelude {
     pub use crate::schema::Value;
     pub use crate::{
         DType, Dest, Device, Dim, Element, Error, ErrorKind, Generator, MemoryFormat, Operand, Options,
-        Result, Scalar, Shape, Tensor, bail, ensure, error, modes, ops, pointwise, promotion, shape,
+        Result, Scalar, Shape, Tensor, bail, ensure, error, modes, names, ops, pointwise, promotion, shape,
     };
 }

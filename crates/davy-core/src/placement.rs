@@ -5,7 +5,9 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use davy_kernels::layout::{Layout, Sizes};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use crate::dim::{Bindings, collect_conditions};
 use crate::geometry::MAX_RANK;
 use crate::{Dim, Geometry, Result};
 
@@ -110,6 +112,22 @@ impl Placement {
         self.0.layout.as_ref()
     }
 
+    /// This placement with each symbol that `bindings` names replaced by its value.
+    pub fn substitute(&self, bindings: &Bindings) -> Result<Placement> {
+        if self.static_layout().is_some() {
+            return Ok(self.clone());
+        }
+        let all = |dims: &[Dim]| dims.iter().map(|dim| dim.substitute(bindings)).collect();
+        let offset = self.offset.substitute(bindings);
+        Placement::again(&Geometry { shape: all(&self.shape), strides: all(&self.strides), offset })
+    }
+
+    /// As [`new`](Self::new), for sizes whose conditions were recorded when they were first placed.
+    /// Those that are still symbolic are checked when they get their values.
+    fn again(geometry: &Geometry) -> Result<Placement> {
+        collect_conditions(|| Placement::new(geometry)).0
+    }
+
     /// The same shape in row-major order from offset 0.
     #[inline]
     pub fn packed(&self) -> Result<Placement> {
@@ -120,6 +138,25 @@ impl Placement {
     pub fn is_contiguous(&self) -> bool {
         let symbolic = || self.0.plain || self.strides == Geometry::contiguous(self.shape.clone()).strides;
         self.static_layout().map_or_else(symbolic, Layout::is_contiguous)
+    }
+}
+
+impl Serialize for Placement {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.geometry.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Placement {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Placement, D::Error> {
+        let geometry = Geometry::deserialize(deserializer)?;
+        let Geometry { shape, strides, .. } = &geometry;
+        if shape.len() != strides.len() {
+            return Err(de::Error::custom(format!(
+                "the sizes {shape:?} and strides {strides:?} differ in length"
+            )));
+        }
+        Placement::again(&geometry).map_err(de::Error::custom)
     }
 }
 

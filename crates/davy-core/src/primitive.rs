@@ -1,7 +1,10 @@
 //! What an op that is not written in other ops must provide.
 
+use std::any::Any;
+
 use davy_kernels::copy::copy;
 use davy_kernels::view::{View, ViewMut};
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::autograd::{Backward, Grads};
@@ -10,7 +13,11 @@ use crate::placement::Placement;
 use crate::{DType, Device, Dim, Geometry, Result, Tensor};
 
 /// A shape rule, a CPU kernel and a derivative. The value holds the op's arguments other than tensors.
-pub trait Primitive: Send + Sync + 'static {
+///
+/// Each implementation has a tag, `#[typetag::serde(name = "...")]`. The tag and the names of the fields
+/// are part of the format of exported programs. Fields that hold floats need `#[serde(with = "floats")]`.
+#[typetag::serde]
+pub trait Primitive: Any + Send + Sync {
     /// In snake case.
     fn name(&self) -> &'static str;
 
@@ -52,6 +59,11 @@ pub trait Primitive: Send + Sync + 'static {
         false
     }
 
+    /// Whether it draws from a generator other than the global one, which its written form leaves out.
+    fn has_own_generator(&self) -> bool {
+        false
+    }
+
     /// How the kernel can run on one part of its one output at a time, so that a graph can fuse it
     /// with its neighbours. `ranks` are those of the inputs.
     fn tiling(&self, _ranks: &[usize]) -> Option<Tiling> {
@@ -84,6 +96,29 @@ pub struct Tiling {
     pub first_dims: SmallVec<[usize; 6]>,
 }
 
+impl Tiling {
+    /// For inputs that all start at the output's first dimension.
+    pub fn leading(depth: usize, ranks: &[usize]) -> Option<Tiling> {
+        let depth = ranks.iter().fold(depth, |depth, &rank| depth.min(rank));
+        (depth > 0).then(|| Tiling { depth, first_dims: SmallVec::from_elem(0, ranks.len()) })
+    }
+}
+
+/// Declares an enum of the names under which one primitive appears.
+#[macro_export]
+macro_rules! names {
+    ($visibility:vis enum $name:ident { $($variant:ident = $text:literal),+ $(,)? }) => {
+        #[derive(Clone, Copy, Serialize, Deserialize)]
+        $visibility enum $name { $(#[serde(rename = $text)] $variant),+ }
+
+        impl $name {
+            fn text(self) -> &'static str {
+                match self { $($name::$variant => $text),+ }
+            }
+        }
+    };
+}
+
 pub type Specs = SmallVec<[Spec; 1]>;
 
 /// Describes one output.
@@ -94,7 +129,8 @@ pub struct Spec {
     memory: Memory,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Memory {
     Stale,
     Zeroed,
@@ -103,7 +139,7 @@ pub(crate) enum Memory {
 }
 
 /// A [`Spec`] whose sizes are valid.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Output {
     pub dtype: DType,
     pub placement: Placement,

@@ -4,18 +4,20 @@ use std::fmt;
 
 use davy_kernels::dtype::{Complex64, bf16, f16};
 use davy_kernels::elementwise::Constant;
-use davy_kernels::with_element;
+use davy_kernels::{floats, with_element};
+use serde::{Deserialize, Serialize};
 
 use crate::{DType, Element, Result, Tensor, modes, promotion};
 
 /// A number with no dtype of its own, like one of Python's.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[serde(rename_all = "snake_case")]
 pub enum Scalar {
     Bool(bool),
     Int(i64),
-    Float(f64),
-    Complex(Complex64),
+    Float(#[serde(with = "floats")] f64),
+    Complex(#[serde(with = "floats")] Complex64),
 }
 
 impl Scalar {

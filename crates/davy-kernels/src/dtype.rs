@@ -4,12 +4,14 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use half::slice::HalfFloatSliceExt;
 pub use half::{bf16, f16};
 pub use num_complex::{Complex32, Complex64};
+use serde::{Deserialize, Serialize};
 
 use crate::simd::Level;
 
 /// The type of a tensor's elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
+#[serde(rename_all = "lowercase")]
 pub enum DType {
     Bool,
     UInt8,

@@ -13,6 +13,7 @@ pub mod conv;
 pub mod copy;
 pub mod dtype;
 pub mod elementwise;
+pub mod floats;
 pub mod fork;
 pub mod gemm;
 pub mod index;

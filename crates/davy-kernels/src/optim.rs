@@ -5,14 +5,17 @@
 #[cfg(test)]
 mod tests;
 
+use serde::{Deserialize, Serialize};
+
 use crate::math::Real;
 use crate::pool::{self, SharedSlice};
 use crate::simd::Level;
 use crate::{dispatch, rows};
 
 /// What all optimisers do to a gradient first.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Objective {
+    #[serde(with = "crate::floats")]
     pub weight_decay: f64,
     pub maximize: bool,
 }
@@ -27,11 +30,14 @@ impl Objective {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Sgd {
     pub objective: Objective,
+    #[serde(with = "crate::floats")]
     pub lr: f64,
+    #[serde(with = "crate::floats")]
     pub momentum: f64,
+    #[serde(with = "crate::floats")]
     pub dampening: f64,
     pub nesterov: bool,
     /// The momentum buffer is not read, and starts as the gradient.
@@ -60,11 +66,14 @@ impl Sgd {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Adam {
     pub objective: Objective,
+    #[serde(with = "crate::floats")]
     pub lr: f64,
+    #[serde(with = "crate::floats")]
     pub betas: [f64; 2],
+    #[serde(with = "crate::floats")]
     pub eps: f64,
     /// The decay shrinks the parameter, as in AdamW, and stays out of the gradient.
     pub decoupled: bool,
@@ -113,11 +122,14 @@ impl Adam {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Adagrad {
     pub objective: Objective,
+    #[serde(with = "crate::floats")]
     pub lr: f64,
+    #[serde(with = "crate::floats")]
     pub lr_decay: f64,
+    #[serde(with = "crate::floats")]
     pub eps: f64,
 }
 

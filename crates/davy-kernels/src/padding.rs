@@ -3,6 +3,7 @@
 use std::ops::{AddAssign, Range};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut, pod_read_unaligned};
+use serde::{Deserialize, Serialize};
 
 use crate::dtype::DType;
 use crate::{pool, with_lane, with_width};
@@ -11,7 +12,8 @@ use crate::{pool, with_lane, with_width};
 const GRAIN: usize = 1 << 15;
 
 /// What lies beyond the ends of a dimension.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Mode {
     Constant,
     /// The mirror image, without the end itself. It is one element shorter than the dimension.

@@ -7,6 +7,7 @@ mod engine;
 mod normal;
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use serde::{Deserialize, Serialize};
 
 pub use self::engine::Engine;
 pub use self::normal::{normal_in_blocks, normal_in_turn};
@@ -92,7 +93,7 @@ pub fn uniform(engine: &mut Engine, from: f64, to: f64, output: &mut [u8], dtype
 }
 
 /// The integers that [`integers`] draws from.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Span {
     pub first: i64,
     /// How many there are; zero stands for 2^64.

@@ -12,6 +12,7 @@ mod tests;
 mod ties;
 
 use bytemuck::cast_slice_mut;
+use serde::{Deserialize, Serialize};
 
 use self::driver::reduce;
 use self::reducers::{All, Any, Extreme, Position, Product, Spread, Squares, Sum};
@@ -38,7 +39,8 @@ impl Extents {
 }
 
 /// Which end of the order is wanted. NaN counts as beyond either end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum End {
     Min,
     Max,

@@ -14,21 +14,23 @@ pub use smooth::SmoothActivations;
 /// the second derivative as a formula over ops, and is left out where that is zero.
 macro_rules! activation {
     (
-        $name:ident($x:ident $(, $number:ident)*) { $($($lane:ident)|+ => $value:expr),+ $(,)? }
+        $(#[key = $key:literal])? $name:ident($x:ident $(, $number:ident)*) { $($($lane:ident)|+ => $value:expr),+ $(,)? }
         backward($grad:ident) => $backward:expr
         $(, curvature => $curvature:expr)? $(,)?
     ) => {
-        activation!(@declare $name [$x $(, $number)*] $x $grad { $($($lane)|+ => $value),+ } $backward, [$($curvature)?])
+        activation!(@declare $name activation!(@key $name $($key)?), [$x $(, $number)*] $x $grad { $($($lane)|+ => $value),+ } $backward, [$($curvature)?])
     };
-    (@declare $name:ident [$($operand:ident),+] $x:ident $grad:ident $value:tt $backward:expr, [$($curvature:expr)?]) => {{
+    (@key $name:ident) => { stringify!($name) };
+    (@key $name:ident $key:literal) => { $key };
+    (@declare $name:ident $key:expr, [$($operand:ident),+] $x:ident $grad:ident $value:tt $backward:expr, [$($curvature:expr)?]) => {{
         #[allow(unused_variables)]
-        static BACKWARD: &Function = pointwise!($name($grad, $($operand),+) -> Numeric {
+        static BACKWARD: &Function = pointwise!(#[key = concat!($key, "_backward")] $name($grad, $($operand),+) -> Numeric {
             real => $backward,
         } backward(outer, result) {
             $grad: [$($operand),+] => BACKWARD.call([outer.into(), $($operand.into()),+]),
             $x: [$grad, $($operand),+] => activation!(@scale outer.mul($grad)?, $($curvature)?),
         });
-        pointwise!($name($($operand),+) -> Numeric $value backward(outer, result) {
+        pointwise!(#[key = $key] $name($($operand),+) -> Numeric $value backward(outer, result) {
             $x: [$($operand),+] => BACKWARD.call([outer.into(), $($operand.into()),+]),
         })
     }};

@@ -7,9 +7,10 @@ use crate::matmul::broadcasts_to;
 use crate::{DropoutOps, MaskOps, MatmulOps, SoftmaxOps};
 use davy_core::prelude::*;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Settings {
     causal: bool,
+    #[serde(with = "floats")]
     scale: f64,
     /// Whether the result has the query's shape and memory order, or else is contiguous.
     follows_query: bool,

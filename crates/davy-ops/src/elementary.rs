@@ -28,14 +28,14 @@ static RELU_BACKWARD: &Function = pointwise!(relu_backward(g, y) -> Floating {
     g: [y] => RELU_BACKWARD.call([grad.into(), y.into()]),
 });
 
-static SQUARE: &Function = pointwise!(pow(x) -> Promoted {
+static SQUARE: &Function = pointwise!(#[key = "square"] pow(x) -> Promoted {
     real | complex => x * x,
     int => x.wrapping_mul(x),
 } backward(grad, result) {
     x: [x] => grad.mul(&x.conj()?.mul(2)?),
 });
 
-static CUBE: &Function = pointwise!(pow(x) -> Floating {
+static CUBE: &Function = pointwise!(#[key = "cube"] pow(x) -> Floating {
     real | complex => x * x * x,
 } backward(grad, result) {
     x: [x] => grad.mul(&x.conj()?.square()?.mul(3)?),

@@ -6,8 +6,19 @@ use davy_core::prelude::*;
 
 use crate::{ElementaryOps, MaskOps, OrderingOps};
 
+names!(
+    pub(crate) enum Taking {
+        Index = "index",
+        Gather = "gather",
+        IndexSelect = "index_select",
+        Take = "take",
+        Embedding = "embedding",
+    }
+);
+
 /// How index tensors pick elements.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Picking {
     /// Indices of one shape pick whole blocks along neighbouring dimensions from `first`, and their shape
     /// takes the place of those. Negative ones count from the end if `wraps`.
@@ -56,7 +67,7 @@ impl Picking {
         })
     }
 
-    pub fn take(self, name: &'static str, input: &Tensor, indices: &[&Tensor]) -> Result<Tensor> {
+    pub fn take(self, name: Taking, input: &Tensor, indices: &[&Tensor]) -> Result<Tensor> {
         apply(Take { name, picking: self }, &[&[input], indices].concat())
     }
 
@@ -85,18 +96,24 @@ impl Picking {
 }
 
 /// Its inputs are the tensor, then the indices.
+#[derive(Serialize, Deserialize)]
 struct Take {
-    name: &'static str,
+    name: Taking,
     picking: Picking,
 }
 
+#[typetag::serde(name = "take")]
 impl Primitive for Take {
     fn name(&self) -> &'static str {
-        self.name
+        self.name.text()
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         Spec::new(inputs[0].dtype(), self.picking.shape(inputs[0].shape(), &inputs[1..])?).only()
+    }
+
+    fn is_fallible(&self) -> bool {
+        true
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -115,11 +132,13 @@ impl Primitive for Take {
 }
 
 /// Its inputs are the tensor, the values, then the indices.
+#[derive(Serialize, Deserialize)]
 struct Put {
     picking: Picking,
     accumulate: bool,
 }
 
+#[typetag::serde(name = "put")]
 impl Primitive for Put {
     fn name(&self) -> &'static str {
         if let Picking::Along { .. } = self.picking { "scatter" } else { "index_put" }
@@ -127,6 +146,10 @@ impl Primitive for Put {
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         Spec::like(inputs[0]).ordered_like(&inputs[..1]).only()
+    }
+
+    fn is_fallible(&self) -> bool {
+        true
     }
 
     fn cpu_in_place(&self, targets: &mut [ViewMut], rest: &[View]) -> Result<()> {
@@ -144,7 +167,7 @@ impl Primitive for Put {
         call.each(|input| match input {
             0 if self.accumulate => Ok(grad.clone()),
             0 => self.picking.put(Dest::New, grad, &indices, &grad.new_zeros(&[])?, false),
-            _ => self.picking.take("index", grad, &indices),
+            _ => self.picking.take(Taking::Index, grad, &indices),
         })
     }
 }
@@ -250,7 +273,7 @@ impl GatherOps for Tensor {
         if index.numel() == 0 {
             return as_vector(self)?.slice(0, 0, 0)?.reshape(index.shape())?.copy();
         }
-        let picked = picking.take("gather", &as_vector(self)?, &[&as_vector(index)?])?;
+        let picked = picking.take(Taking::Gather, &as_vector(self)?, &[&as_vector(index)?])?;
         if index.dim() == 0 { picked.view(&[]) } else { Ok(picked) }
     }
 
@@ -298,7 +321,7 @@ impl GatherOps for Tensor {
     #[op(function, method, out)]
     fn index_select(&self, dim: i64, index: &Tensor) -> Result<Tensor> {
         let (picking, index) = slices(self, dim, index, false)?;
-        let picked = picking.take("index_select", &as_vector(self)?, &[&index])?;
+        let picked = picking.take(Taking::IndexSelect, &as_vector(self)?, &[&index])?;
         if self.dim() == 0 { picked.view(&[]) } else { Ok(picked) }
     }
 
@@ -343,7 +366,7 @@ impl GatherOps for Tensor {
     #[op(function, method, out)]
     fn take(&self, index: &Tensor) -> Result<Tensor> {
         check_index_type(index)?;
-        Picking::Blocks { first: 0, wraps: true }.take("take", &self.flatten()?, &[index])
+        Picking::Blocks { first: 0, wraps: true }.take(Taking::Take, &self.flatten()?, &[index])
     }
 
     /// The rows of `weight` that this tensor names. The row `padding_idx` gets no gradient, and with
@@ -375,14 +398,14 @@ impl GatherOps for Tensor {
         let (padding, picking) = (padding.transpose()?, Picking::Blocks { first: 0, wraps: false });
         if let Some(limit) = max_norm {
             modes::no_grad(|| {
-                let rows = picking.take("embedding", weight, &[self])?;
+                let rows = picking.take(Taking::Embedding, weight, &[self])?;
                 let norms =
                     rows.abs()?.pow(norm_type)?.sum_with(Some(&[-1]), true, None)?.pow(norm_type.recip())?;
                 let scales = norms.gt(limit)?.choose(&norms.add(1e-7)?.reciprocal()?.mul(limit)?, 1)?;
                 picking.put(Dest::InPlace, weight, &[self], &rows.mul(&scales)?, false)
             })?;
         }
-        let mut rows = picking.take("embedding", weight, &[self])?;
+        let mut rows = picking.take(Taking::Embedding, weight, &[self])?;
         if scale_grad_by_freq && rows.requires_grad() {
             let counts = picking.put(
                 Dest::InPlace,
@@ -392,7 +415,7 @@ impl GatherOps for Tensor {
                 true,
             )?;
             let fixed = rows.detach();
-            rows = rows.sub(&fixed)?.div(&picking.take("embedding", &counts, &[self])?)?.add(&fixed)?;
+            rows = rows.sub(&fixed)?.div(&picking.take(Taking::Embedding, &counts, &[self])?)?.add(&fixed)?;
         }
         padding.into_iter().try_fold(rows, |rows, row| frozen_row(rows, self, row))
     }

@@ -3,7 +3,7 @@
 use davy_core::prelude::*;
 
 use crate::MaskOps;
-use crate::gather::Picking;
+use crate::gather::{Picking, Taking};
 
 /// One entry of a subscript.
 #[derive(Clone, Debug)]
@@ -170,7 +170,7 @@ impl IndexingOps for Tensor {
         match select_view(self, indices)? {
             (view, tensors) if !tensors.is_empty() => {
                 let picked = Picked::new(view, &tensors)?;
-                picked.picking.take("index", &picked.view, &picked.indices())
+                picked.picking.take(Taking::Index, &picked.view, &picked.indices())
             }
             (view, _) if view.is(self) => view.alias(),
             (view, _) => Ok(view),

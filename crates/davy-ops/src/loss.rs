@@ -12,7 +12,8 @@ pub use margin::MarginLosses;
 pub use regression::RegressionLosses;
 
 /// How the losses of the elements become the result.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 enum Reduction {
     None,
     Mean,

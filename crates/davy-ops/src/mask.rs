@@ -5,10 +5,12 @@ use davy_core::prelude::*;
 use crate::{Index, IndexingOps, RangeOps};
 
 /// The positions of the `count` true elements of a mask.
+#[derive(Serialize, Deserialize)]
 struct Positions {
     count: Dim,
 }
 
+#[typetag::serde(name = "nonzero")]
 impl Primitive for Positions {
     fn name(&self) -> &'static str {
         "nonzero"
@@ -16,6 +18,10 @@ impl Primitive for Positions {
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         Spec::new(DType::Int64, shape![&self.count, inputs[0].dim()]).only()
+    }
+
+    fn is_fallible(&self) -> bool {
+        true
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use crate::*;
 
 /// Which of a weight and a bias follow a primitive's other inputs.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Affine {
     weight: bool,
     bias: bool,

@@ -9,7 +9,8 @@ use smallvec::SmallVec;
 
 /// Takes the parameter, its buffers, the count of steps if it keeps one, and the gradient. All but the
 /// last are written.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 enum Step {
     Sgd(Sgd),
     Adam(Adam),
@@ -70,6 +71,7 @@ impl Step {
     }
 }
 
+#[typetag::serde(name = "optimizer_step")]
 impl Primitive for Step {
     fn name(&self) -> &'static str {
         match self {

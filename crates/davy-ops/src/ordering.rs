@@ -5,7 +5,7 @@ use davy_core::prelude::*;
 
 use crate::LogicOps;
 
-static CLAMP_MIN: &Function = pointwise!(clamp(x, low) -> Promoted {
+static CLAMP_MIN: &Function = pointwise!(#[key = "clamp_min"] clamp(x, low) -> Promoted {
     real => if x < low || low.is_nan() { low } else { x },
     int => x.max(low),
 } backward(grad, result) {
@@ -13,7 +13,7 @@ static CLAMP_MIN: &Function = pointwise!(clamp(x, low) -> Promoted {
     low: [x, low] => x.lt(low)?.choose(grad, 0),
 });
 
-static CLAMP_MAX: &Function = pointwise!(clamp(x, high) -> Promoted {
+static CLAMP_MAX: &Function = pointwise!(#[key = "clamp_max"] clamp(x, high) -> Promoted {
     real => if x > high || high.is_nan() { high } else { x },
     int => x.min(high),
 } backward(grad, result) {

@@ -6,7 +6,7 @@ use davy_kernels::padding::{self, Margin, Mode};
 
 use crate::pooling::{check_filled, on_lanes};
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Pad {
     /// The amounts before and after each of the last dimensions, from the very last backwards.
     amounts: Vec<[Dim; 2]>,
@@ -16,6 +16,7 @@ struct Pad {
     transposed: bool,
 }
 
+#[typetag::serde(name = "pad")]
 impl Primitive for Pad {
     fn name(&self) -> &'static str {
         if self.transposed { "pad_backward" } else { "pad" }

@@ -26,7 +26,7 @@ fn normal_around(
     ensure!(!std.dtype().is_complex(), Runtime, "std must be real, not {}", std.dtype());
     std.scalar().map(|std| draw::check_std(std.to())).transpose()?;
     draw(&standard, Distribution::Normal { mean: 0.0, std: 1.0 }, std.tensor(), generator)?;
-    pointwise!(normal(z, mean, std) -> Promoted { real | complex => z * std + mean } backward(grad, result) {})
+    pointwise!(#[key = "scale_and_shift"] normal(z, mean, std) -> Promoted { real | complex => z * std + mean } backward(grad, result) {})
         .apply(Dest::InPlace, [(&standard).into(), mean, std])
 }
 

@@ -4,27 +4,38 @@ use davy_core::prelude::*;
 
 use crate::ElementaryOps;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 enum Spacing {
     Integers {
         start: i64,
         step: i64,
     },
     Reals {
+        #[serde(with = "floats")]
         start: f64,
+        #[serde(with = "floats")]
         step: f64,
     },
     /// The second half counts back from `end`, so that both ends are exact.
     Between {
+        #[serde(with = "floats")]
         start: Complex64,
+        #[serde(with = "floats")]
         end: Complex64,
     },
 }
 
+#[derive(Serialize, Deserialize)]
 struct Sequence {
     len: Dim,
     spacing: Spacing,
-    options: Options,
+    dtype: DType,
+    device: Device,
+}
+
+fn sequence(len: Dim, spacing: Spacing, options: Options) -> Result<Tensor> {
+    apply(Sequence { len, spacing, dtype: options.dtype(), device: options.device() }, &[])
 }
 
 fn generate<T: Element>(output: &mut ViewMut, value: impl Fn(usize) -> T + Sync) -> Result<()> {
@@ -35,18 +46,19 @@ fn generate<T: Element>(output: &mut ViewMut, value: impl Fn(usize) -> T + Sync)
     Ok(())
 }
 
+#[typetag::serde(name = "sequence")]
 impl Primitive for Sequence {
     fn name(&self) -> &'static str {
         "arange"
     }
 
     fn infer(&self, _: &[&Tensor]) -> Result<Specs> {
-        ensure!(self.options.dtype() != DType::Bool, NotImplemented, "this op is not defined for bool");
-        Spec::new(self.options.dtype(), shape![&self.len]).only()
+        ensure!(self.dtype != DType::Bool, NotImplemented, "this op is not defined for bool");
+        Spec::new(self.dtype, shape![&self.len]).only()
     }
 
     fn device(&self) -> Option<Device> {
-        Some(self.options.device())
+        Some(self.device)
     }
 
     fn cpu(&self, _: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -125,7 +137,7 @@ impl RangeOps for Tensor {
             (((last - first) / stride).ceil() as i64, Spacing::Reals { start: first, step: stride })
         };
         ensure!(len < i64::MAX, Runtime, "from {start} to {end} in steps of {step} are too many elements");
-        apply(Sequence { len: len.into(), spacing, options }, &[])
+        sequence(len.into(), spacing, options)
     }
 
     /// The integers below a size, which may be symbolic.
@@ -133,7 +145,7 @@ impl RangeOps for Tensor {
     fn positions(len: Dim, device: Device) -> Result<Tensor> {
         let (spacing, options) =
             (Spacing::Integers { start: 0, step: 1 }, Options::new(DType::Int64, device));
-        apply(Sequence { len, spacing, options }, &[])
+        sequence(len, spacing, options)
     }
 
     /// `steps` numbers, evenly spaced from `start` to `end`.
@@ -145,7 +157,7 @@ impl RangeOps for Tensor {
         ensure!(dtype.is_complex() || !natural.is_complex(), Runtime, "complex ends do not fit {dtype}");
         let [start, end] =
             [start, end].map(|end| if dtype.is_integer() { end.rounded(dtype) } else { end }.to());
-        apply(Sequence { len: steps, spacing: Spacing::Between { start, end }, options }, &[])
+        sequence(steps, Spacing::Between { start, end }, options)
     }
 
     /// `steps` powers of `base`, with exponents evenly spaced from `start` to `end`.

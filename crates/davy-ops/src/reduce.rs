@@ -13,7 +13,7 @@ use crate::scan::products_of_others;
 use crate::*;
 
 /// The dimensions that a reduction removes, or leaves with size 1.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Over {
     pub dims: DimSet,
     pub keepdim: bool,
@@ -31,6 +31,10 @@ impl Over {
 
     pub fn spec(self, input: &Tensor, dtype: DType) -> Spec {
         Spec::new(dtype, self.dims.reduce(input.shape(), self.keepdim))
+    }
+
+    pub fn tiling(self, ranks: &[usize]) -> Option<Tiling> {
+        Tiling::leading(self.dims.first(), ranks)
     }
 
     /// Makes a result, or its gradient, broadcast against the input of the op that `call` goes back through.
@@ -62,11 +66,13 @@ pub(crate) fn apply_pair(op: impl Primitive, inputs: &[&Tensor]) -> Result<(Tens
 }
 
 /// The product along one dimension, or of everything.
+#[derive(Serialize, Deserialize)]
 struct Product {
     dim: Option<i64>,
     over: Over,
 }
 
+#[typetag::serde(name = "prod")]
 impl Primitive for Product {
     fn name(&self) -> &'static str {
         "prod"
@@ -74,6 +80,10 @@ impl Primitive for Product {
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         self.over.spec(inputs[0], inputs[0].dtype()).only()
+    }
+
+    fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {
+        self.over.tiling(ranks)
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -103,11 +113,13 @@ fn product(input: &Tensor, dim: Option<i64>, keepdim: bool, dtype: Option<DType>
     apply(op, &[&input.to_dtype(dtype.unwrap_or(promotion::widened(input.dtype())))?])
 }
 
+#[derive(Serialize, Deserialize)]
 struct Truth {
     all: bool,
     over: Over,
 }
 
+#[typetag::serde(name = "truth")]
 impl Primitive for Truth {
     fn name(&self) -> &'static str {
         if self.all { "all" } else { "any" }
@@ -117,6 +129,10 @@ impl Primitive for Truth {
         // Bytes were PyTorch's first bools, and still give bytes.
         let dtype = if inputs[0].dtype() == DType::UInt8 { DType::UInt8 } else { DType::Bool };
         self.over.spec(inputs[0], dtype).only()
+    }
+
+    fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {
+        self.over.tiling(ranks)
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

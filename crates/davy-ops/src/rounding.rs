@@ -42,7 +42,7 @@ impl RoundingOps for Tensor {
         // Only whole powers of ten are exact, so one of the two factors is always 1.
         let [up, down] =
             [decimals.max(0), decimals.min(0)].map(|places| 10f64.powf((places as f64).abs()).into());
-        pointwise!(round(x, up, down) -> Numeric {
+        pointwise!(#[key = "round_decimals"] round(x, up, down) -> Numeric {
             real => (x * up / down).round_ties_even() * down / up,
         } backward(grad, result) {})
         .apply_in(self.dtype(), dest, &[self.into(), up, down])

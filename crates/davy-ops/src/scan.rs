@@ -7,7 +7,8 @@ use davy_kernels::scan::{self, Step};
 
 use crate::reduce::{apply_pair, lines_along, return_to_indices};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 enum Total {
     Sum,
     Product,
@@ -15,7 +16,7 @@ enum Total {
     Recurrence,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Scan {
     total: Total,
     dim: usize,
@@ -43,6 +44,7 @@ impl Scan {
     }
 }
 
+#[typetag::serde(name = "scan")]
 impl Primitive for Scan {
     fn name(&self) -> &'static str {
         ["cumsum", "cumprod", "recurrence"][self.total as usize]
@@ -101,11 +103,13 @@ fn running(total: Total, input: &Tensor, dim: i64, dtype: Option<DType>) -> Resu
     apply(op, &[&input.to_dtype(dtype.unwrap_or(promotion::widened(input.dtype())))?])
 }
 
+#[derive(Serialize, Deserialize)]
 struct RunningExtreme {
     end: End,
     dim: usize,
 }
 
+#[typetag::serde(name = "running_extreme")]
 impl Primitive for RunningExtreme {
     fn name(&self) -> &'static str {
         ["cummin", "cummax"][self.end as usize]

@@ -6,7 +6,7 @@ use davy_kernels::softmax::{self, Axis};
 
 use crate::*;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Softmax {
     dim: usize,
     log: bool,
@@ -21,6 +21,7 @@ impl Softmax {
     }
 }
 
+#[typetag::serde(name = "softmax")]
 impl Primitive for Softmax {
     fn name(&self) -> &'static str {
         if self.log { "log_softmax" } else { "softmax" }
@@ -33,6 +34,10 @@ impl Primitive for Softmax {
                 .hint("pass a floating-point dtype"));
         }
         Spec::like(inputs[0]).only()
+    }
+
+    fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {
+        Tiling::leading(self.dim, ranks)
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -59,8 +64,10 @@ impl Primitive for Softmax {
 }
 
 /// Takes the output's gradient and the output.
+#[derive(Serialize, Deserialize)]
 struct SoftmaxBackward(Softmax);
 
+#[typetag::serde(name = "softmax_backward")]
 impl Primitive for SoftmaxBackward {
     fn name(&self) -> &'static str {
         if self.0.log { "log_softmax_backward" } else { "softmax_backward" }
@@ -68,6 +75,10 @@ impl Primitive for SoftmaxBackward {
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         Spec::like(inputs[1]).only()
+    }
+
+    fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {
+        self.0.tiling(ranks)
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

@@ -7,6 +7,8 @@ use davy_kernels::sort::{self, Ranks};
 use crate::reduce::{Over, apply_pair, lines_along, return_to_indices, share_evenly};
 
 /// Which elements of each sorted line are the result.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 enum Choice {
     All {
         descending: bool,
@@ -28,6 +30,7 @@ enum Choice {
     },
 }
 
+#[derive(Serialize, Deserialize)]
 struct Select {
     dim: usize,
     choice: Choice,
@@ -37,6 +40,7 @@ fn select(input: &Tensor, dim: i64, choice: Choice) -> Result<(Tensor, Tensor)> 
     apply_pair(Select { dim: wrap_dim(dim, input.dim())?, choice }, &[input])
 }
 
+#[typetag::serde(name = "select_by_rank")]
 impl Primitive for Select {
     fn name(&self) -> &'static str {
         match self.choice {

@@ -11,13 +11,16 @@ use crate::reduce::{Over, apply_pair};
 use crate::*;
 
 /// Gives the variance, or its root, and the mean.
+#[derive(Serialize, Deserialize)]
 struct Variance {
     over: Over,
     /// What is taken from the number of elements before dividing by it.
+    #[serde(with = "floats")]
     correction: f64,
     root: bool,
 }
 
+#[typetag::serde(name = "variance")]
 impl Primitive for Variance {
     fn name(&self) -> &'static str {
         if self.root { "std" } else { "var" }

@@ -4,12 +4,15 @@
 //! through [`Dim::require_eq`] or [`Dim::require_le`], which turn an open question into a [`Condition`].
 
 mod polynomial;
+mod substitute;
+mod written;
 
 use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 
 use polynomial::{Opaque, Polynomial};
+pub use substitute::Bindings;
 
 use crate::Result;
 

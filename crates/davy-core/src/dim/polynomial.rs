@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 /// Maps each sorted product of factors to its coefficient, which is never zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Polynomial(BTreeMap<Vec<Factor>, i64>);
+pub struct Polynomial(pub(super) BTreeMap<Vec<Factor>, i64>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Factor {
+pub(super) enum Factor {
     Symbol(Arc<str>),
     Call(Opaque, Arc<[Polynomial; 2]>),
 }
@@ -49,7 +49,7 @@ impl Polynomial {
         self.0.keys().all(Vec::is_empty).then(|| self.0.values().sum())
     }
 
-    fn add_term(&mut self, product: Vec<Factor>, coefficient: i64) -> Option<()> {
+    pub(super) fn add_term(&mut self, product: Vec<Factor>, coefficient: i64) -> Option<()> {
         let sum = self.0.remove(&product).unwrap_or(0).checked_add(coefficient)?;
         self.0.extend((sum != 0).then_some((product, sum)));
         Some(())

@@ -4,7 +4,7 @@ use super::pointwise::Function;
 use crate::prelude::*;
 
 /// `x + scale * y`, the general form of `add` and `sub`.
-static ADD_SCALED: &Function = pointwise!(add(x, y, scale) -> Promoted {
+static ADD_SCALED: &Function = pointwise!(#[key = "add_scaled"] add(x, y, scale) -> Promoted {
     real | complex => x + scale * y,
     int => x.wrapping_add(scale.wrapping_mul(y)),
 } backward(grad, result) {
@@ -20,7 +20,7 @@ static DIV: &Function = pointwise!(div(x, y) -> Floating {
     y: [x, y] => grad.neg()?.mul(&x.div(y)?.div(y)?.conj()?),
 });
 
-static FLOOR_DIV: &Function = pointwise!(div(x, y) -> Numeric {
+static FLOOR_DIV: &Function = pointwise!(#[key = "floor_div"] div(x, y) -> Numeric {
     real => {
         // Through the remainder, since `(x / y).floor()` is wrong when the quotient rounds up to a whole number.
         let rest = x % y;
@@ -33,12 +33,12 @@ static FLOOR_DIV: &Function = pointwise!(div(x, y) -> Numeric {
     },
 } refuses(y == 0, "ZeroDivisionError: an integer divisor is zero") backward(grad, result) {});
 
-static TRUNC_DIV: &Function = pointwise!(div(x, y) -> Numeric {
+static TRUNC_DIV: &Function = pointwise!(#[key = "trunc_div"] div(x, y) -> Numeric {
     real => (x / y).trunc(),
     int => if y == 0 { 0 } else { x.wrapping_div(y) },
 } refuses(y == 0, "ZeroDivisionError: an integer divisor is zero") backward(grad, result) {});
 
-static WHERE: &Function = pointwise!(r#where(condition, x, y) -> Promoted {
+static WHERE: &Function = pointwise!(#[key = "where"] r#where(condition, x, y) -> Promoted {
     real | int | complex => if condition != T::default() { x } else { y },
 } backward(grad, result) {
     x: [condition] => condition.choose(grad, 0),

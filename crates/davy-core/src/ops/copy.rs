@@ -5,12 +5,20 @@ use davy_kernels::elementwise::fill;
 
 use crate::prelude::*;
 
+names!(
+    enum Name {
+        Clone = "clone",
+        ToCopy = "to_copy",
+    }
+);
+
 /// A copy in another type, order or device.
+#[derive(Serialize, Deserialize)]
 struct Convert {
     dtype: DType,
     device: Device,
     format: MemoryFormat,
-    name: &'static str,
+    name: Name,
 }
 
 /// The spec of a tensor shaped as `like`, and laid out as `format` says.
@@ -23,9 +31,10 @@ pub(super) fn spec_like(like: &Tensor, dtype: DType, format: MemoryFormat) -> Re
     })
 }
 
+#[typetag::serde(name = "convert")]
 impl Primitive for Convert {
     fn name(&self) -> &'static str {
-        self.name
+        self.name.text()
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
@@ -34,6 +43,10 @@ impl Primitive for Convert {
 
     fn device(&self) -> Option<Device> {
         Some(self.device)
+    }
+
+    fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {
+        Tiling::leading(ranks[0], ranks)
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -47,11 +60,13 @@ impl Primitive for Convert {
 }
 
 /// Overwrites the first input with the second, or with a number.
+#[derive(Serialize, Deserialize)]
 struct Assign {
     number: Option<Scalar>,
     device: Device,
 }
 
+#[typetag::serde(name = "assign")]
 impl Primitive for Assign {
     fn name(&self) -> &'static str {
         if self.number.is_some() { "fill" } else { "copy" }
@@ -93,7 +108,7 @@ impl Tensor {
     #[op(function, method, name = "clone")]
     fn copy(&self, #[keyword] memory_format: Option<MemoryFormat>) -> Result<Tensor> {
         let format = memory_format.unwrap_or(MemoryFormat::Preserve);
-        apply(Convert { dtype: self.dtype(), device: self.device(), format, name: "clone" }, &[self])
+        apply(Convert { dtype: self.dtype(), device: self.device(), format, name: Name::Clone }, &[self])
     }
 
     /// This tensor if it lies in the given order, and otherwise a copy that does.
@@ -133,7 +148,7 @@ impl Tensor {
         if !copy && ordered && (dtype, device) == (self.dtype(), self.device()) {
             return Ok(self.clone());
         }
-        apply(Convert { dtype, device, format, name: "to_copy" }, &[self])
+        apply(Convert { dtype, device, format, name: Name::ToCopy }, &[self])
     }
 
     /// This tensor in another type; the tensor itself if it has that type.

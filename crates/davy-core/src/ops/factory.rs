@@ -7,6 +7,7 @@ use crate::Geometry;
 use crate::prelude::*;
 use crate::primitive::{Memory, Output};
 
+#[derive(Serialize, Deserialize)]
 struct Full {
     output: Output,
     device: Device,
@@ -19,6 +20,7 @@ fn full(spec: Spec, device: Device, value: Scalar) -> Result<Tensor> {
     apply(Full { output: Output { memory, ..spec.checked()? }, device, value }, &[])
 }
 
+#[typetag::serde(name = "full")]
 impl Primitive for Full {
     fn name(&self) -> &'static str {
         "full"
@@ -42,8 +44,13 @@ impl Primitive for Full {
 }
 
 /// A size as an integer tensor with no dimensions.
-struct OfSize(Dim, Device);
+#[derive(Serialize, Deserialize)]
+struct OfSize {
+    size: Dim,
+    device: Device,
+}
 
+#[typetag::serde(name = "of_size")]
 impl Primitive for OfSize {
     fn name(&self) -> &'static str {
         "of_size"
@@ -54,11 +61,11 @@ impl Primitive for OfSize {
     }
 
     fn device(&self) -> Option<Device> {
-        Some(self.1)
+        Some(self.device)
     }
 
     fn cpu(&self, _: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        outputs[0].data()[0] = self.0.known()?;
+        outputs[0].data()[0] = self.size.known()?;
         Ok(())
     }
 }
@@ -166,6 +173,6 @@ impl Tensor {
     /// A size, which may be symbolic, as an integer tensor with no dimensions.
     #[op(hidden)]
     fn of_size(size: Dim, device: Device) -> Result<Tensor> {
-        apply(OfSize(size, device), &[])
+        apply(OfSize { size, device }, &[])
     }
 }

@@ -4,11 +4,13 @@ use davy_kernels::copy::copy;
 
 use crate::prelude::*;
 
+#[derive(Serialize, Deserialize)]
 struct Cat {
     dim: usize,
     dtype: DType,
 }
 
+#[typetag::serde(name = "cat")]
 impl Primitive for Cat {
     fn name(&self) -> &'static str {
         "cat"
@@ -51,6 +53,7 @@ impl Primitive for Cat {
 }
 
 /// One node for all the pieces, so that the backward pass is one `cat`.
+#[derive(Serialize, Deserialize)]
 struct Split {
     dim: usize,
     sizes: Vec<Dim>,
@@ -58,6 +61,7 @@ struct Split {
     unbinds: bool,
 }
 
+#[typetag::serde(name = "split")]
 impl Primitive for Split {
     fn name(&self) -> &'static str {
         if self.unbinds { "unbind" } else { "split" }

@@ -1,6 +1,11 @@
 //! The one primitive behind all elementwise functions, and the macro that declares them.
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
 use davy_kernels::elementwise::{Loop, MAX_OPERANDS, Source, map};
+#[doc(hidden)]
+pub use inventory::submit;
 use smallvec::SmallVec;
 
 use crate::prelude::*;
@@ -38,6 +43,9 @@ pub struct Refusal {
 /// An elementwise function. [`pointwise!`] makes them.
 pub struct Function {
     pub name: &'static str,
+    /// Names it in files. No two functions have the same.
+    pub key: &'static str,
+    pub arity: usize,
     pub typing: Typing,
     /// Each with the type that it reads.
     pub loops: &'static [&'static [(DType, Loop)]],
@@ -45,6 +53,11 @@ pub struct Function {
     /// An operand that has none here gets a gradient of zero. `None` if the function has no derivative.
     pub partials: Option<&'static [Partial]>,
 }
+
+/// An entry in the list of all functions.
+pub struct Registered(pub &'static Function);
+
+inventory::collect!(Registered);
 
 /// Declares an elementwise function, and evaluates to a `&'static Function`.
 ///
@@ -62,10 +75,11 @@ pub struct Function {
 /// type. An `int` body sees `i64` and serves bools too, and a `complex` one sees `Complex64`.
 /// Each partial derivative lists the operands, or the result, that it reads as tensors, and just
 /// those are saved. `refuses(y == 0, "message")` before `backward` makes some integers an error.
+/// Of functions that share a name, all but one start with a key of their own: `#[key = "floor_div"]`.
 #[macro_export]
 macro_rules! pointwise {
     (
-        $name:ident $operands:tt -> $typing:ident { $($($lane:ident)|+ => $body:expr),+ $(,)? }
+        $(#[key = $key:expr])? $name:ident $operands:tt -> $typing:ident { $($($lane:ident)|+ => $body:expr),+ $(,)? }
         $(refuses($checked:ident $relation:tt $bound:literal, $message:literal))?
         $(backward($grad:ident, $result:ident) { $($by:ident: [$($read:ident),*] => $formula:expr),* $(,)? })?
     ) => {{
@@ -74,6 +88,8 @@ macro_rules! pointwise {
         $crate::pointwise!(@slots $operands $($result)?);
         static FUNCTION: Function = Function {
             name: stringify!($name),
+            key: [$($key,)? stringify!($name)][0],
+            arity: $crate::pointwise!(@count $operands),
             typing: Typing::$typing,
             loops: &[$($($crate::pointwise!(@lane $lane $operands $body)),+),+],
             refusal: $crate::pointwise!(@option $(Refusal {
@@ -90,12 +106,14 @@ macro_rules! pointwise {
                 },
             }),*])?),
         };
+        $crate::ops::pointwise::submit!($crate::ops::pointwise::Registered(&FUNCTION));
         &FUNCTION
     }};
     (@slots ($($operand:ident),+) $($result:ident)?) => {
         #[allow(non_camel_case_types, dead_code)]
         enum Slot { $($operand,)+ $($result)? }
     };
+    (@count ($($operand:ident),+)) => { [$(stringify!($operand)),+].len() };
     (@option) => { None };
     (@option $value:expr) => { Some($value) };
     (@lane real $operands:tt $body:expr) => {
@@ -121,6 +139,21 @@ macro_rules! pointwise {
 }
 
 impl Function {
+    pub fn all() -> impl Iterator<Item = &'static Function> {
+        inventory::iter::<Registered>().map(|entry| entry.0)
+    }
+
+    /// The loop that serves operands which meet in `dtype`.
+    #[inline]
+    fn kernel(&self, dtype: DType) -> Result<Loop> {
+        let takes_bools = !matches!(self.typing, Typing::Numeric | Typing::Magnitude);
+        let found = self.loops.iter().copied().flatten().find(|(lane, _)| *lane == dtype.lane());
+        match found.filter(|_| takes_bools || dtype != DType::Bool) {
+            Some(&(_, kernel)) => Ok(kernel),
+            None => bail!(NotImplemented, "this op is not defined for {dtype}"),
+        }
+    }
+
     /// Applies the function to new memory: `F.call([x.into(), 2.0.into()])`.
     #[inline]
     pub fn call<const N: usize>(&'static self, operands: [Operand; N]) -> Result<Tensor> {
@@ -142,11 +175,7 @@ impl Function {
     /// As [`apply`](Self::apply), for a function some of whose operands take no part in promotion.
     pub fn apply_in(&'static self, promoted: DType, dest: Dest, operands: &[Operand]) -> Result<Tensor> {
         let dtype = if self.typing == Typing::Floating { promotion::floating(promoted) } else { promoted };
-        let takes_bools = !matches!(self.typing, Typing::Numeric | Typing::Magnitude);
-        let kernel = self.loops.iter().copied().flatten().find(|(lane, _)| *lane == dtype.lane());
-        let Some(&(_, kernel)) = kernel.filter(|_| takes_bools || dtype != DType::Bool) else {
-            bail!(NotImplemented, "this op is not defined for {dtype}");
-        };
+        let kernel = self.kernel(dtype)?;
         // The loop computes in a wider type, where an operand could keep more than `dtype` holds.
         let narrows = dtype != dtype.lane() && (self.typing == Typing::Predicate || dtype.is_integer());
         let too_wide = |&(index, tensor): &(usize, &Tensor)| {
@@ -171,13 +200,45 @@ impl Function {
     }
 }
 
+impl Serialize for Function {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.key)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(try_from = "Written")]
 struct Pointwise {
     function: &'static Function,
+    #[serde(skip)]
     kernel: Loop,
     /// The type in which the operands meet.
     dtype: DType,
     /// For each operand, its value if it is a number and not the next input.
     numbers: SmallVec<[Option<Scalar>; 3]>,
+}
+
+/// A [`Pointwise`] as it is read.
+#[derive(Deserialize)]
+struct Written {
+    function: String,
+    dtype: DType,
+    numbers: SmallVec<[Option<Scalar>; 3]>,
+}
+
+impl TryFrom<Written> for Pointwise {
+    type Error = Error;
+
+    fn try_from(Written { function: key, dtype, numbers }: Written) -> Result<Pointwise> {
+        static BY_KEY: LazyLock<HashMap<&str, &Function>> =
+            LazyLock::new(|| Function::all().map(|function| (function.key, function)).collect());
+        let Some(&function) = BY_KEY.get(&*key) else {
+            bail!(Value, "there is no elementwise function '{key}'")
+        };
+        let (arity, given) = (function.arity, numbers.len());
+        ensure!(given == arity, Value, "{key} takes {arity} operands, not {given}");
+        Ok(Pointwise { function, kernel: function.kernel(dtype)?, dtype, numbers })
+    }
 }
 
 impl Pointwise {
@@ -217,6 +278,7 @@ impl Pointwise {
     }
 }
 
+#[typetag::serde(name = "pointwise")]
 impl Primitive for Pointwise {
     fn name(&self) -> &'static str {
         self.function.name.trim_start_matches("r#")
@@ -238,6 +300,18 @@ impl Primitive for Pointwise {
             ),
         };
         spec.ordered_like(inputs).only()
+    }
+
+    fn is_fallible(&self) -> bool {
+        let may_refuse = |refusal: &Refusal| {
+            self.numbers[refusal.operand].is_none_or(|number| (refusal.refuses)(number.to()))
+        };
+        self.dtype.lane() == DType::Int64 && self.function.refusal.as_ref().is_some_and(may_refuse)
+    }
+
+    fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {
+        let depth = ranks.iter().copied().max()?;
+        Some(Tiling { depth, first_dims: ranks.iter().map(|rank| depth - rank).collect() })
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

@@ -6,7 +6,24 @@ use crate::Geometry;
 use crate::prelude::*;
 use crate::primitive::Output;
 
+names!(
+    enum Name {
+        Alias = "alias",
+        View = "view",
+        Squeeze = "squeeze",
+        Unsqueeze = "unsqueeze",
+        Expand = "expand",
+        Permute = "permute",
+        Transpose = "transpose",
+        T = "t",
+        ViewAsReal = "view_as_real",
+        ViewAsComplex = "view_as_complex",
+    }
+);
+
 /// How a gradient gets back through a view.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 enum Undo {
     Reshape,
     /// The engine sums over what was broadcast.
@@ -16,15 +33,17 @@ enum Undo {
     AsComplex,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Rearrange {
-    name: &'static str,
+    name: Name,
     undo: Undo,
     view: Output,
 }
 
+#[typetag::serde(name = "rearrange")]
 impl Primitive for Rearrange {
     fn name(&self) -> &'static str {
-        self.name
+        self.name.text()
     }
 
     fn infer(&self, _: &[&Tensor]) -> Result<Specs> {
@@ -39,7 +58,7 @@ impl Primitive for Rearrange {
             Undo::Permute(order) => {
                 let mut inverse = order.clone();
                 order.iter().enumerate().for_each(|(new, &old)| inverse[old] = new);
-                permuted("permute", grad, inverse)
+                permuted(Name::Permute, grad, inverse)
             }
             Undo::AsReal => grad.contiguous()?.view_as_real(),
             Undo::AsComplex => grad.copy_with(Some(MemoryFormat::Contiguous))?.view_as_complex(),
@@ -48,21 +67,15 @@ impl Primitive for Rearrange {
 }
 
 #[inline]
-fn rearranged(name: &'static str, undo: Undo, input: &Tensor, geometry: Geometry) -> Result<Tensor> {
+fn rearranged(name: Name, undo: Undo, input: &Tensor, geometry: Geometry) -> Result<Tensor> {
     retyped(name, undo, input, input.dtype(), &geometry)
 }
 
-fn retyped(
-    name: &'static str,
-    undo: Undo,
-    input: &Tensor,
-    dtype: DType,
-    geometry: &Geometry,
-) -> Result<Tensor> {
+fn retyped(name: Name, undo: Undo, input: &Tensor, dtype: DType, geometry: &Geometry) -> Result<Tensor> {
     apply(Rearrange { name, undo, view: Spec::view(dtype, geometry).checked()? }, &[input])
 }
 
-fn permuted(name: &'static str, input: &Tensor, order: Sizes) -> Result<Tensor> {
+fn permuted(name: Name, input: &Tensor, order: Sizes) -> Result<Tensor> {
     let old = input.placement();
     let pick = |values: &Shape| order.iter().map(|&dim| values[dim].clone()).collect();
     let geometry =
@@ -129,7 +142,7 @@ fn without_ones(input: &Tensor, dims: DimSet) -> Result<Tensor> {
     for dim in (0..input.dim()).rev().filter(|&dim| dims.contains(dim) && input.shape()[dim] == 1) {
         geometry.remove(dim);
     }
-    rearranged("squeeze", Undo::Reshape, input, geometry)
+    rearranged(Name::Squeeze, Undo::Reshape, input, geometry)
 }
 
 #[ops]
@@ -137,7 +150,7 @@ impl Tensor {
     /// A view of all the elements as they are.
     #[op(hidden)]
     fn alias(&self) -> Result<Tensor> {
-        rearranged("alias", Undo::Sum, self, self.geometry())
+        rearranged(Name::Alias, Undo::Sum, self, self.geometry())
     }
 
     /// The same elements in another shape, without a copy. One size may be -1.
@@ -151,7 +164,7 @@ impl Tensor {
             );
             return Err(error.hint("reshape() copies where it must"));
         };
-        rearranged("view", Undo::Reshape, self, geometry)
+        rearranged(Name::View, Undo::Reshape, self, geometry)
     }
 
     /// The same bytes read as another type. The last dimension changes size if the widths differ.
@@ -184,7 +197,7 @@ impl Tensor {
             "the storage's address is not aligned for {dtype}"
         );
         let input = if dtype == self.dtype() { self.clone() } else { self.detach() };
-        retyped("view", Undo::Sum, &input, dtype, &geometry)
+        retyped(Name::View, Undo::Sum, &input, dtype, &geometry)
     }
 
     /// The same elements in another shape: a view if there is one, and otherwise a copy.
@@ -192,7 +205,7 @@ impl Tensor {
     fn reshape(&self, shape: &[Dim]) -> Result<Tensor> {
         let shape = resolve_shape(shape, self)?;
         match reshaped(self, &shape) {
-            Some(geometry) => rearranged("view", Undo::Reshape, self, geometry),
+            Some(geometry) => rearranged(Name::View, Undo::Reshape, self, geometry),
             None => self.contiguous()?.view(&shape),
         }
     }
@@ -235,7 +248,7 @@ impl Tensor {
         let (dim, mut geometry) = (wrap_dim(dim, self.dim() + 1)?, self.geometry());
         let stride = geometry.shape.get(dim).map_or(1.into(), |size| size * &geometry.strides[dim]);
         geometry.insert(dim, 1.into(), stride);
-        rearranged("unsqueeze", Undo::Reshape, self, geometry)
+        rearranged(Name::Unsqueeze, Undo::Reshape, self, geometry)
     }
 
     /// Repeats dimensions of size 1, and adds leading ones, without a copy. -1 keeps a size.
@@ -266,7 +279,7 @@ impl Tensor {
                 }
             }
         }
-        rearranged("expand", Undo::Sum, self, new)
+        rearranged(Name::Expand, Undo::Sum, self, new)
     }
 
     /// Reorders the dimensions.
@@ -279,7 +292,11 @@ impl Tensor {
             self.dim()
         );
         DimSet::new(dims, self.dim())?;
-        permuted("permute", self, dims.iter().map(|&dim| wrap_dim(dim, dims.len())).collect::<Result<_>>()?)
+        permuted(
+            Name::Permute,
+            self,
+            dims.iter().map(|&dim| wrap_dim(dim, dims.len())).collect::<Result<_>>()?,
+        )
     }
 
     /// Swaps two dimensions.
@@ -295,7 +312,7 @@ impl Tensor {
                 dim
             }
         };
-        permuted("transpose", self, (0..self.dim()).map(swap).collect())
+        permuted(Name::Transpose, self, (0..self.dim()).map(swap).collect())
     }
 
     /// Swaps the dimensions of a matrix, and leaves a vector as it is.
@@ -307,7 +324,7 @@ impl Tensor {
             "the tensor may have at most 2 dimensions, but has shape {:?}",
             self.shape()
         );
-        permuted("t", self, (0..self.dim()).rev().collect())
+        permuted(Name::T, self, (0..self.dim()).rev().collect())
     }
 
     /// Complex numbers as pairs along a new last dimension.
@@ -315,7 +332,7 @@ impl Tensor {
     fn view_as_real(&self) -> Result<Tensor> {
         ensure!(self.dtype().is_complex(), Runtime, "the tensor must be complex, not {}", self.dtype());
         let geometry = super::strided::in_parts(self.geometry());
-        retyped("view_as_real", Undo::AsComplex, self, self.dtype().real(), &geometry)
+        retyped(Name::ViewAsReal, Undo::AsComplex, self, self.dtype().real(), &geometry)
     }
 
     /// Pairs along the last dimension as complex numbers.
@@ -342,6 +359,6 @@ impl Tensor {
             );
             *count = count.floor_div(2);
         }
-        retyped("view_as_complex", Undo::AsReal, self, promotion::complex_of(dtype), &geometry)
+        retyped(Name::ViewAsComplex, Undo::AsReal, self, promotion::complex_of(dtype), &geometry)
     }
 }

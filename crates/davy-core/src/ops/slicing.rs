@@ -2,13 +2,15 @@
 
 use crate::prelude::*;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 enum Part {
     Select { dim: usize, index: Dim },
     Slice { dim: usize, start: Dim, len: Dim, step: i64 },
     Diagonal { rows: usize, columns: usize, offset: i64 },
 }
 
+#[typetag::serde(name = "part")]
 impl Primitive for Part {
     fn name(&self) -> &'static str {
         match self {

@@ -24,11 +24,13 @@ fn may_overlap(geometry: &Geometry) -> Result<bool> {
     Ok(!Placement::new(geometry)?.static_layout().is_some_and(|layout| layout.is_injective()))
 }
 
+#[derive(Serialize, Deserialize)]
 struct AsStrided {
     input: Geometry,
     view: Geometry,
 }
 
+#[typetag::serde(name = "as_strided")]
 impl Primitive for AsStrided {
     fn name(&self) -> &'static str {
         "as_strided"
@@ -55,11 +57,13 @@ impl Primitive for AsStrided {
 }
 
 /// The adjoint of a strided view: adds each element to its place in a flat tensor of zeros.
+#[derive(Serialize, Deserialize)]
 struct Spread {
     len: Dim,
     geometry: Geometry,
 }
 
+#[typetag::serde(name = "spread")]
 impl Primitive for Spread {
     fn name(&self) -> &'static str {
         "spread"
@@ -94,11 +98,13 @@ impl Primitive for Spread {
 }
 
 /// The base of a view after a write to that view. Its inputs are the old base and the view's new values.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct WriteThroughView {
     pub base: Geometry,
     pub view: Geometry,
 }
 
+#[typetag::serde(name = "write_through_view")]
 impl Primitive for WriteThroughView {
     fn name(&self) -> &'static str {
         "copy_slices"

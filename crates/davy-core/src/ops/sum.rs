@@ -70,12 +70,14 @@ pub fn unreduce(result: &Tensor, dims: DimSet, shape: &[Dim]) -> Result<Tensor> 
     if result.dim() == shape.len() { Ok(result.clone()) } else { result.reshape(&dims.reduce(shape, true)) }
 }
 
+#[derive(Serialize, Deserialize)]
 struct Sum {
     dims: DimSet,
     keepdim: bool,
     dtype: DType,
 }
 
+#[typetag::serde(name = "sum")]
 impl Primitive for Sum {
     fn name(&self) -> &'static str {
         "sum"
@@ -83,6 +85,10 @@ impl Primitive for Sum {
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         Spec::new(self.dtype, self.dims.reduce(inputs[0].shape(), self.keepdim)).only()
+    }
+
+    fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {
+        Tiling::leading(self.dims.first(), ranks)
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

@@ -25,6 +25,7 @@ mod winograd;
 use std::sync::LazyLock;
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use serde::{Deserialize, Serialize};
 
 use self::lanes::Float;
 use self::plan::{Method, Plan};
@@ -35,7 +36,7 @@ use crate::with_real;
 
 /// Along one axis, tap `t` of output `o` reads input `o * stride + t * dilation - padding`, or zero if
 /// there is none. That sum must fit an `isize`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Axis {
     pub input: usize,
     pub output: usize,
@@ -62,7 +63,8 @@ pub struct Geometry {
 }
 
 /// Which of input, weight and output is computed from the other two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Pass {
     /// The output, from the input and the weight.
     Forward,

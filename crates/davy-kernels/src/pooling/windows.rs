@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Serialize};
 
 use crate::conv::Axis;
 use crate::memory::{OutOfMemory, Scratch};
@@ -17,7 +18,8 @@ pub enum Windows {
 }
 
 /// What the sum of a window is divided by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Divisor {
     Elements,
     ElementsAndPadding,

@@ -14,7 +14,7 @@ use crate::simd::Level;
 
 /// Elements that are worth a task.
 const TASK: usize = 1 << 15;
-/// Lines are cut into pieces until there are this many tasks, which bounds the partial results.
+/// A matrix's lines are cut into pieces until it has this many tasks, which bounds the partial results.
 const ENOUGH_TASKS: usize = 128;
 /// The longest block of a row, and of a column. Rounding errors add up only within a block.
 const ROW_BLOCK: usize = 4096;
@@ -186,7 +186,8 @@ impl<P: Pod + Send + Sync> Job<'_, P> {
         let Extents { outer, len, inner } = self.extents;
         let strips = inner.div_ceil(STRIP);
         let width = inner.min(STRIP);
-        let pieces = (len * width / TASK).clamp(1, ENOUGH_TASKS.div_ceil(outer * strips));
+        // This leaves out `outer`, so that a matrix gives the same bits whatever others come with it.
+        let pieces = (len * width / TASK).clamp(1, ENOUGH_TASKS.div_ceil(strips));
         let piece_len = len.div_ceil(pieces);
         let pieces = len.div_ceil(piece_len);
         let lines = output.len();

@@ -22,7 +22,7 @@ static GELU: &Function = activation!(gelu(x) { real => x * math::normal_cdf(x) }
     curvature => x.mul(x)?.mul(-0.5)?.exp()?.mul(PEAK)?.mul(&x.mul(x)?.rsub(2)?),
 );
 
-static GELU_TANH: &Function = activation!(gelu(x) { real => x * math::sigmoid(x * (LINEAR as T + CUBIC as T * x * x)) }
+static GELU_TANH: &Function = activation!(#[key = "gelu_tanh"] gelu(x) { real => x * math::sigmoid(x * (LINEAR as T + CUBIC as T * x * x)) }
     backward(grad) => {
         let gate = math::sigmoid(x * (LINEAR as T + CUBIC as T * x * x));
         grad * (gate + x * gate * (1.0 - gate) * (LINEAR as T + 3.0 * CUBIC as T * x * x))

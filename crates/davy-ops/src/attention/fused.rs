@@ -9,9 +9,11 @@ use davy_core::prelude::*;
 
 /// The inputs are the query, the key, the value and perhaps an additive mask, which broadcasts. The
 /// first three are `[batch, heads, positions, features]`. The second output is for the backward pass.
+#[derive(Serialize, Deserialize)]
 pub struct Attend(pub Settings);
 
 /// Takes the output, the totals and the output's gradient, followed by the inputs of [`Attend`].
+#[derive(Serialize, Deserialize)]
 struct AttendBackward(Settings);
 
 /// Lies as `operand` does, so that undoing the transpose that made its heads is free.
@@ -62,6 +64,7 @@ fn with_output(output: &mut ViewMut, body: impl FnOnce(HeadsMut) -> Result<()>) 
     body(HeadsMut { data: &mut ViewMut::new(output.data(), &line, dtype).overwrite()?, strides })
 }
 
+#[typetag::serde(name = "attention")]
 impl Primitive for Attend {
     fn name(&self) -> &'static str {
         "scaled_dot_product_attention"
@@ -105,6 +108,7 @@ impl Primitive for Attend {
     }
 }
 
+#[typetag::serde(name = "attention_backward")]
 impl Primitive for AttendBackward {
     fn name(&self) -> &'static str {
         "scaled_dot_product_attention_backward"

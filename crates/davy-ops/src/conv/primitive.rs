@@ -8,7 +8,7 @@ use davy_kernels::simd::Level;
 use super::PerAxis;
 
 /// Takes batched operands that agree with each other, and then perhaps a bias.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Convolution {
     pub pass: Pass,
     pub groups: usize,
@@ -74,6 +74,7 @@ impl Convolution {
     }
 }
 
+#[typetag::serde(name = "convolution")]
 impl Primitive for Convolution {
     fn name(&self) -> &'static str {
         match self.pass {

@@ -19,8 +19,10 @@ static CROSS_ENTROPY: &Function = pointwise!(binary_cross_entropy(x, y) -> Numer
 });
 
 /// Refuses an input or a target with values outside `[0, 1]`. It has no outputs.
+#[derive(Serialize, Deserialize)]
 struct CheckProbabilities;
 
+#[typetag::serde(name = "check_probabilities")]
 impl Primitive for CheckProbabilities {
     fn name(&self) -> &'static str {
         "check_probabilities"
@@ -28,6 +30,10 @@ impl Primitive for CheckProbabilities {
 
     fn infer(&self, _: &[&Tensor]) -> Result<Specs> {
         Ok(Specs::new())
+    }
+
+    fn is_fallible(&self) -> bool {
+        true
     }
 
     fn cpu(&self, inputs: &[View], _: &mut [ViewMut]) -> Result<()> {

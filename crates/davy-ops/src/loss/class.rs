@@ -10,7 +10,7 @@ use super::Reduction;
 use crate::*;
 
 /// Takes scores of shape `[samples, classes]`, a class for each sample, and maybe a weight for each class.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct ClassLoss {
     /// The scores are logits, not yet log-probabilities.
     logits: bool,
@@ -84,6 +84,7 @@ impl ClassLoss {
     }
 }
 
+#[typetag::serde(name = "class_loss")]
 impl Primitive for ClassLoss {
     fn name(&self) -> &'static str {
         "nll_loss"
@@ -92,6 +93,10 @@ impl Primitive for ClassLoss {
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         let rank = usize::from(self.reduction == Reduction::None);
         Spec::new(inputs[0].dtype(), &inputs[0].shape()[..rank]).only()
+    }
+
+    fn is_fallible(&self) -> bool {
+        true
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -118,6 +123,7 @@ impl Primitive for ClassLoss {
 }
 
 /// Takes the loss's gradient, then the inputs of [`ClassLoss`]; of the scores, only logits.
+#[derive(Serialize, Deserialize)]
 struct ClassLossBackward {
     forward: ClassLoss,
     shape: Shape,
@@ -153,6 +159,7 @@ impl ClassLossBackward {
     }
 }
 
+#[typetag::serde(name = "class_loss_backward")]
 impl Primitive for ClassLossBackward {
     fn name(&self) -> &'static str {
         "nll_loss_backward"
@@ -160,6 +167,10 @@ impl Primitive for ClassLossBackward {
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         Spec::new(inputs[0].dtype(), self.shape.clone()).only()
+    }
+
+    fn is_fallible(&self) -> bool {
+        true
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

@@ -11,7 +11,7 @@ const FEW_ROWS: usize = 8;
 
 /// `alpha * left @ right + beta * addend`, by the rules of `matmul`. The addend is optional, and
 /// broadcasts to the product.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Product {
     pub alpha: Scalar,
     pub beta: Scalar,
@@ -54,6 +54,7 @@ impl Product {
     }
 }
 
+#[typetag::serde(name = "matmul")]
 impl Primitive for Product {
     fn name(&self) -> &'static str {
         if self.transposed { "linear" } else { "matmul" }

@@ -22,8 +22,10 @@ fn per_channel(input: &Tensor) -> Spec {
 }
 
 /// The mean and the biased variance of each channel. [`BatchNorm`] accounts for their gradients.
+#[derive(Serialize, Deserialize)]
 struct Statistics;
 
+#[typetag::serde(name = "batch_statistics")]
 impl Primitive for Statistics {
     fn name(&self) -> &'static str {
         "batch_norm_stats"
@@ -46,10 +48,11 @@ impl Primitive for Statistics {
 }
 
 /// Takes the input, the mean and the variance, then the weight and bias.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct BatchNorm {
     /// The mean and the variance are those of the input.
     training: bool,
+    #[serde(with = "floats")]
     eps: f64,
     affine: Affine,
 }
@@ -79,6 +82,7 @@ impl BatchNorm {
     }
 }
 
+#[typetag::serde(name = "batch_norm")]
 impl Primitive for BatchNorm {
     fn name(&self) -> &'static str {
         "native_batch_norm"
@@ -86,6 +90,10 @@ impl Primitive for BatchNorm {
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         Spec::like(inputs[0]).only()
+    }
+
+    fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {
+        Some(Tiling { depth: 2, first_dims: (0..ranks.len()).map(|input| input.min(1)).collect() })
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -115,11 +123,13 @@ impl Primitive for BatchNorm {
 }
 
 /// From the output's gradient and the inputs up to the weight, to the gradients of weight, bias and input.
+#[derive(Serialize, Deserialize)]
 struct BatchNormBackward {
     forward: BatchNorm,
     for_input: bool,
 }
 
+#[typetag::serde(name = "batch_norm_backward")]
 impl Primitive for BatchNormBackward {
     fn name(&self) -> &'static str {
         "native_batch_norm_backward"
@@ -147,12 +157,15 @@ impl Primitive for BatchNormBackward {
 
 /// Moves the running mean and variance, its first inputs, towards those of a batch. As one op, it
 /// changes both or neither.
+#[derive(Serialize, Deserialize)]
 struct Track {
+    #[serde(with = "floats")]
     momentum: f64,
     /// The number of values behind each statistic.
     count: Dim,
 }
 
+#[typetag::serde(name = "track_statistics")]
 impl Primitive for Track {
     fn name(&self) -> &'static str {
         "batch_norm_update_stats"

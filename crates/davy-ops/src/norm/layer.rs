@@ -8,10 +8,11 @@ use davy_kernels::simd::Level;
 use super::{Affine, check_floats, check_parameter, dense, scale_channels, standardise, widen};
 
 /// Takes the input, then its weight and bias.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct LayerNorm {
     /// The first of the dimensions that are normalised together.
     first: usize,
+    #[serde(with = "floats")]
     eps: f64,
     centred: bool,
     affine: Affine,
@@ -33,6 +34,7 @@ impl LayerNorm {
     }
 }
 
+#[typetag::serde(name = "layer_norm")]
 impl Primitive for LayerNorm {
     fn name(&self) -> &'static str {
         if self.centred { "native_layer_norm" } else { "rms_norm" }
@@ -44,6 +46,11 @@ impl Primitive for LayerNorm {
         check_parameter("the weight", weight.copied(), &input.shape()[self.first..], input)?;
         check_parameter("the bias", bias.copied(), &input.shape()[self.first..], input)?;
         Spec::like(input).only()
+    }
+
+    fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {
+        let first_dims = (0..ranks.len()).map(|input| if input == 0 { 0 } else { self.first }).collect();
+        (self.first > 0).then_some(Tiling { depth: self.first, first_dims })
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -71,8 +78,10 @@ impl Primitive for LayerNorm {
 }
 
 /// From the output's gradient, the input and the weight to the gradients of input, weight and bias.
+#[derive(Serialize, Deserialize)]
 struct LayerNormBackward(LayerNorm);
 
+#[typetag::serde(name = "layer_norm_backward")]
 impl Primitive for LayerNormBackward {
     fn name(&self) -> &'static str {
         "native_layer_norm_backward"

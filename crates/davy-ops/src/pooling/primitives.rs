@@ -9,7 +9,7 @@ use davy_kernels::simd::Level;
 use crate::conv::PerAxis;
 
 /// The windows along each pooled axis, apart from the sizes of the input and the output.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Pooling {
     /// `None` for adaptive windows.
     pub axes: PerAxis<Option<Axis>>,
@@ -40,12 +40,14 @@ pub(crate) fn on_lanes(input: View, output: &mut ViewMut, kernel: &mut Kernel) -
     with_lane!(input.dtype(), T => kernel(T::DTYPE, cast_slice(&input.dense::<T>()?), cast_slice_mut(&mut output.overwrite::<T>()?)))
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct MaxPool {
     pub pooling: Pooling,
     /// Whether the indices are a second output. The derivative needs them.
     pub indexed: bool,
 }
 
+#[typetag::serde(name = "max_pool")]
 impl Primitive for MaxPool {
     fn name(&self) -> &'static str {
         "max_pool"
@@ -77,12 +79,14 @@ impl Primitive for MaxPool {
 }
 
 /// Adds values at the indices of a max pooling, or reads them from there.
+#[derive(Serialize, Deserialize)]
 struct Route {
     scatters: bool,
     rank: usize,
     shape: Shape,
 }
 
+#[typetag::serde(name = "max_pool_route")]
 impl Primitive for Route {
     fn name(&self) -> &'static str {
         if self.scatters { "max_pool_backward" } else { "max_pool_gather" }
@@ -90,6 +94,10 @@ impl Primitive for Route {
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         Spec::new(inputs[0].dtype(), self.shape.clone()).only()
+    }
+
+    fn is_fallible(&self) -> bool {
+        true
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -112,6 +120,7 @@ impl Primitive for Route {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct AveragePool {
     pub pooling: Pooling,
     pub divisor: Divisor,
@@ -119,6 +128,7 @@ pub struct AveragePool {
     pub transposed: bool,
 }
 
+#[typetag::serde(name = "average_pool")]
 impl Primitive for AveragePool {
     fn name(&self) -> &'static str {
         if self.transposed { "avg_pool_backward" } else { "avg_pool" }

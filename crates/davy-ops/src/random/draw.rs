@@ -13,23 +13,31 @@ use davy_kernels::random::{self, Engine, Span};
 use super::spans::{greatest, last_exact};
 
 /// Some of these take a tensor, which is checked before anything is drawn.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(super) enum Distribution {
     Uniform {
+        #[serde(with = "floats")]
         from: f64,
+        #[serde(with = "floats")]
         to: f64,
     },
     /// May take deviations by which the result will be scaled.
     Normal {
+        #[serde(with = "floats")]
         mean: f64,
+        #[serde(with = "floats")]
         std: f64,
     },
     /// May take weights that will be divided by the result.
     Exponential {
+        #[serde(with = "floats")]
         rate: f64,
     },
     Bernoulli {
+        #[serde(with = "floats")]
         p: f64,
+        #[serde(with = "floats")]
         hit: f64,
     },
     /// Takes probabilities.
@@ -40,9 +48,18 @@ pub(super) enum Distribution {
     Categorical,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Draw {
     distribution: Distribution,
+    /// Whether a tensor of parameters follows the target.
+    checks: bool,
+    /// Once written, it is the global one.
+    #[serde(skip, default = "global")]
     generator: Generator,
+}
+
+fn global() -> Generator {
+    Generator::or_global(None)
 }
 
 pub(super) fn draw(
@@ -51,7 +68,7 @@ pub(super) fn draw(
     parameter: Option<&Tensor>,
     generator: Option<&Generator>,
 ) -> Result<Tensor> {
-    let op = Draw { distribution, generator: Generator::or_global(generator) };
+    let op = Draw { distribution, checks: parameter.is_some(), generator: Generator::or_global(generator) };
     match parameter {
         Some(parameter) => apply_to(Dest::InPlace, op, &[target, parameter]),
         None => apply_to(Dest::InPlace, op, &[target]),
@@ -125,6 +142,7 @@ fn categorical(engine: &mut Engine, target: &mut ViewMut, weights: View) -> Resu
     Ok(())
 }
 
+#[typetag::serde(name = "draw")]
 impl Primitive for Draw {
     fn name(&self) -> &'static str {
         match self.distribution {
@@ -190,6 +208,18 @@ impl Primitive for Draw {
             Distribution::Integers(_) | Distribution::Categorical => {}
         }
         Spec::like(target).only()
+    }
+
+    fn is_fallible(&self) -> bool {
+        self.checks
+    }
+
+    fn is_random(&self) -> bool {
+        true
+    }
+
+    fn has_own_generator(&self) -> bool {
+        !self.generator.is_global()
     }
 
     fn cpu_in_place(&self, targets: &mut [ViewMut], rest: &[View]) -> Result<()> {

@@ -35,6 +35,7 @@ pub(crate) fn return_to_indices(call: &Backward, dim: usize) -> Result<Grads> {
     })
 }
 
+#[derive(Serialize, Deserialize)]
 struct Extreme {
     end: End,
     over: Over,
@@ -42,6 +43,7 @@ struct Extreme {
     nan_ties: bool,
 }
 
+#[typetag::serde(name = "extreme")]
 impl Primitive for Extreme {
     fn name(&self) -> &'static str {
         [["amin", "amax"], ["min", "max"]][usize::from(self.nan_ties)][self.end as usize]
@@ -51,6 +53,10 @@ impl Primitive for Extreme {
         require_order(inputs[0].dtype(), ErrorKind::NotImplemented)?;
         self.over.require_elements(inputs[0])?;
         self.over.spec(inputs[0], inputs[0].dtype()).only()
+    }
+
+    fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {
+        self.over.tiling(ranks)
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -80,8 +86,10 @@ impl Primitive for Extreme {
 }
 
 /// The derivative of [`Extreme`] in one pass. It takes the input, the result and its gradient.
+#[derive(Serialize, Deserialize)]
 struct ShareAmongTies(DimSet);
 
+#[typetag::serde(name = "share_among_ties")]
 impl Primitive for ShareAmongTies {
     fn name(&self) -> &'static str {
         "share_among_ties"
@@ -111,6 +119,7 @@ fn extreme(end: End, input: &Tensor, dims: Option<&[i64]>, keepdim: bool, nan_ti
 }
 
 /// Finds where the extremes first occur.
+#[derive(Serialize, Deserialize)]
 struct Position {
     end: End,
     over: Over,
@@ -118,6 +127,7 @@ struct Position {
     values_along: Option<usize>,
 }
 
+#[typetag::serde(name = "arg_extreme")]
 impl Primitive for Position {
     fn name(&self) -> &'static str {
         [["argmin", "argmax"], ["min", "max"]][usize::from(self.values_along.is_some())][self.end as usize]
@@ -129,6 +139,10 @@ impl Primitive for Position {
         self.over.require_elements(input)?;
         let dtypes = self.values_along.map(|_| input.dtype()).into_iter().chain([DType::Int64]);
         Ok(dtypes.map(|dtype| self.over.spec(input, dtype)).collect())
+    }
+
+    fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {
+        self.over.tiling(ranks).filter(|_| self.values_along.is_none())
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

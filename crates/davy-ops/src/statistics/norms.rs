@@ -15,8 +15,10 @@ pub(super) fn divide_unless_zero(grad: &Tensor, root: &Tensor) -> Result<Tensor>
 }
 
 /// The Euclidean length, with no temporary.
+#[derive(Serialize, Deserialize)]
 struct Length(Over);
 
+#[typetag::serde(name = "length")]
 impl Primitive for Length {
     fn name(&self) -> &'static str {
         "norm"
@@ -24,6 +26,10 @@ impl Primitive for Length {
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         self.0.spec(inputs[0], inputs[0].dtype()).only()
+    }
+
+    fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {
+        self.0.tiling(ranks)
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -76,8 +82,7 @@ fn vector_norm(input: &Tensor, p: f64, dim: Option<&[i64]>, keepdim: bool) -> Re
     let alone = over.dims.count(input.shape()) == 1;
     match p {
         0.0 => {
-            let counts =
-                pointwise!(norm(x) -> Promoted { real => T::from(x != 0.0) } backward(grad, result) {});
+            let counts = pointwise!(#[key = "one_unless_zero"] norm(x) -> Promoted { real => T::from(x != 0.0) } backward(grad, result) {});
             sum(&counts.call([(&input.abs()?).into()])?)
         }
         _ if p == 1.0 || alone => sum(&input.abs()?),
