@@ -136,7 +136,10 @@ impl Placement {
 
     #[inline]
     pub fn is_contiguous(&self) -> bool {
-        let symbolic = || self.0.plain || self.strides == Geometry::contiguous(self.shape.clone()).strides;
+        let symbolic = || {
+            let wanted = Geometry::contiguous(self.shape.clone()).strides;
+            (0..wanted.len()).all(|dim| self.shape[dim] == 1 || self.strides[dim] == wanted[dim])
+        };
         self.static_layout().map_or_else(symbolic, Layout::is_contiguous)
     }
 }

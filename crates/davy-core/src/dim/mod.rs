@@ -1,16 +1,21 @@
 //! Sizes that may be symbolic.
 //!
 //! `==` on sizes asks what is provable, and is for choosing a shortcut. What a shape rule needs goes
-//! through [`Dim::require_eq`] or [`Dim::require_le`], which turn an open question into a [`Condition`].
+//! through [`Dim::require_eq`] or [`Dim::require_le`], which answer an open question by the example
+//! values, and record the answer as a [`Condition`].
 
+mod bounds;
+mod environment;
 mod polynomial;
+mod simplify;
 mod substitute;
 mod written;
 
-use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
+pub use environment::{Condition, Scope, Symbol, collect_conditions};
 use polynomial::{Opaque, Polynomial};
 pub use substitute::Bindings;
 
@@ -26,35 +31,6 @@ pub enum Dim {
     /// Arithmetic left 64 bits or divided by zero. It spreads, and no tensor can be made with it.
     #[doc(hidden)]
     Overflow,
-}
-
-/// Something that must hold of symbolic sizes when they get their values.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Condition {
-    Equal(Dim, Dim),
-    AtMost(Dim, Dim),
-}
-
-thread_local! {
-    static CONDITIONS: RefCell<Option<Vec<Condition>>> = const { RefCell::new(None) };
-}
-
-/// Runs `body`, and returns what its shape rules required of symbolic sizes. Outside such a call
-/// nobody would check a condition, so one that is not provable counts as broken.
-pub fn collect_conditions<R>(body: impl FnOnce() -> R) -> (R, Vec<Condition>) {
-    let outer = CONDITIONS.replace(Some(Vec::new()));
-    let result = body();
-    (result, CONDITIONS.replace(outer).unwrap_or_default())
-}
-
-fn assume(condition: Condition) -> bool {
-    CONDITIONS.with_borrow_mut(|conditions| {
-        let Some(conditions) = conditions else { return false };
-        if !conditions.contains(&condition) {
-            conditions.push(condition);
-        }
-        true
-    })
 }
 
 impl Dim {
@@ -80,6 +56,28 @@ impl Dim {
     /// An unknown size, which is never negative.
     pub fn symbol(name: &str) -> Dim {
         Some(Polynomial::symbol(name)).into()
+    }
+
+    /// The value when the symbols have these; `None` if one is missing or arithmetic fails.
+    pub fn value(&self, value_of: &dyn Fn(&str) -> Option<i64>) -> Option<i64> {
+        match self {
+            Dim::Symbolic(form) => form.evaluate(value_of),
+            other => other.get(),
+        }
+    }
+
+    pub fn symbols(&self) -> BTreeSet<&str> {
+        let mut names = BTreeSet::new();
+        if let Dim::Symbolic(form) = self {
+            form.collect_symbols(&mut names);
+        }
+        names
+    }
+
+    /// The name, scale and shift, if this is `scale*name + shift`.
+    pub fn as_linear(&self) -> Option<(&str, i64, i64)> {
+        let Dim::Symbolic(form) = self else { return None };
+        form.as_linear().map(|(name, scale, shift)| (&**name, scale, shift))
     }
 
     #[inline]
@@ -128,28 +126,31 @@ impl Dim {
         }
     }
 
-    /// False if the two cannot be equal; otherwise they must be from now on.
+    /// Whether the two are equal. See [`Condition::require`] for symbolic ones.
     #[inline]
     #[must_use]
     pub fn require_eq(&self, other: impl Into<Dim>) -> bool {
         match (self, other.into()) {
             (Dim::Static(a), Dim::Static(b)) => *a == b,
-            (Dim::Overflow, _) | (_, Dim::Overflow) => false,
-            (_, other) if *self == other => true,
-            (_, other) if self.surely_lt(&other) || other.surely_lt(self) => false,
-            (_, other) => assume(Condition::Equal(self.clone(), other)),
+            (_, other) => Condition::Equal(self.clone(), other).require(),
         }
     }
 
-    /// False if `self` must exceed `other`; otherwise it may not from now on.
+    #[inline]
+    #[must_use]
+    pub fn require_ne(&self, other: impl Into<Dim>) -> bool {
+        match (self, other.into()) {
+            (Dim::Static(a), Dim::Static(b)) => *a != b,
+            (_, other) => Condition::Unequal(self.clone(), other).require(),
+        }
+    }
+
     #[inline]
     #[must_use]
     pub fn require_le(&self, other: impl Into<Dim>) -> bool {
         match (self, other.into()) {
             (Dim::Static(a), Dim::Static(b)) => *a <= b,
-            (Dim::Overflow, _) | (_, Dim::Overflow) => false,
-            (_, other) if self.surely_le(&other) => true,
-            (_, other) => !other.surely_lt(self) && assume(Condition::AtMost(self.clone(), other)),
+            (_, other) => Condition::AtMost(self.clone(), other).require(),
         }
     }
 

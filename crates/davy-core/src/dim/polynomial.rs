@@ -1,6 +1,6 @@
 //! Symbolic sizes in one canonical form, a sum of products, so that equal forms prove equal values.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -77,54 +77,27 @@ impl Polynomial {
         Some(result)
     }
 
-    /// The quotient, if `divisor` is one term that divides every term, or is `self`.
-    fn divided_exactly(&self, divisor: &Self) -> Option<Self> {
-        if self == divisor {
-            return Some(Self::constant(1));
-        }
-        let (factors, &scale) = divisor.0.first_key_value().filter(|_| divisor.0.len() == 1)?;
-        let divide = |(product, &coefficient): (&Vec<Factor>, &i64)| {
-            let mut rest = product.clone();
-            for factor in factors {
-                rest.remove(rest.iter().position(|own| own == factor)?);
+    /// The name, scale and shift, if this is `scale*name + shift`.
+    pub(super) fn as_linear(&self) -> Option<(&Arc<str>, i64, i64)> {
+        let mut variable = self.0.iter().filter(|(product, _)| !product.is_empty());
+        let ((product, &scale), None) = (variable.next()?, variable.next()) else { return None };
+        let [Factor::Symbol(name)] = &product[..] else { return None };
+        Some((name, scale, self.0.get(&[][..]).copied().unwrap_or(0)))
+    }
+
+    pub(super) fn collect_symbols<'a>(&'a self, names: &mut BTreeSet<&'a str>) {
+        for factor in self.0.keys().flatten() {
+            match factor {
+                Factor::Symbol(name) => _ = names.insert(name),
+                Factor::Call(_, both) => both.iter().for_each(|side| side.collect_symbols(names)),
             }
-            (coefficient.checked_rem(scale)? == 0).then(|| (rest, coefficient / scale))
-        };
-        self.0.iter().map(divide).collect::<Option<_>>().map(Polynomial)
-    }
-
-    pub(super) fn opaque(&self, function: Opaque, other: &Self) -> Option<Self> {
-        let at_most = |a: &Self, b: &Self| b.checked_sub(a).is_some_and(|gap| gap.is_never_negative());
-        let simplified = match function {
-            Opaque::FloorDiv | Opaque::Modulo if other.0.is_empty() => return None,
-            Opaque::FloorDiv => self.divided_exactly(other),
-            Opaque::Modulo => self.divided_exactly(other).map(|_| Self::default()),
-            _ if at_most(self, other) => Some(if function == Opaque::Min { self } else { other }.clone()),
-            _ if at_most(other, self) => Some(if function == Opaque::Min { other } else { self }.clone()),
-            _ => None,
-        };
-        let mut arguments = [self.clone(), other.clone()];
-        if matches!(function, Opaque::Min | Opaque::Max) {
-            arguments.sort();
         }
-        Some(simplified.unwrap_or_else(|| Factor::Call(function, arguments.into()).into()))
-    }
-
-    /// True only if the form proves it.
-    pub(super) fn is_never_negative(&self) -> bool {
-        let factor_holds = |factor: &Factor| match factor {
-            Factor::Symbol(_) => true,
-            Factor::Call(Opaque::Max, both) => both.iter().any(Self::is_never_negative),
-            Factor::Call(Opaque::Modulo, both) => both[1].is_never_negative(),
-            Factor::Call(Opaque::Min | Opaque::FloorDiv, both) => both.iter().all(Self::is_never_negative),
-        };
-        self.0.iter().all(|(product, &coefficient)| coefficient > 0 && product.iter().all(factor_holds))
     }
 
     /// The value when each symbol has the one that `value_of` gives.
-    pub fn evaluate(&self, value_of: &dyn Fn(&str) -> i64) -> Option<i64> {
+    pub fn evaluate(&self, value_of: &dyn Fn(&str) -> Option<i64>) -> Option<i64> {
         let factor_value = |factor: &Factor| match factor {
-            Factor::Symbol(name) => Some(value_of(name)),
+            Factor::Symbol(name) => value_of(name),
             Factor::Call(function, both) => {
                 function.of(both[0].evaluate(value_of)?, both[1].evaluate(value_of)?)
             }
@@ -137,6 +110,12 @@ impl Polynomial {
     }
 }
 
+impl Factor {
+    pub(super) fn as_call(&self) -> Option<(&Factor, Opaque, &[Polynomial; 2])> {
+        if let Factor::Call(function, both) = self { Some((self, *function, both)) } else { None }
+    }
+}
+
 impl From<Factor> for Polynomial {
     fn from(factor: Factor) -> Self {
         Polynomial([(vec![factor], 1)].into())
@@ -145,15 +124,28 @@ impl From<Factor> for Polynomial {
 
 impl fmt::Display for Polynomial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let term = |(product, &coefficient): (&Vec<Factor>, &i64)| {
-            let number = (coefficient != 1 || product.is_empty()).then(|| coefficient.to_string());
+        // As Python would write it, and with the added terms first.
+        let mut terms: Vec<_> = self.0.iter().collect();
+        terms.sort_by_key(|(product, coefficient)| (**coefficient < 0, std::cmp::Reverse(product.len())));
+        let grouped = |side: &Polynomial| match side.to_string() {
+            text if text.contains([' ', '*', '-']) => format!("({text})"),
+            text => text,
+        };
+        for (index, &(product, &coefficient)) in terms.iter().enumerate() {
+            f.write_str([["", "-"], [" + ", " - "]][index.min(1)][usize::from(coefficient < 0)])?;
+            let size = coefficient.unsigned_abs();
+            let number = (size != 1 || product.is_empty()).then(|| size.to_string());
             let factors = product.iter().map(|factor| match factor {
                 Factor::Symbol(name) => name.to_string(),
-                Factor::Call(function, both) => format!("{function:?}({}, {})", both[0], both[1]),
+                Factor::Call(function, both) => match (function, &**both) {
+                    (Opaque::Min, [a, b]) => format!("min({a}, {b})"),
+                    (Opaque::Max, [a, b]) => format!("max({a}, {b})"),
+                    (Opaque::FloorDiv, [a, b]) => format!("({}//{})", grouped(a), grouped(b)),
+                    (Opaque::Modulo, [a, b]) => format!("({}%{})", grouped(a), grouped(b)),
+                },
             });
-            number.into_iter().chain(factors).collect::<Vec<_>>().join("*")
-        };
-        let terms: Vec<_> = self.0.iter().rev().map(term).collect();
-        f.write_str(&if terms.is_empty() { "0".into() } else { terms.join(" + ").replace("+ -", "- ") })
+            f.write_str(&number.into_iter().chain(factors).collect::<Vec<_>>().join("*"))?;
+        }
+        if terms.is_empty() { f.write_str("0") } else { Ok(()) }
     }
 }

@@ -139,7 +139,7 @@ fn reshaped(input: &Tensor, shape: &Shape) -> Option<Geometry> {
 
 fn without_ones(input: &Tensor, dims: DimSet) -> Result<Tensor> {
     let mut geometry = input.geometry();
-    for dim in (0..input.dim()).rev().filter(|&dim| dims.contains(dim) && input.shape()[dim] == 1) {
+    for dim in (0..input.dim()).rev().filter(|&dim| dims.contains(dim) && !input.shape()[dim].require_ne(1)) {
         geometry.remove(dim);
     }
     rearranged(Name::Squeeze, Undo::Reshape, input, geometry)

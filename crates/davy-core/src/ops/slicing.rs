@@ -56,9 +56,11 @@ impl Primitive for Part {
     }
 }
 
-/// A bound of a slice, as Python reads it.
-fn clamp_bound(bound: &Dim, size: &Dim) -> Dim {
-    if bound.require_ge(0) { bound.min(size) } else { (bound + size).max(0) }
+/// A bound of a slice, as Python reads it, except that it may lie past the end.
+fn from_start(bound: &Dim, size: &Dim) -> Dim {
+    // What is asked is assumed of a size from data, and `-count` is rarely meant to be 0.
+    let from_end = if bound.surely_le(0) { bound.require_le(-1) } else { !bound.require_ge(0) };
+    if from_end { (bound + size).max(0) } else { bound.clone() }
 }
 
 #[ops]
@@ -79,11 +81,11 @@ impl Tensor {
         ensure!(step > 0, Value, "the step must be positive, not {step}");
         let dim = self.axis(dim)?;
         let size = &self.shape()[dim];
-        let start = clamp_bound(&start, size);
-        let end = if end == i64::MAX { size.clone() } else { clamp_bound(&end, size) };
+        let start = from_start(&start, size);
+        let end = if end == i64::MAX { size.clone() } else { from_start(&end, size).min(size) };
         let span = (end - &start).max(0);
         let len = if step == 1 { span } else { span.ceil_div(step) };
-        apply(Part::Slice { dim, start, len, step }, &[self])
+        apply(Part::Slice { dim, start: start.min(size), len, step }, &[self])
     }
 
     /// `length` slices from `start` along `dim`, as a view.
