@@ -5,6 +5,7 @@
 
 from math import e, inf, nan, pi
 
+from davy._C import EndOfData
 from davy._C import Generator, InternalError, OutOfMemoryError, Tensor, device, dtype, layout, memory_format
 from davy._C import bfloat16, bool, complex64, complex128, float16, float32, float64
 from davy._C import int8, int16, int32, int64, uint8
@@ -35,3 +36,5 @@ from davy import _tensor, autograd, linalg, random, return_types, special
 from davy import nn, optim, utils
 from davy import accelerator, amp, backends, cuda, distributed
 from davy.amp import GradScaler, autocast
+from davy import compiler
+from davy.compiler import compile

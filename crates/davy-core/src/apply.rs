@@ -1,13 +1,15 @@
-//! The one path of every primitive: check and infer; run the kernel, or stop on the meta device;
-//! record for autograd.
+//! The one path of every primitive: check and infer; run the kernel, stop on the meta device, or
+//! add a node to a graph; record for autograd.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use davy_kernels::memory::Block;
-use davy_kernels::view::ViewMut;
+use davy_kernels::view::{View, ViewMut};
 use smallvec::SmallVec;
 
 use crate::autograd::{Recording, ViewOf};
+use crate::capture::{self, Call, Taker};
 use crate::primitive::{Memory, Output, Primitive};
 use crate::storage::{self, Storage};
 use crate::tensor::Data;
@@ -38,20 +40,17 @@ pub fn apply(op: impl Primitive, inputs: &[&Tensor]) -> Result<Tensor> {
 
 #[inline]
 pub fn apply_many(op: impl Primitive, inputs: &[&Tensor]) -> Result<Tensors> {
-    let mut outputs = Tensors::new();
-    if let Some(recording) = run(&op, inputs, &mut outputs)? {
-        recording.finish(Box::new(op), &outputs);
+    let mut results = Tensors::new();
+    if let Some(rest) = run(&op, inputs, &mut results)? {
+        rest.record(Arc::new(op), inputs, &mut results)?;
     }
-    Ok(outputs)
+    Ok(results)
 }
 
 /// Applies a primitive and writes its outputs over as many of the first inputs.
 #[inline]
 pub fn apply_in_place(op: impl Primitive, inputs: &[&Tensor]) -> Result<()> {
-    match run_in_place(&op, inputs)? {
-        (Some(recording), written) => recording.finish_in_place(Box::new(op), &inputs[..written]),
-        (None, _) => Ok(()),
-    }
+    run_in_place(&op, inputs)?.map_or(Ok(()), |rest| rest.record_in_place(Arc::new(op), inputs))
 }
 
 /// [`apply`] or [`apply_in_place`].
@@ -70,23 +69,62 @@ fn infer(op: &dyn Primitive, inputs: &[&Tensor], outputs: &mut Outputs) -> Resul
     op.infer(inputs)?.into_iter().try_for_each(|spec| spec.checked().map(|output| outputs.push(output)))
 }
 
-fn run(op: &dyn Primitive, inputs: &[&Tensor], results: &mut Tensors) -> Result<Option<Box<Recording>>> {
+/// The steps that keep the op, which is moved to the heap only for them.
+struct Rest {
+    outputs: Outputs,
+    graph: Option<Taker>,
+    autograd: Option<Recording>,
+}
+
+impl Rest {
+    #[inline]
+    fn new(outputs: Outputs, graph: Option<Taker>, autograd: Option<Recording>) -> Option<Box<Rest>> {
+        (graph.is_some() || autograd.is_some()).then(|| Box::new(Rest { outputs, graph, autograd }))
+    }
+
+    fn record(self, op: Arc<dyn Primitive>, inputs: &[&Tensor], results: &mut Tensors) -> Result<()> {
+        if let Some(graph) = self.graph {
+            graph.record(op.clone(), &Call { inputs, outputs: &self.outputs, in_place: false }, results)?;
+        }
+        self.autograd.into_iter().for_each(|recording| recording.finish(op.clone(), results));
+        Ok(())
+    }
+
+    fn record_in_place(self, op: Arc<dyn Primitive>, inputs: &[&Tensor]) -> Result<()> {
+        if let Some(graph) = self.graph {
+            graph.record(
+                op.clone(),
+                &Call { inputs, outputs: &self.outputs, in_place: true },
+                &mut Tensors::new(),
+            )?;
+        }
+        self.autograd.map_or(Ok(()), |recording| recording.finish_in_place(op, &inputs[..self.outputs.len()]))
+    }
+}
+
+fn run(op: &dyn Primitive, inputs: &[&Tensor], results: &mut Tensors) -> Result<Option<Box<Rest>>> {
     let mut outputs = Outputs::new();
     infer(op, inputs, &mut outputs)?;
     let recording = Recording::begin(op, inputs, &outputs, &[])?;
     if outputs.first().is_some_and(|output| output.memory == Memory::Shared) {
         outputs.drain(..).for_each(|output| results.push(view(inputs[0], output)));
     } else if device_of(op, inputs)? == Device::Meta {
-        for output in outputs {
+        for output in outputs.drain(..) {
             results.push(Tensor::new(
                 Data::new(Storage::meta(output.bytes()?), output.dtype, output.placement),
                 None,
             ));
         }
+    } else if let Some(graph) = capture::offer(&Call { inputs, outputs: &outputs, in_place: false })? {
+        return Ok(Rest::new(outputs, Some(graph), recording));
     } else {
-        compute(op, inputs, &mut outputs, results)?;
+        let mut blocks = SmallVec::new();
+        fill_blocks(inputs, &outputs, &mut blocks, &|inputs, outputs| op.cpu(inputs, outputs))?;
+        for (block, output) in blocks.drain(..).zip(outputs.drain(..)) {
+            results.push(Tensor::new(Data::new(Storage::owned(block), output.dtype, output.placement), None));
+        }
     }
-    Ok(recording)
+    Ok(Rest::new(outputs, None, recording))
 }
 
 /// A tensor with no dimensions may stay on the CPU beside those of another device.
@@ -125,34 +163,30 @@ fn view(input: &Tensor, Output { dtype, placement, .. }: Output) -> Tensor {
     Tensor::new(data, ViewOf::new(input, dtype))
 }
 
-fn compute(
-    op: &dyn Primitive,
+/// Makes a block for each output and runs `kernel`. Nobody else can reach those, so they need no lock.
+#[inline]
+pub(crate) fn fill_blocks(
     inputs: &[&Tensor],
-    outputs: &mut Outputs,
-    results: &mut Tensors,
+    outputs: &[Output],
+    blocks: &mut SmallVec<[Block; 4]>,
+    kernel: &(impl Fn(&[View], &mut [ViewMut]) -> Result<()> + Sync + ?Sized),
 ) -> Result<()> {
-    // Nobody else can reach these blocks yet, so they need no lock.
-    let mut blocks = SmallVec::<[Block; 4]>::new();
     let mut work = 0usize;
-    for output in &*outputs {
+    for output in outputs {
         work = work.saturating_add(output.placement.layout()?.numel());
         let bytes = output.bytes()?;
         blocks.push(if output.memory == Memory::Zeroed { Block::zeroed(bytes) } else { Block::new(bytes) }?);
     }
     storage::access(&[], inputs, work, &mut |_, views| {
         let mut targets = SmallVec::<[_; 4]>::new();
-        for (block, output) in blocks.iter_mut().zip(&*outputs) {
+        for (block, output) in blocks.iter_mut().zip(outputs) {
             targets.push(ViewMut::new(block, output.placement.layout()?, output.dtype));
         }
-        op.cpu(views, &mut targets)
-    })?;
-    for (block, output) in blocks.drain(..).zip(outputs.drain(..)) {
-        results.push(Tensor::new(Data::new(Storage::owned(block), output.dtype, output.placement), None));
-    }
-    Ok(())
+        kernel(views, &mut targets)
+    })
 }
 
-fn run_in_place(op: &dyn Primitive, inputs: &[&Tensor]) -> Result<(Option<Box<Recording>>, usize)> {
+fn run_in_place(op: &dyn Primitive, inputs: &[&Tensor]) -> Result<Option<Box<Rest>>> {
     let mut specs = Outputs::new();
     infer(op, inputs, &mut specs)?;
     let (targets, rest) = inputs.split_at(specs.len());
@@ -177,11 +211,13 @@ fn run_in_place(op: &dyn Primitive, inputs: &[&Tensor]) -> Result<(Option<Box<Re
         }
     }
     let recording = Recording::begin(op, inputs, &specs, targets)?;
-    if device == Device::Cpu {
+    let call = Call { inputs, outputs: &specs, in_place: true };
+    let graph = if device == Device::Cpu { capture::offer(&call)? } else { None };
+    if device == Device::Cpu && graph.is_none() {
         storage::access(targets, rest, 0, &mut |targets, rest| op.cpu_in_place(targets, rest))?;
     }
     targets.iter().for_each(|target| _ = target.0.data.version().fetch_add(1, Relaxed));
-    Ok((recording, targets.len()))
+    Ok(Rest::new(specs, graph, recording))
 }
 
 /// Whether a result of this shape and type may be written over `target`.

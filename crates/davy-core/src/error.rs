@@ -17,6 +17,8 @@ pub enum ErrorKind {
     Index,
     NotImplemented,
     OutOfMemory,
+    /// There are no more batches. Any other error outranks this one.
+    EndOfData,
     /// Raised by the user's own code, such as a hook; see [`std::error::Error::source`].
     External,
 }
@@ -31,6 +33,9 @@ struct Details {
     hint: Option<String>,
     source: Option<Box<dyn std::error::Error + Send + Sync>>,
     backtrace: Backtrace,
+    /// Whether `op` is final, as it is for a recorded op that failed under some later call.
+    named: bool,
+    notes: Vec<Error>,
 }
 
 impl Error {
@@ -44,6 +49,8 @@ impl Error {
             hint: None,
             source: None,
             backtrace,
+            named: false,
+            notes: Vec::new(),
         }))
     }
 
@@ -63,6 +70,35 @@ impl Error {
         Some(&self.0.backtrace).filter(|trace| trace.status() == BacktraceStatus::Captured)
     }
 
+    /// The other errors of the same run, in program order.
+    pub fn notes(&self) -> &[Error] {
+        &self.0.notes
+    }
+
+    /// The error to raise of two in program order, with the other as a note. The earlier wins, unless it
+    /// is only the end of the data.
+    #[doc(hidden)]
+    pub fn first_of<T>(earlier: Result<()>, later: Result<T>) -> Result<T> {
+        let (mut winner, mut loser) = match (earlier, later) {
+            (Ok(()), later) => return later,
+            (Err(earlier), Ok(_)) => return Err(earlier),
+            (Err(earlier), Err(later)) if earlier.kind() == ErrorKind::EndOfData => (later, earlier),
+            (Err(earlier), Err(later)) => (earlier, later),
+        };
+        let further = std::mem::take(&mut loser.0.notes);
+        winner.0.notes.extend([loser].into_iter().chain(further));
+        Err(winner)
+    }
+
+    /// Names the recorded op that failed, and the line that recorded it.
+    #[doc(hidden)]
+    pub fn in_node(mut self, op: &str, origin: Option<&str>) -> Error {
+        origin.iter().for_each(|origin| self.0.message += &format!(" (recorded at {origin})"));
+        let mut error = self.in_op(op);
+        error.0.named = true;
+        error
+    }
+
     #[doc(hidden)]
     pub fn hint(mut self, hint: impl Into<String>) -> Error {
         self.0.hint = Some(hint.into());
@@ -79,7 +115,9 @@ impl Error {
     #[doc(hidden)]
     #[cold]
     pub fn in_op(mut self, op: &str) -> Error {
-        self.0.op = Some(op.to_owned());
+        if !self.0.named {
+            self.0.op = Some(op.to_owned());
+        }
         self
     }
 }

@@ -80,6 +80,7 @@ impl Generator {
     }
 
     fn between_ops<R: Send>(&self, body: impl FnOnce(&mut Engine) -> R + Send) -> R {
+        crate::capture::catch_up();
         crate::host::detached(|| self.draw(body))
     }
 }

@@ -10,10 +10,12 @@ mod error;
 
 mod apply;
 pub mod autograd;
+pub mod capture;
 mod device;
 pub mod dim;
 mod generator;
 mod geometry;
+pub mod graph;
 pub mod host;
 pub mod modes;
 pub mod ops;

@@ -3,16 +3,17 @@
 use std::any::Any;
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, TryLockError};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, TryLockError, Weak};
 
 use davy_kernels::layout::Layout;
 use davy_kernels::memory::Block;
 use davy_kernels::view::{View, ViewMut};
 use smallvec::SmallVec;
 
-use crate::{Device, Result, Tensor, host};
+use crate::tensor::Data;
+use crate::{DType, Device, Placement, Result, Tensor, capture, host};
 
 /// Work on more elements than this lets go of the interpreter's lock.
 const LONG_WORK: usize = 1 << 15;
@@ -30,6 +31,10 @@ struct Shared {
     version: AtomicU64,
     /// Set once the address is known outside davy. From then on it is stable.
     exposed: AtomicBool,
+    /// Set while a deferred op has yet to write it.
+    awaited: AtomicBool,
+    /// Counts all writes by kernels, also those that autograd does not see.
+    writes: AtomicU64,
     /// The largest power of two, up to 64, that divides the address.
     alignment: u8,
 }
@@ -39,6 +44,8 @@ enum Memory {
     /// Someone else's: NumPy's, a DLPack producer's or a mapped file's.
     Foreign(Foreign),
     Meta,
+    /// The result of a recorded op that has not run.
+    Pending,
 }
 
 struct Foreign {
@@ -59,8 +66,19 @@ impl Memory {
         match self {
             Memory::Owned(block) => Some((block.start(), block.len())),
             Memory::Foreign(foreign) => Some((foreign.start, foreign.len)),
-            Memory::Meta => None,
+            Memory::Meta | Memory::Pending => None,
         }
+    }
+
+    #[inline]
+    fn present(&self) -> Result<(NonNull<u8>, usize)> {
+        self.bytes().ok_or_else(|| match self {
+            Memory::Meta => error!(Runtime, "a tensor on the meta device has no values to read"),
+            _ => error!(
+                Runtime,
+                "the tensor has no values: it was made during an export, or by a compiled call that failed"
+            ),
+        })
     }
 
     fn is_read_only(&self) -> bool {
@@ -74,7 +92,16 @@ impl Storage {
         let exposed = matches!(memory, Memory::Foreign(_)).into();
         let alignment = 1 << memory.bytes().map_or(6, |(start, _)| start.addr().trailing_zeros().min(6));
         let (memory, len) = (memory.into(), len.into());
-        Storage(Arc::new(Shared { memory, len, device, version: 0.into(), exposed, alignment }))
+        Storage(Arc::new(Shared {
+            memory,
+            len,
+            device,
+            version: 0.into(),
+            exposed,
+            awaited: false.into(),
+            writes: 0.into(),
+            alignment,
+        }))
     }
 
     #[inline]
@@ -85,6 +112,33 @@ impl Storage {
 
     pub fn meta(len: usize) -> Storage {
         Storage::new(Memory::Meta, len, Device::Meta)
+    }
+
+    pub(crate) fn pending(len: usize) -> Storage {
+        Storage::new(Memory::Pending, len, Device::Cpu)
+    }
+
+    /// Gives a pending storage the bytes of `result`. Any other was written in place.
+    pub(crate) fn fulfil(&self, result: Storage) {
+        if !self.is(&result) {
+            let memory = std::mem::replace(
+                &mut *result.0.memory.write().unwrap_or_else(PoisonError::into_inner),
+                Memory::Pending,
+            );
+            *self.0.memory.write().unwrap_or_else(PoisonError::into_inner) = memory;
+        }
+    }
+
+    /// The same bytes in new memory.
+    pub fn duplicate(&self) -> Result<Storage> {
+        let mut block = Block::new(self.nbytes())?;
+        let whole = Placement::contiguous(&[block.len().into()])?;
+        let bytes = Tensor::new(Data::new(self.clone(), DType::UInt8, whole), None);
+        access(&[], &[&bytes], 0, &mut |_, views| {
+            views[0].pack_into(&mut block, DType::UInt8);
+            Ok(())
+        })?;
+        Ok(Storage::owned(block))
     }
 
     /// # Safety
@@ -131,21 +185,47 @@ impl Storage {
 
     /// Whether exactly `holders` tensors, and nothing else, can reach these bytes.
     pub(crate) fn is_private_to(&self, holders: usize) -> bool {
-        Arc::strong_count(&self.0) == holders && !self.0.exposed.load(Relaxed)
+        // A recorder that has yet to write it holds it too, but reads only the versions that it has seen.
+        self.holders() == holders + usize::from(self.is_awaited()) && !self.is_exposed()
     }
 
-    /// The address, null on the meta device, and whether it may be written. It is stable from now on.
-    pub fn expose(&self) -> (*mut u8, bool) {
+    pub fn holders(&self) -> usize {
+        Arc::strong_count(&self.0)
+    }
+
+    #[inline]
+    pub fn is_exposed(&self) -> bool {
+        self.0.exposed.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.0.awaited.load(Acquire)
+    }
+
+    pub(crate) fn set_awaited(&self, awaited: bool) {
+        self.0.awaited.store(awaited, Release);
+    }
+
+    /// Stands for these bytes as they are now; `None` if they can change unseen.
+    pub fn stamp(&self) -> Option<Stamp> {
+        (!self.is_exposed())
+            .then(|| Stamp { storage: Arc::downgrade(&self.0), writes: self.0.writes.load(Relaxed) })
+    }
+
+    /// The address, and whether it may be written. It is stable from now on.
+    pub fn expose(&self) -> Result<(*mut u8, bool)> {
+        capture::settle(self)?;
         let read = |memory: &Memory| {
             self.0.exposed.store(true, Relaxed);
-            let start = memory.bytes().map_or(0, |(start, _)| start.as_ptr().expose_provenance());
-            (start, !memory.is_read_only())
+            let (start, _) = memory.present()?;
+            Ok::<_, crate::Error>((start.as_ptr().expose_provenance(), !memory.is_read_only()))
         };
         let (start, writable) = match self.0.memory.try_read() {
             Ok(memory) => read(&memory),
             Err(_) => host::detached(|| read(&self.0.memory.read().unwrap_or_else(PoisonError::into_inner))),
-        };
-        (std::ptr::with_exposed_provenance_mut(start), writable)
+        }?;
+        Ok((std::ptr::with_exposed_provenance_mut(start), writable))
     }
 
     /// Makes room for `len` bytes, keeping the contents and adding zeros.
@@ -153,6 +233,7 @@ impl Storage {
         if len <= self.nbytes() {
             return Ok(());
         }
+        capture::settle(self)?;
         host::detached(|| {
             let mut memory = self.0.memory.write().unwrap_or_else(PoisonError::into_inner);
             match &mut *memory {
@@ -172,6 +253,18 @@ impl Storage {
             self.0.len.fetch_max(len, Relaxed);
             Ok(())
         })
+    }
+}
+
+/// Equal stamps mean equal bytes. One does not keep the bytes alive.
+pub struct Stamp {
+    storage: Weak<Shared>,
+    writes: u64,
+}
+
+impl PartialEq for Stamp {
+    fn eq(&self, other: &Stamp) -> bool {
+        self.storage.ptr_eq(&other.storage) && self.writes == other.writes
     }
 }
 
@@ -227,9 +320,7 @@ struct Span<'a> {
 impl<'a> Span<'a> {
     #[inline]
     fn of(tensor: &'a Tensor, memory: &Memory, writes: bool) -> Result<Span<'a>> {
-        let Some((start, len)) = memory.bytes() else {
-            bail!(Runtime, "a tensor on the meta device has no values to read");
-        };
+        let (start, len) = memory.present()?;
         ensure!(
             !(writes && memory.is_read_only()),
             Runtime,
@@ -324,6 +415,7 @@ fn run_locked(targets: &[&Tensor], sources: &[&Tensor], guards: &Guards, kernel:
             "two tensors to be written share memory"
         );
         written.push(span);
+        target.storage().0.writes.fetch_add(1, Relaxed);
     }
     let mut copies = Vec::new();
     let mut views: SmallVec<[View; 4]> = SmallVec::new();

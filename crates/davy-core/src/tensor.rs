@@ -204,6 +204,7 @@ impl Tensor {
 
     /// Calls `body` with the elements, under the storage's lock.
     pub fn read<R: Send>(&self, body: impl FnOnce(View) -> Result<R> + Send) -> Result<R> {
+        crate::capture::settle(self.storage())?;
         let (mut body, mut result) = (Some(body), None);
         storage::access(&[], &[self], 0, &mut |_, views| {
             result = body.take().map(|body| body(views[0])).transpose()?;

@@ -11,7 +11,10 @@ use pyo3::prelude::*;
 create_exception!(davy, InternalError, PyRuntimeError, "A bug in davy itself. Please report it.");
 create_exception!(davy, OutOfMemoryError, PyRuntimeError, "The system refused the memory that an op needed.");
 
+create_exception!(davy, EndOfData, pyo3::exceptions::PyEOFError, "There are no more batches.");
+
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add("EndOfData", module.py().get_type::<EndOfData>())?;
     module.add("InternalError", module.py().get_type::<InternalError>())?;
     module.add("OutOfMemoryError", module.py().get_type::<OutOfMemoryError>())
 }
@@ -50,12 +53,14 @@ fn exception(py: Python, error: &Error) -> PyErr {
         ErrorKind::Type => PyTypeError::new_err(message),
         ErrorKind::Index => PyIndexError::new_err(message),
         ErrorKind::NotImplemented => PyNotImplementedError::new_err(message),
+        ErrorKind::EndOfData => EndOfData::new_err(message),
         ErrorKind::OutOfMemory => OutOfMemoryError::new_err(message),
         _ => PyRuntimeError::new_err(message),
     };
-    if let Some(frames) = error.backtrace() {
+    let others = error.notes().iter().map(|other| format!("the same run also failed in {other}"));
+    for note in others.chain(error.backtrace().map(|frames| format!("\nnative frames:\n{frames}"))) {
         // The error itself matters more than a failure to annotate it.
-        let _ = exception.add_note(py, format!("\nnative frames:\n{frames}"));
+        let _ = exception.add_note(py, note);
     }
     exception
 }

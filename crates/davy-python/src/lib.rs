@@ -2,6 +2,7 @@
 //! come from the table in `davy_core::schema`.
 
 mod autograd;
+mod compile;
 mod dlpack;
 mod errors;
 mod foreign;
@@ -24,7 +25,7 @@ use pyo3::prelude::*;
 #[pymodule(name = "_C", gil_used = true)]
 fn extension(module: &Bound<PyModule>) -> PyResult<()> {
     let detach = |work: &mut (dyn FnMut() + Send)| Python::attach(|py| py.detach(work));
-    davy_core::host::install(davy_core::host::Host { detach, warn: errors::warn });
+    davy_core::host::install(davy_core::host::Host { detach, warn: errors::warn, origin: compile::origin });
     module.add("_version", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<tensor::PyTensor>()?;
     module.add_class::<generator::PyGenerator>()?;
@@ -32,6 +33,7 @@ fn extension(module: &Bound<PyModule>) -> PyResult<()> {
     types::register(module)?;
     settings::register(module)?;
     autograd::register(module)?;
+    compile::register(module)?;
     module.add_function(wrap_pyfunction!(sequences::_from_data, module)?)?;
     module.add_function(wrap_pyfunction!(numpy::from_numpy, module)?)?;
     module.add_function(wrap_pyfunction!(dlpack::_from_dlpack, module)?)?;

@@ -210,6 +210,6 @@ pub fn address(tensor: &Tensor) -> davy_core::Result<(*mut u8, bool)> {
     if layout.numel() == 0 || tensor.device() != Device::Cpu {
         return Ok((std::ptr::null_mut(), true));
     }
-    let (start, writable) = tensor.storage().expose();
+    let (start, writable) = tensor.storage().expose()?;
     Ok((start.wrapping_add(layout.offset() * tensor.dtype().size()), writable))
 }

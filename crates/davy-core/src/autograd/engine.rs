@@ -7,8 +7,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::node::{Form, Rule};
 use super::{Edge, Grads, Identity, Node, locked};
+use crate::capture::{self, Scope};
 use crate::modes::{self, Modes};
-use crate::{Dim, Result, Tensor};
+use crate::{Dim, Error, Result, Tensor};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BackwardOptions {
@@ -152,13 +153,21 @@ impl Pass {
         Ok(())
     }
 
+    /// From the first node of a compiled region on, the pass is deferred too. Running what is pending
+    /// at both ends keeps an error in the data from leaving any `grad` without values.
     fn run(&mut self) -> Result<()> {
-        modes::with(self.modes(), || {
+        capture::flush()?;
+        let mut scope = None;
+        let visited = modes::with(self.modes(), || {
             while let Some((_, (node, grads))) = self.pending.pop_last() {
+                if let (None, Some(backend)) = (&scope, node.backend) {
+                    scope = Some(Scope::enter(backend));
+                }
                 self.visit(&node, grads).map_err(|error| error.in_op(&node.name()))?;
             }
             Ok(())
-        })
+        });
+        Error::first_of(scope.map_or(Ok(()), Scope::finish).and_then(|()| capture::flush()), visited)
     }
 
     fn visit(&mut self, node: &Arc<Node>, mut grads: Grads) -> Result<()> {

@@ -8,6 +8,8 @@ use smallvec::SmallVec;
 
 use super::hooks::Hooks;
 use super::{Function, Identity, locked};
+use crate::capture;
+use crate::graph::Backend;
 use crate::placement::Placement;
 use crate::primitive::Primitive;
 use crate::{DType, Device, Dim, Options, Result, Tensor, modes};
@@ -54,7 +56,7 @@ impl Input {
 }
 
 pub(super) enum Rule {
-    Primitive(Box<dyn Primitive>),
+    Primitive(Arc<dyn Primitive>),
     Function(Box<dyn Function>),
     /// The end of a path: the gradient is added to that of a leaf.
     Accumulate {
@@ -109,6 +111,8 @@ pub struct Node {
     pub(super) inputs: Vec<Input>,
     pub(super) outputs: SmallVec<[Form; 1]>,
     pub(super) state: Mutex<State>,
+    /// What ran the op if it was deferred, and so should run its derivative too.
+    pub(super) backend: Option<&'static dyn Backend>,
 }
 
 impl Node {
@@ -121,7 +125,14 @@ impl Node {
     ) -> Arc<Node> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let state = Mutex::new(State { saved: Some(saved), hooks: None });
-        Arc::new(Node { sequence: NEXT.fetch_add(1, Relaxed), rule, inputs, outputs, state })
+        Arc::new(Node {
+            sequence: NEXT.fetch_add(1, Relaxed),
+            rule,
+            inputs,
+            outputs,
+            state,
+            backend: capture::backend(),
+        })
     }
 
     pub(super) fn accumulator(leaf: &Tensor) -> Arc<Node> {

@@ -25,17 +25,13 @@ impl Recording {
         inputs: &[&Tensor],
         specs: &[Output],
         targets: &[&Tensor],
-    ) -> Result<Option<Box<Self>>> {
+    ) -> Result<Option<Self>> {
         let carries_grad =
             |(index, spec): (usize, &Output)| spec.dtype.is_float_or_complex() && op.is_differentiable(index);
         let records = inputs.iter().any(|input| input.requires_grad())
             && modes::is_grad_enabled()
             && (!targets.is_empty() || specs.iter().enumerate().any(carries_grad));
-        if records {
-            Recording::new(op, inputs, targets).map(|recording| Some(recording.into()))
-        } else {
-            Ok(None)
-        }
+        if records { Recording::new(op, inputs, targets).map(Some) } else { Ok(None) }
     }
 
     fn new(op: &dyn Primitive, tensors: &[&Tensor], targets: &[&Tensor]) -> Result<Recording> {
@@ -53,7 +49,7 @@ impl Recording {
         Ok(Recording { inputs, saved, saves })
     }
 
-    fn node<'a>(mut self, op: Box<dyn Primitive>, outputs: impl Iterator<Item = &'a Tensor>) -> Arc<Node> {
+    fn node<'a>(mut self, op: Arc<dyn Primitive>, outputs: impl Iterator<Item = &'a Tensor>) -> Arc<Node> {
         let mut forms = SmallVec::new();
         for (index, output) in outputs.enumerate() {
             forms.push(Form::of(output));
@@ -65,7 +61,7 @@ impl Recording {
         Node::new(Rule::Primitive(op), self.inputs, forms, self.saved)
     }
 
-    pub fn finish(self, op: Box<dyn Primitive>, outputs: &[Tensor]) {
+    pub fn finish(self, op: Arc<dyn Primitive>, outputs: &[Tensor]) {
         let node = self.node(op, outputs.iter());
         for (output, tensor) in outputs.iter().enumerate() {
             // A view of a view that autograd did not see has no history either.
@@ -77,7 +73,7 @@ impl Recording {
         }
     }
 
-    pub fn finish_in_place(self, op: Box<dyn Primitive>, targets: &[&Tensor]) -> Result<()> {
+    pub fn finish_in_place(self, op: Arc<dyn Primitive>, targets: &[&Tensor]) -> Result<()> {
         let node = self.node(op, targets.iter().copied());
         let mut tracked = targets.iter().enumerate().filter(|&(output, _)| node.carries_grad(output));
         tracked.try_for_each(|(output, target)| target.rewrite_history(Edge { node: node.clone(), output }))
@@ -93,6 +89,6 @@ impl Node {
 /// The new history of `base`, after a view of it was overwritten with `written`.
 pub(super) fn write_through_view(base: &Tensor, written: &Tensor) -> Result<Edge> {
     let op = WriteThroughView { base: base.geometry(), view: written.geometry() };
-    let node = Recording::new(&op, &[base, written], &[])?.node(Box::new(op), [base].into_iter());
+    let node = Recording::new(&op, &[base, written], &[])?.node(Arc::new(op), [base].into_iter());
     Ok(Edge { node, output: 0 })
 }

@@ -1,0 +1,83 @@
+//! Recorded ops, in single-assignment form.
+//!
+//! A value is one version of one buffer. Views make no nodes: a [`Ref`] says how a node sees a value.
+//! A write in place makes a new version, so nodes are pure, and their order is that of the program.
+
+use std::sync::Arc;
+
+use davy_kernels::view::{View, ViewMut};
+use smallvec::SmallVec;
+
+use crate::primitive::{Memory, Output, Primitive};
+use crate::storage::{self, Storage};
+use crate::tensor::Data;
+use crate::{DType, Placement, Result, Tensor};
+
+/// Some elements of a value.
+#[derive(Clone)]
+pub struct Ref {
+    pub value: usize,
+    pub dtype: DType,
+    pub placement: Placement,
+}
+
+#[derive(Clone)]
+pub struct Node {
+    pub op: Arc<dyn Primitive>,
+    pub inputs: Vec<Ref>,
+    pub outputs: Vec<Ref>,
+    /// Whether each output is a new version of the buffer of the input at its index, changed where
+    /// that input lies. Otherwise it is a new buffer.
+    pub updates: bool,
+    /// Whether the kernel needs its new buffers to start as zeros.
+    pub zeroed: bool,
+    /// The user's line that made it.
+    pub origin: Option<Arc<str>>,
+}
+
+/// The buffers of a run, by value number.
+pub type Values = Vec<Option<Storage>>;
+
+pub type Storages = SmallVec<[Storage; 4]>;
+
+/// Runs nodes whose sizes are static.
+pub trait Backend: Sync {
+    /// What the nodes read but do not make must be in `values`, and what `keep` names is there
+    /// afterwards, unless a failure kept it from being computed. An update writes its buffer in place
+    /// unless the old version is kept.
+    fn run(&self, nodes: &[Node], keep: &[usize], values: &mut Values) -> Result<()>;
+}
+
+impl Ref {
+    /// These elements of `storage`. Whether they lie within it is checked when a kernel runs.
+    #[inline]
+    pub fn tensor(&self, storage: Storage) -> Tensor {
+        Tensor::new(Data::new(storage, self.dtype, self.placement.clone()), None)
+    }
+
+    /// Whether both show their values in the same way.
+    pub fn looks_like(&self, other: &Ref) -> bool {
+        self.dtype == other.dtype && *self.placement == *other.placement
+    }
+}
+
+/// Runs `kernel` on `inputs`, and on a new buffer for each of `outputs`.
+pub fn compute(
+    inputs: &[Tensor],
+    outputs: &[Ref],
+    zeroed: bool,
+    kernel: &(dyn Fn(&[View], &mut [ViewMut]) -> Result<()> + Sync),
+) -> Result<Storages> {
+    let memory = if zeroed { Memory::Zeroed } else { Memory::Stale };
+    let describe = |output: &Ref| Output { dtype: output.dtype, placement: output.placement.clone(), memory };
+    let (outputs, mut blocks) = (outputs.iter().map(describe).collect::<SmallVec<[_; 4]>>(), SmallVec::new());
+    crate::apply::fill_blocks(&inputs.iter().collect::<SmallVec<[_; 6]>>(), &outputs, &mut blocks, kernel)?;
+    Ok(blocks.into_iter().map(Storage::owned).collect())
+}
+
+/// Runs `op` in place on the first `count` of `inputs`.
+pub fn update(op: &dyn Primitive, inputs: &[Tensor], count: usize) -> Result<()> {
+    let inputs: SmallVec<[_; 6]> = inputs.iter().collect();
+    let (targets, rest) = inputs.split_at(count);
+    storage::access(targets, rest, 0, &mut |targets, rest| op.cpu_in_place(targets, rest))
+}

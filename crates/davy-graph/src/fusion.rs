@@ -1,0 +1,313 @@
+//! Runs a chain of nodes tile by tile, so that what passes between them stays in the cache and is never
+//! stored whole. Each node runs its own kernel, so the bits are those of eager mode.
+
+use std::sync::Mutex;
+
+use davy_core::graph::{Node, Ref};
+use davy_core::prelude::{DType, Result, Tiling, View, ViewMut};
+use davy_kernels::layout::{Layout, Offsets, Sizes};
+use davy_kernels::memory::Block;
+use davy_kernels::pool;
+use smallvec::SmallVec;
+
+use crate::passes::{Facts, Task, is_pure};
+
+/// Elements of the largest operand in a tile: enough to hide a kernel's set-up, and within the L1 cache.
+const TILE: usize = 1 << 13;
+/// A tile that cannot be made smaller than this would not stay in the L2 cache.
+const MAX_TILE: usize = 1 << 16;
+/// Anything smaller stays in the cache without tiles.
+const WORTH_FUSING: usize = 1 << 15;
+const TILES_PER_TASK: usize = 8;
+const MAX_CHAIN: usize = 64;
+
+/// Neighbouring tasks that can be cut along the same leading dimensions.
+pub struct Chain<'a> {
+    nodes: &'a [Node],
+    members: Vec<(&'a Task, Tiling)>,
+    /// The sizes that all their outputs start with.
+    leading: Sizes,
+}
+
+fn sizes(reference: &Ref) -> &[usize] {
+    reference.placement.static_layout().map_or(&[], Layout::sizes)
+}
+
+fn tiling_of(task: &Task, node: &Node, facts: &Facts) -> Option<Tiling> {
+    let [output] = &node.outputs[..] else { return None };
+    let layout = output.placement.static_layout()?;
+    // A write that replaces all of a private buffer is as good as a new buffer.
+    let fresh = !node.updates || facts.whole.get(&output.value).is_some_and(|whole| whole.looks_like(output));
+    let suits = fresh
+        && layout.is_contiguous()
+        && layout.numel() > 0
+        && is_pure(&*node.op)
+        && !task.constant
+        && !node.zeroed;
+    let ranks: Sizes = task.inputs.iter().map(|input| input.placement.shape.len()).collect();
+    node.op.tiling(&ranks).filter(|_| {
+        suits
+            && task
+                .inputs
+                .iter()
+                .all(|input| input.placement.static_layout().is_some_and(|layout| layout.numel() > 0))
+    })
+}
+
+impl<'a> Chain<'a> {
+    /// The longest chain at the start of `tasks`, if fusing it pays.
+    pub fn find(tasks: &'a [Task], nodes: &'a [Node], facts: &Facts) -> Option<Chain<'a>> {
+        let mut chain = Chain { nodes, members: Vec::new(), leading: Sizes::new() };
+        for task in tasks.iter().take(MAX_CHAIN) {
+            if tiling_of(task, &nodes[task.node], facts).and_then(|tiling| chain.add(task, tiling)).is_none()
+            {
+                break;
+            }
+        }
+        Some(chain).filter(|chain| chain.members.len() > 1)
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = &'a Task> {
+        self.members.iter().map(|(task, _)| *task)
+    }
+
+    fn output(&self, member: usize) -> &'a Ref {
+        &self.nodes[self.members[member].0.node].outputs[0]
+    }
+
+    fn maker(&self, value: usize) -> Option<usize> {
+        (0..self.members.len()).find(|&member| self.output(member).value == value)
+    }
+
+    fn add(&mut self, task: &'a Task, tiling: Tiling) -> Option<()> {
+        let own = sizes(&self.nodes[task.node].outputs[0]);
+        let mut leading = Sizes::from(&own[..tiling.depth.min(own.len())]);
+        if !self.members.is_empty() {
+            leading.truncate(leading.iter().zip(&self.leading).take_while(|(a, b)| a == b).count());
+            let inner = task
+                .inputs
+                .iter()
+                .zip(&tiling.first_dims)
+                .filter_map(|(input, &first)| Some((self.maker(input.value)?, input, first)));
+            let mut inner = inner.peekable();
+            inner.peek()?;
+            inner
+                .all(|(maker, input, first)| first == 0 && input.looks_like(self.output(maker)))
+                .then_some(())?;
+        }
+        let old = std::mem::replace(&mut self.leading, leading);
+        self.members.push((task, tiling));
+        let last = self.leading.len().checked_sub(1);
+        let pays = last.is_some_and(|last| {
+            self.slab(last) <= MAX_TILE && self.slab(0) * self.leading[0] >= WORTH_FUSING
+        });
+        if !pays {
+            self.members.pop();
+            self.leading = old;
+        }
+        pays.then_some(())
+    }
+
+    /// The most elements that any operand has for one position along the dimensions up to `dim`.
+    fn slab(&self, dim: usize) -> usize {
+        let beyond = |reference: &Ref, first: usize| sizes(reference).iter().skip(dim + 1 - first).product();
+        let of_member = |(member, (task, tiling)): (usize, &(&Task, Tiling))| {
+            let cut = task.inputs.iter().zip(&tiling.first_dims).filter(|&(_, &first)| first <= dim);
+            cut.map(|(input, &first)| beyond(input, first)).fold(beyond(self.output(member), 0), usize::max)
+        };
+        self.members.iter().enumerate().map(of_member).max().unwrap_or(1)
+    }
+
+    /// The kernel, with what it reads and what it stores. `escapes` says whether a value is needed after the chain.
+    pub fn fuse(&self, escapes: impl Fn(usize) -> bool) -> (Fused, Vec<Ref>, Vec<Ref>) {
+        let last = self.leading.len() - 1;
+        let dim = (0..last).find(|&dim| self.slab(dim) <= TILE).unwrap_or(last);
+        let step = (TILE / self.slab(dim)).clamp(1, self.leading[dim]);
+        let mut fused =
+            Fused { grid: self.leading[..=dim].into(), step, stages: Vec::new(), scratch: Vec::new() };
+        let (mut inputs, mut outputs, mut free) = (Vec::new(), Vec::new(), Vec::new());
+        for (member, (task, tiling)) in self.members.iter().enumerate() {
+            let mut read = |(input, &first): (&Ref, &usize)| {
+                let place = self
+                    .maker(input.value)
+                    .map(|maker| fused.stages[maker].output.place)
+                    .unwrap_or_else(|| {
+                        inputs.push(input.clone());
+                        Place::Input(inputs.len() - 1)
+                    });
+                fused.operand(place, input, first)
+            };
+            let reads = task.inputs.iter().zip(&tiling.first_dims).map(&mut read).collect();
+            let result = self.output(member);
+            let place = if escapes(result.value) {
+                outputs.push(result.clone());
+                Place::Output(outputs.len() - 1)
+            } else {
+                Place::Scratch(free.pop().unwrap_or(fused.scratch.len()))
+            };
+            let output = fused.operand(place, result, 0);
+            if let Place::Scratch(slot) = place {
+                fused.scratch.resize(fused.scratch.len().max(slot + 1), 0);
+                fused.scratch[slot] = fused.scratch[slot].max(output.bytes(0));
+            }
+            fused.stages.push(Stage { node: task.node, inputs: reads, output });
+
+            // A scratch tile is free again once its last reader has run.
+            let reads_of = |task: &Task, maker: usize| {
+                task.inputs.iter().any(|input| input.value == self.output(maker).value)
+            };
+            for maker in (0..member).filter(|&maker| reads_of(task, maker)) {
+                if let Place::Scratch(slot) = fused.stages[maker].output.place
+                    && !self.tasks().skip(member + 1).any(|later| reads_of(later, maker))
+                {
+                    free.push(slot);
+                }
+            }
+        }
+        (fused, inputs, outputs)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    Input(usize),
+    Output(usize),
+    Scratch(usize),
+}
+
+struct Operand {
+    place: Place,
+    dtype: DType,
+    /// That of a full tile, and of the last one along the cut.
+    layouts: [Layout; 2],
+    /// For an input: its strides along the grid, in elements per position.
+    strides: Sizes,
+}
+
+impl Operand {
+    fn bytes(&self, kind: usize) -> usize {
+        self.layouts[kind].extent() * self.dtype.size()
+    }
+}
+
+struct Stage {
+    node: usize,
+    inputs: Vec<Operand>,
+    output: Operand,
+}
+
+pub struct Fused {
+    /// A tile has one position of each of these dimensions, but `step` of the last.
+    grid: Sizes,
+    step: usize,
+    stages: Vec<Stage>,
+    /// The bytes of each scratch tile.
+    scratch: Vec<usize>,
+}
+
+impl Fused {
+    fn operand(&self, place: Place, reference: &Ref, first_dim: usize) -> Operand {
+        let whole = reference.placement.static_layout().expect("a chain's sizes are static");
+        let cut = self.grid.len() - 1;
+        let own = |dim: usize| {
+            dim.checked_sub(first_dim).filter(|&own| whole.sizes().get(own).is_some_and(|&size| size > 1))
+        };
+        let tile = |len: usize| {
+            let size = |dim: usize| if dim == cut { len } else { 1 };
+            (0..=cut).fold(whole.clone(), |layout, dim| {
+                own(dim).map_or(layout.clone(), |own| layout.shortened(own, size(dim)))
+            })
+        };
+        let strides = (0..=cut).map(|dim| own(dim).map_or(0, |own| whole.strides()[own])).collect();
+        Operand {
+            place,
+            dtype: reference.dtype,
+            layouts: [tile(self.step), tile((self.grid[cut] - 1) % self.step + 1)],
+            strides,
+        }
+    }
+
+    /// The nodes that it stands for.
+    pub fn nodes(&self) -> impl Iterator<Item = usize> {
+        self.stages.iter().map(|stage| stage.node)
+    }
+
+    pub fn run(&self, nodes: &[Node], inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let (&len, outer) = self.grid.split_last().expect("a grid has a dimension");
+        let (per_line, lines) = (len.div_ceil(self.step), outer.iter().product::<usize>());
+        let (tiles, position) =
+            (lines * per_line, |tile: usize| tile / per_line * len + tile % per_line * self.step);
+        // Tiles follow each other in every output, so each task gets a slice of its own.
+        let mut rest: Vec<_> = outputs
+            .iter_mut()
+            .map(|output| output.data::<u8>())
+            .map(|bytes| (bytes.len() / (lines * len), bytes))
+            .collect();
+        let mut share = |first: usize| {
+            let positions = position(tiles.min(first + TILES_PER_TASK)) - position(first);
+            let parts =
+                rest.iter_mut().filter_map(|(width, bytes)| bytes.split_off_mut(..*width * positions));
+            (first, parts.collect::<SmallVec<[_; 2]>>())
+        };
+        let mut shares: Vec<_> = (0..tiles).step_by(TILES_PER_TASK).map(&mut share).collect();
+        let failure = Mutex::new(Ok(()));
+        pool::for_each_chunk(&mut shares, 1, |_, share| {
+            let (first, parts) = &mut share[0];
+            let mut work = || {
+                let mut scratch = self
+                    .scratch
+                    .iter()
+                    .map(|&bytes| Block::new(bytes))
+                    .collect::<Result<SmallVec<[_; 4]>, _>>()?;
+                (*first..tiles.min(*first + TILES_PER_TASK)).try_for_each(|tile| {
+                    let kind = usize::from(tile % per_line == per_line - 1);
+                    self.run_tile(nodes, position(tile), kind, inputs, parts, &mut scratch)
+                })
+            };
+            if let (Err(error), Ok(mut failure)) = (work(), failure.lock()) {
+                *failure = Err(error);
+            }
+        });
+        failure.into_inner().unwrap_or(Ok(()))
+    }
+
+    /// Fills the start of each of `outputs`, and takes that off.
+    fn run_tile(
+        &self,
+        nodes: &[Node],
+        position: usize,
+        kind: usize,
+        inputs: &[View],
+        outputs: &mut [&mut [u8]],
+        scratch: &mut [Block],
+    ) -> Result<()> {
+        let mut slots: SmallVec<[&mut [u8]; 8]> = scratch.iter_mut().map(|block| &mut block[..]).collect();
+        let stored = self.stages.iter().filter(|stage| matches!(stage.output.place, Place::Output(_)));
+        slots.extend(
+            outputs
+                .iter_mut()
+                .zip(stored)
+                .filter_map(|(bytes, stage)| bytes.split_off_mut(..stage.output.bytes(kind))),
+        );
+        let slot_of = |place| match place {
+            Place::Output(index) => self.scratch.len() + index,
+            Place::Scratch(index) | Place::Input(index) => index,
+        };
+        for Stage { node, inputs: operands, output } in &self.stages {
+            let target = std::mem::take(&mut slots[slot_of(output.place)]);
+            let view = |operand: &'_ Operand| match operand.place {
+                Place::Input(index) => {
+                    let offset = Offsets::new(&self.grid, &operand.strides, position).next().unwrap_or(0);
+                    &inputs[index].data::<u8>()[offset * operand.dtype.size()..]
+                }
+                place => &*slots[slot_of(place)],
+            };
+            let views: SmallVec<[View; 6]> =
+                operands.iter().map(|x| View::new(view(x), &x.layouts[kind], x.dtype)).collect();
+            nodes[*node].op.cpu(&views, &mut [ViewMut::new(target, &output.layouts[kind], output.dtype)])?;
+            drop(views);
+            slots[slot_of(output.place)] = target;
+        }
+        Ok(())
+    }
+}
