@@ -74,6 +74,19 @@ pub fn for_each_chunk<T: Send>(data: &mut [T], grain: usize, task: impl Fn(usize
     for_each_range(len, grain, |range| task(range.start, unsafe { data.slice(range) }));
 }
 
+/// As [`for_each_chunk`], for tasks that can fail.
+#[inline]
+pub fn try_for_each_chunk<T: Send, E: Send + Sync>(
+    data: &mut [T],
+    grain: usize,
+    task: impl Fn(usize, &mut [T]) -> Result<(), E> + Sync,
+) -> Result<(), E> {
+    let len = data.len();
+    let data = SharedSlice::new(data);
+    // SAFETY: the ranges are disjoint, and each is handed out once.
+    try_for_each_range(len, grain, |range| task(range.start, unsafe { data.slice(range) }))
+}
+
 /// A mutable slice whose parts several tasks write at once.
 pub struct SharedSlice<'a, T> {
     start: *mut T,

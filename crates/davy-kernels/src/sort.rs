@@ -4,7 +4,6 @@
 //! any unstable method gives the stable result. NaN is greater than all numbers.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
@@ -180,11 +179,7 @@ fn select_lines<T: Keyed, E: Entry>(
         }
         Ok(())
     };
-    let failure = OnceLock::new();
-    pool::for_each_range(extents.lines(), TASK / len, |lines| {
-        _ = task(lines).map_err(|error| failure.set(error))
-    });
-    failure.into_inner().map_or(Ok(()), Err)
+    pool::try_for_each_range(extents.lines(), TASK / len, task)
 }
 
 fn median_rank(len: usize, nans: usize, skip_nan: bool) -> Range<usize> {

@@ -1,7 +1,6 @@
 //! Cuts a reduction into tasks and blocks, converts the blocks, and merges their results.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use bytemuck::{Pod, cast_slice};
 
@@ -157,11 +156,9 @@ impl<P: Pod + Send + Sync> Job<'_, P> {
         if outer * matrix <= TASK {
             return self.reduce_matrices(0, output);
         }
-        let failure = OnceLock::new();
-        pool::for_each_chunk(output, TASK.div_ceil(matrix) * inner, |start, output| {
-            _ = self.reduce_matrices(start * len, output).map_err(|error| failure.set(error));
-        });
-        failure.into_inner().map_or(Ok(()), Err)
+        pool::try_for_each_chunk(output, TASK.div_ceil(matrix) * inner, |start, output| {
+            self.reduce_matrices(start * len, output)
+        })
     }
 
     /// Reduces whole matrices, each no more than a block, from element `start` on.
@@ -214,15 +211,12 @@ impl<P: Pod + Send + Sync> Job<'_, P> {
             }
             Ok(())
         };
-        let failure = OnceLock::new();
-        pool::for_each_range(outer * pieces * strips, TASK / (piece_len * width), |units| {
-            _ = task(units).map_err(|error| failure.set(error));
-        });
+        pool::try_for_each_range(outer * pieces * strips, TASK / (piece_len * width), task)?;
         if let Some(partials) = &mut partials {
             self.merge_pieces(partials, lines);
             output.copy_from_slice(&partials[..lines]);
         }
-        failure.into_inner().map_or(Ok(()), Err)
+        Ok(())
     }
 
     /// Reduces `rows` of the columns whose lines begin at element `start`, halving them down to blocks.
