@@ -5,7 +5,8 @@
 //! - Its public functions are safe. The op that calls one has checked the sizes, so a mismatch is
 //!   a bug and panics.
 //! - It overwrites all of its output, which arrives holding stale values.
-//! - It splits work by shape, never by thread count, so its bits do not depend on the latter.
+//! - The order of each of its sums depends only on shapes and strides, so its bits are the same for any
+//!   number of threads.
 //! - Memory that grows with the input comes from [`memory::Scratch`], which can fail.
 
 pub mod attention;

@@ -5,8 +5,8 @@
 //! `dispatch!`, and at the sse2 level, each fused multiply-add is a call, which is right but slow.
 //! `f64` goes to the standard library and `libm`.
 //!
-//! Each stated bound is the largest distance from the true value over all `f32` inputs, in units
-//! in the last place (ULP). NaN gives NaN, and infinities, signed zeros and subnormals are honoured.
+//! `docs/tensors.md` gives each one's error bound. NaN gives NaN, and infinities, signed zeros and
+//! subnormals are honoured.
 
 mod real;
 mod single;
@@ -30,27 +30,27 @@ macro_rules! functions {
 }
 
 functions! {
-    /// `e^x`, within 1.1 ULP.
+    /// `e^x`.
     exp = single::exp, f64::exp;
     /// A quicker [`exp`] with the same bound, for `x <= 0` or NaN. Other results are arbitrary.
     exp_nonpositive = single::exp_nonpositive, f64::exp;
-    /// `e^x - 1`, within 1.7 ULP.
+    /// `e^x - 1`.
     expm1 = single::expm1, f64::exp_m1;
-    /// The natural logarithm, within 1 ULP.
+    /// The natural logarithm.
     ln = single::ln, f64::ln;
-    /// `ln(1 + x)`, within 2 ULP.
+    /// `ln(1 + x)`.
     ln_1p = single::ln_1p, f64::ln_1p;
-    /// The hyperbolic tangent, within 2.7 ULP.
+    /// The hyperbolic tangent.
     tanh = single::tanh, f64::tanh;
-    /// `1 / (1 + e^-x)`, within 2.5 ULP.
+    /// `1 / (1 + e^-x)`.
     sigmoid = single::sigmoid, double_sigmoid;
-    /// The error function, within 1.3 ULP.
+    /// The error function.
     erf = single::erf, libm::erf;
-    /// `(1 + erf(x / √2)) / 2` in half the time, within an absolute error of 1.2e-7.
+    /// `(1 + erf(x / √2)) / 2` in half the time.
     normal_cdf = single::normal_cdf, double_normal_cdf;
-    /// The sine, within 0.6 ULP.
+    /// The sine.
     sin = single::sin, f64::sin;
-    /// The cosine, within 0.6 ULP.
+    /// The cosine.
     cos = single::cos, f64::cos;
 }
 
