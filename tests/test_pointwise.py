@@ -221,3 +221,26 @@ def test_ops_with_options(program):
 )
 def test_refusals(program, match):
     check_raises(program, values(3), match=match)
+
+
+@pytest.mark.parametrize(("low", "high"), [(1.0, 3.0), (2.0, 2.0), (3.0, 1.0), (np.nan, 3.0), (1.0, np.nan)])
+def test_gradients_of_bounds_at_ties_and_nans(low, high):
+    def clamps(torch, x, low, high):
+        return x.clamp(low, high), x.clamp(min=low), x.clamp_max(high), x.clone().clamp_(low, high)
+
+    x = np.array([0, 1, 2, 3, 4, np.nan])
+    check(lambda torch, x: clamps(torch, x, low, high), x)
+    check(clamps, x, np.full(6, low), np.full(6, high))
+    check(lambda torch, x, y: (x.fmax(y), x.fmin(y)), x, np.full(6, low))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int32"])
+def test_clamp_with_bounds_beyond_the_integers(dtype):
+    x = values(9, dtype=dtype)
+    check(lambda torch, x: (x.clamp(min=-1), x.clamp(-(2**40), 2**40), x.clamp_max_(2**40)), x)
+    check_raises(lambda torch, x: x.clamp(min=2**40), x, match="range")
+    check_raises(lambda torch, x: x.clamp(max=-1 if dtype == "uint8" else -(2**40)), x, match="range")
+
+
+def test_a_number_that_overflows_does_so_in_the_gradient_too():
+    check(lambda torch, x: (x * 1e300, x / 1e300), values(3, dtype="float32"))

@@ -1,24 +1,26 @@
 //! Signs, magnitudes, bounds and the larger or smaller of two.
 
+use std::cmp::Ordering;
+
 use davy_core::ops::pointwise::Function;
 use davy_core::prelude::*;
 
 use crate::LogicOps;
 
+// Bounds that are numbers. An element that lies on one gets no gradient, and neither does a NaN.
+
 static CLAMP_MIN: &Function = pointwise!(#[key = "clamp_min"] clamp(x, low) -> Promoted {
     real => if x < low || low.is_nan() { low } else { x },
     int => x.max(low),
 } backward(grad, result) {
-    x: [x, low] => x.ge(low)?.choose(grad, 0),
-    low: [x, low] => x.lt(low)?.choose(grad, 0),
+    x: [x, low] => x.gt(low)?.choose(grad, 0),
 });
 
 static CLAMP_MAX: &Function = pointwise!(#[key = "clamp_max"] clamp(x, high) -> Promoted {
     real => if x > high || high.is_nan() { high } else { x },
     int => x.min(high),
 } backward(grad, result) {
-    x: [x, high] => x.le(high)?.choose(grad, 0),
-    high: [x, high] => x.gt(high)?.choose(grad, 0),
+    x: [x, high] => x.lt(high)?.choose(grad, 0),
 });
 
 static CLAMP: &Function = pointwise!(clamp(x, low, high) -> Promoted {
@@ -28,14 +30,76 @@ static CLAMP: &Function = pointwise!(clamp(x, low, high) -> Promoted {
     },
     int => x.max(low).min(high),
 } backward(grad, result) {
-    x: [x, low, high] => x.ge(low)?.logical_and(&x.le(high)?)?.choose(grad, 0),
-    low: [x, low, high] => x.lt(low)?.logical_and(&low.lt(high)?)?.choose(grad, 0),
-    high: [x, low, high] => x.gt(high)?.logical_or(&high.lt(low)?)?.choose(grad, 0),
+    x: [x, low, high] => x.gt(low)?.logical_and(&x.lt(high)?)?.choose(grad, 0),
 });
 
-/// The gradient of one of two operands: none where it `lost`, and half where they tie.
-fn share(grad: &Tensor, lost: &Tensor, x: &Tensor, y: &Tensor) -> Result<Tensor> {
-    lost.choose(0, &x.eq(y)?.choose(&grad.div(2)?, grad)?)
+// Bounds that are tensors. An element that lies on one shares its gradient with it.
+
+static MAXIMUM: &Function = pointwise!(maximum(x, y) -> Promoted {
+    real => if x < y || y.is_nan() { y } else { x },
+    int => x.max(y),
+} backward(grad, result) {
+    x: [x, y] => share(grad, &x.lt(y)?, &x.eq(y)?),
+    y: [x, y] => share(grad, &x.gt(y)?, &x.eq(y)?),
+});
+
+static MINIMUM: &Function = pointwise!(minimum(x, y) -> Promoted {
+    real => if x > y || y.is_nan() { y } else { x },
+    int => x.min(y),
+} backward(grad, result) {
+    x: [x, y] => share(grad, &x.gt(y)?, &x.eq(y)?),
+    y: [x, y] => share(grad, &x.lt(y)?, &x.eq(y)?),
+});
+
+static CLAMP_BY_TENSORS: &Function = pointwise!(#[key = "clamp_by_tensors"] clamp(x, low, high) -> Promoted {
+    real => {
+        let raised = if x < low || low.is_nan() { low } else { x };
+        if raised > high || high.is_nan() { high } else { raised }
+    },
+    int => x.max(low).min(high),
+} backward(grad, result) {
+    x: [x, low, high] => {
+        let on_a_bound = x.eq(low)?.logical_or(&x.eq(high)?)?.logical_and(&low.lt(high)?)?;
+        share(grad, &x.lt(low)?.logical_or(&x.gt(high)?)?, &on_a_bound)
+    },
+    low: [x, low, high] => {
+        let tied = x.eq(low)?.logical_and(&low.lt(high)?)?;
+        let won = x.lt(low)?.logical_and(&low.le(high)?)?;
+        share(grad, &won.logical_or(&tied)?.logical_not()?, &tied)
+    },
+    high: [x, low, high] => {
+        let tied = x.eq(high)?.logical_and(&low.lt(high)?)?;
+        let won = x.gt(high)?.logical_and(&low.le(high)?)?.logical_or(&high.lt(low)?)?;
+        share(grad, &won.logical_or(&tied)?.logical_not()?, &tied)
+    },
+});
+
+/// The gradient of one operand: none where it `lost`, and half where it `tied`.
+fn share(grad: &Tensor, lost: &Tensor, tied: &Tensor) -> Result<Tensor> {
+    lost.choose(0, &tied.choose(&grad.div(2)?, grad)?)
+}
+
+/// The nearest number that the integers of `dtype` hold. Bounds for other types stay as they are.
+pub(crate) fn saturate(bound: Scalar, dtype: DType) -> Scalar {
+    let (low, high) = match dtype {
+        DType::UInt8 => (0, 255),
+        _ if dtype.is_integer() => (i64::MIN >> (64 - 8 * dtype.size()), i64::MAX >> (64 - 8 * dtype.size())),
+        _ => return bound,
+    };
+    bound.to::<i64>().clamp(low, high).into()
+}
+
+/// A bound that `dtype` can hold. An integer may lie past the end of its range that is `outward`, where
+/// it binds nothing.
+fn fitted(bound: Operand<'_>, dtype: DType, outward: Ordering) -> Result<Operand<'_>> {
+    let Some(number) = bound.scalar() else { return Ok(bound) };
+    if !dtype.is_integer() {
+        return number.check_fits(dtype).map(|()| bound);
+    }
+    let (given, nearest) = (number.to::<i64>(), saturate(number, dtype));
+    let fits = given.cmp(&nearest.to()) != outward.reverse();
+    ensure!(fits, Runtime, "the bound {given} is outside the range of {dtype}");
+    Ok(nearest.into())
 }
 
 /// Signs, magnitudes, bounds and the larger or smaller of two.
@@ -105,12 +169,16 @@ impl OrderingOps for Tensor {
     #[op(function, method, inplace_function, out, alias = "clip")]
     fn clamp(&self, min: Option<Operand>, max: Option<Operand>, dest: Dest) -> Result<Tensor> {
         let bounds = [min, max].into_iter().flatten();
-        let dtype = promotion::result_type(&bounds.clone().chain([self.into()]).collect::<Vec<_>>());
-        bounds.filter_map(Operand::scalar).try_for_each(|bound| bound.check_fits(dtype))?;
+        let by_numbers = bounds.clone().all(|bound| bound.scalar().is_some());
+        let dtype = promotion::result_type(&bounds.chain([self.into()]).collect::<Vec<_>>());
+        let min = min.map(|min| fitted(min, dtype, Ordering::Less)).transpose()?;
+        let max = max.map(|max| fitted(max, dtype, Ordering::Greater)).transpose()?;
+        let [both, lower, upper] =
+            if by_numbers { [CLAMP, CLAMP_MIN, CLAMP_MAX] } else { [CLAMP_BY_TENSORS, MAXIMUM, MINIMUM] };
         match (min, max) {
-            (Some(min), Some(max)) => CLAMP.apply(dest, [self.into(), min, max]),
-            (Some(min), None) => CLAMP_MIN.apply(dest, [self.into(), min]),
-            (None, Some(max)) => CLAMP_MAX.apply(dest, [self.into(), max]),
+            (Some(min), Some(max)) => both.apply(dest, [self.into(), min, max]),
+            (Some(min), None) => lower.apply(dest, [self.into(), min]),
+            (None, Some(max)) => upper.apply(dest, [self.into(), max]),
             (None, None) => bail!(Runtime, "at least one of min and max must be given"),
         }
     }
@@ -130,38 +198,24 @@ impl OrderingOps for Tensor {
     /// The larger of each pair, or NaN if one is.
     #[op(function, method, out)]
     fn maximum(&self, other: &Tensor) -> Result<Tensor> {
-        pointwise!(maximum(x, y) -> Promoted {
-            real => if x < y || y.is_nan() { y } else { x },
-            int => x.max(y),
-        } backward(grad, result) {
-            x: [x, y] => share(grad, &x.lt(y)?, x, y),
-            y: [x, y] => share(grad, &x.gt(y)?, x, y),
-        })
-        .call([self.into(), other.into()])
+        MAXIMUM.call([self.into(), other.into()])
     }
 
     /// The smaller of each pair, or NaN if one is.
     #[op(function, method, out)]
     fn minimum(&self, other: &Tensor) -> Result<Tensor> {
-        pointwise!(minimum(x, y) -> Promoted {
-            real => if x > y || y.is_nan() { y } else { x },
-            int => x.min(y),
-        } backward(grad, result) {
-            x: [x, y] => share(grad, &x.gt(y)?, x, y),
-            y: [x, y] => share(grad, &x.lt(y)?, x, y),
-        })
-        .call([self.into(), other.into()])
+        MINIMUM.call([self.into(), other.into()])
     }
 
     /// The larger of each pair, passing over a NaN.
     #[op(function, method, out)]
     fn fmax(&self, other: &Tensor) -> Result<Tensor> {
-        self.ge(other)?.logical_or(&other.isnan()?)?.choose(self, other)
+        other.isnan()?.choose(self, &self.isnan()?.choose(other, &self.maximum(other)?)?)
     }
 
     /// The smaller of each pair, passing over a NaN.
     #[op(function, method, out)]
     fn fmin(&self, other: &Tensor) -> Result<Tensor> {
-        self.le(other)?.logical_or(&other.isnan()?)?.choose(self, other)
+        other.isnan()?.choose(self, &self.isnan()?.choose(other, &self.minimum(other)?)?)
     }
 }

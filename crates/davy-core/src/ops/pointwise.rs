@@ -342,7 +342,8 @@ impl Primitive for Pointwise {
         let read = |slot: usize| match (self.numbers.get(slot), self.input_of(slot)) {
             (_, Some(input)) => Ok(call.input(input).clone()),
             (Some(&Some(number)), _) => {
-                Tensor::full_with(&[], number, Options::new(self.dtype.lane(), Device::Cpu))
+                let lane = self.dtype.lane();
+                Tensor::full_with(&[], number.rounded(lane), Options::new(lane, Device::Cpu))
             }
             _ => Ok(call.output(0).clone()),
         };

@@ -5,6 +5,7 @@ use davy_core::prelude::*;
 use davy_kernels::math::Real;
 
 use super::{activate, activation};
+use crate::ordering::saturate;
 
 static LEAKY_RELU: &Function = activation!(leaky_relu(x, slope) { real => if x > 0.0 { x } else { x * slope } }
     backward(grad) => if x > 0.0 { grad } else { grad * slope },
@@ -46,16 +47,6 @@ static SOFTSHRINK: &Function = activation!(softshrink(x, reach) {
     }
     backward(grad) => if x.abs() > reach { grad } else { 0.0 },
 );
-
-/// The nearest number that the integers of `dtype` hold. Bounds for other types stay as they are.
-fn saturate(bound: Scalar, dtype: DType) -> Scalar {
-    let (low, high) = match dtype {
-        DType::UInt8 => (0, 255),
-        _ if dtype.is_integer() => (i64::MIN >> (64 - 8 * dtype.size()), i64::MAX >> (64 - 8 * dtype.size())),
-        _ => return bound,
-    };
-    bound.to::<i64>().clamp(low, high).into()
-}
 
 #[ops]
 impl PiecewiseActivations for Tensor {
