@@ -132,3 +132,22 @@ def test_a_bad_index_leaves_the_tensor_as_it_was():
     with pytest.raises(IndexError):
         x[[0, 1, 3]] = 1
     assert (x.tolist(), x._version) == ([0, 0, 0], 0)
+
+
+@pytest.mark.filterwarnings("ignore:The reduce argument")
+@pytest.mark.parametrize("reduce", ["add", "multiply"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16", "complex64"])
+def test_scatter_reduces_repeated_positions(reduce, dtype):
+    def program(torch, x, source, index):
+        return x.scatter(1, index, source, reduce=reduce), x.scatter_(1, index, 3, reduce=reduce)
+
+    arrays = values(2, 3, dtype=dtype), values(2, 4, dtype=dtype), np.array([[0, 0, 1], [2, 2, 2]])
+    check(program, *arrays, order=0)
+    check_raises(lambda torch, x, y, index: x.scatter(1, index, y, reduce="max"), *arrays, match="max")
+
+
+def test_scatter_by_product_has_no_derivative():
+    def program(torch, x):
+        x.requires_grad_().scatter(0, torch.tensor([0]), 2.0, reduce="multiply").sum().backward()
+
+    check_raises(program, values(3), match="derivative")

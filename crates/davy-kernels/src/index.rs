@@ -2,6 +2,8 @@
 
 use bytemuck::Pod;
 
+use serde::{Deserialize, Serialize};
+
 use crate::dtype::{Complex64, DType, Element};
 use crate::layout::{Layout, Offsets};
 use crate::memory::{OutOfMemory, Scratch};
@@ -34,6 +36,14 @@ impl From<OutOfMemory> for Refused {
 
 fn part(tensor: &Layout, dims: std::ops::Range<usize>) -> Layout {
     Layout::new(tensor.sizes()[dims.clone()].into(), tensor.strides()[dims].into(), 0).expect("a part fits")
+}
+
+/// What becomes of an element when a value is put there.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Combine {
+    Replace,
+    Add,
+    Multiply,
 }
 
 impl Selection {
@@ -112,12 +122,13 @@ impl Selection {
         });
     }
 
-    /// Writes `values`, or adds them, to the selected elements in order. They have the target's type.
-    pub fn put(&self, target: &mut ViewMut, values: View, accumulate: bool) -> Result<(), OutOfMemory> {
+    /// Combines `values` with the selected elements in order. They have the target's type.
+    pub fn put(&self, target: &mut ViewMut, values: View, combine: Combine) -> Result<(), OutOfMemory> {
         if values.numel() > 0 {
-            with_element!(target.dtype(), T => match accumulate {
-                true => self.put_as::<T>(target.data(), &values.dense()?, plus),
-                false => self.put_as::<T>(target.data(), &values.dense()?, |_, new| new),
+            with_element!(target.dtype(), T => match combine {
+                Combine::Replace => self.put_as::<T>(target.data(), &values.dense()?, |_, new| new),
+                Combine::Add => self.put_as::<T>(target.data(), &values.dense()?, plus),
+                Combine::Multiply => self.put_as::<T>(target.data(), &values.dense()?, times),
             });
         }
         Ok(())
@@ -147,5 +158,15 @@ fn plus<T: Element>(a: T, b: T) -> T {
         DType::Float32 => (a.cast::<f32>() + b.cast::<f32>()).cast(),
         DType::Float64 => (a.cast::<f64>() + b.cast::<f64>()).cast(),
         _ => (a.cast::<Complex64>() + b.cast::<Complex64>()).cast(),
+    }
+}
+
+#[inline(always)]
+fn times<T: Element>(a: T, b: T) -> T {
+    match T::DTYPE.lane() {
+        DType::Int64 => a.cast::<i64>().wrapping_mul(b.cast()).cast(),
+        DType::Float32 => (a.cast::<f32>() * b.cast::<f32>()).cast(),
+        DType::Float64 => (a.cast::<f64>() * b.cast::<f64>()).cast(),
+        _ => (a.cast::<Complex64>() * b.cast::<Complex64>()).cast(),
     }
 }

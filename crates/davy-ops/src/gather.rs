@@ -1,6 +1,6 @@
 //! Reading and writing elements by index. Two primitives serve all of it.
 
-use davy_core::kernels::index::{Refused, Selection};
+use davy_core::kernels::index::{Combine, Refused, Selection};
 use davy_core::kernels::layout::Layout;
 use davy_core::prelude::*;
 
@@ -78,7 +78,7 @@ impl Picking {
         input: &Tensor,
         indices: &[&Tensor],
         values: &Tensor,
-        accumulate: bool,
+        combine: Combine,
     ) -> Result<Tensor> {
         let (own, given) = (input.dtype(), values.dtype());
         ensure!(own == given, Runtime, "the values must have the tensor's type, {own}, not {given}");
@@ -91,7 +91,7 @@ impl Picking {
             )
         };
         let values = values.expand(&shape).map_err(refuse)?;
-        apply_to(dest, Put { picking: self, accumulate }, &[&[input, &values], indices].concat())
+        apply_to(dest, Put { picking: self, combine }, &[&[input, &values], indices].concat())
     }
 }
 
@@ -127,7 +127,7 @@ impl Primitive for Take {
 
     fn backward(&self, call: &Backward) -> Result<Grads> {
         let indices: Vec<_> = (1..call.input_count()).map(|input| call.input(input)).collect();
-        call.each(|_| self.picking.put(Dest::InPlace, &call.zeros(0)?, &indices, call.grad(), true))
+        call.each(|_| self.picking.put(Dest::InPlace, &call.zeros(0)?, &indices, call.grad(), Combine::Add))
     }
 }
 
@@ -135,7 +135,7 @@ impl Primitive for Take {
 #[derive(Serialize, Deserialize)]
 struct Put {
     picking: Picking,
-    accumulate: bool,
+    combine: Combine,
 }
 
 #[typetag::serde(name = "put")]
@@ -154,7 +154,7 @@ impl Primitive for Put {
 
     fn cpu_in_place(&self, targets: &mut [ViewMut], rest: &[View]) -> Result<()> {
         let selection = self.picking.select(targets[0].layout(), &rest[1..])?;
-        Ok(selection.put(&mut targets[0], rest[0], self.accumulate)?)
+        Ok(selection.put(&mut targets[0], rest[0], self.combine)?)
     }
 
     fn saves(&self, _: Needs) -> Saves {
@@ -162,11 +162,12 @@ impl Primitive for Put {
     }
 
     fn backward(&self, call: &Backward) -> Result<Grads> {
+        ensure!(self.combine != Combine::Multiply, Runtime, "reduce='multiply' has no derivative");
         let indices: Vec<_> = (2..call.input_count()).map(|input| call.input(input)).collect();
         let grad = call.grad();
         call.each(|input| match input {
-            0 if self.accumulate => Ok(grad.clone()),
-            0 => self.picking.put(Dest::New, grad, &indices, &grad.new_zeros(&[])?, false),
+            0 if self.combine == Combine::Add => Ok(grad.clone()),
+            0 => self.picking.put(Dest::New, grad, &indices, &grad.new_zeros(&[])?, Combine::Replace),
             _ => self.picking.take(Taking::Index, grad, &indices),
         })
     }
@@ -202,13 +203,22 @@ fn write_along(dest: Dest, input: &Tensor, write: impl FnOnce(&Tensor) -> Result
     }
 }
 
+fn combine_by(reduce: Option<&str>) -> Result<Combine> {
+    match reduce {
+        None => Ok(Combine::Replace),
+        Some("add") => Ok(Combine::Add),
+        Some("multiply") => Ok(Combine::Multiply),
+        Some(other) => bail!(Runtime, "reduce must be 'add' or 'multiply', not '{other}'"),
+    }
+}
+
 fn scatter(
     dest: Dest,
     input: &Tensor,
     dim: i64,
     index: &Tensor,
     source: Operand,
-    accumulate: bool,
+    combine: Combine,
 ) -> Result<Tensor> {
     let picking = Picking::Along { dim: wrap_dim(dim, input.dim())? };
     check_index_type(index)?;
@@ -231,7 +241,7 @@ fn scatter(
         }
         number => input.new_zeros(&[])?.fill_(number)?,
     };
-    write_along(dest, input, |input| picking.put(dest, input, &[&index], &values, accumulate))
+    write_along(dest, input, |input| picking.put(dest, input, &[&index], &values, combine))
 }
 
 /// The picking of whole slices along `dim`, and `index` as a vector.
@@ -248,7 +258,7 @@ fn put_slices(
     dim: i64,
     index: &Tensor,
     source: &Tensor,
-    accumulate: bool,
+    combine: Combine,
 ) -> Result<Tensor> {
     let ((picking, index), source) = (slices(input, dim, index, false)?, as_vector(source)?);
     write_along(dest, input, |input| {
@@ -258,7 +268,7 @@ fn put_slices(
             Runtime,
             "the source must have shape {needed:?}, not {given:?}"
         );
-        picking.put(dest, input, &[&index], &source, accumulate)
+        picking.put(dest, input, &[&index], &source, combine)
     })
 }
 
@@ -267,7 +277,15 @@ fn put_slices(
 impl GatherOps for Tensor {
     /// Picks along `dim` as each element of `index` says.
     #[op(function, method, out)]
-    fn gather(&self, dim: i64, index: &Tensor) -> Result<Tensor> {
+    fn gather(
+        &self,
+        dim: i64,
+        index: &Tensor,
+        #[keyword]
+        #[default(false)]
+        sparse_grad: bool,
+    ) -> Result<Tensor> {
+        ensure!(!sparse_grad, NotImplemented, "davy has no sparse gradients; pass sparse_grad=False");
         let picking = Picking::Along { dim: wrap_dim(dim, self.dim())? };
         check_index_type(index)?;
         if index.numel() == 0 {
@@ -277,22 +295,36 @@ impl GatherOps for Tensor {
         if index.dim() == 0 { picked.view(&[]) } else { Ok(picked) }
     }
 
-    /// Writes `src` along `dim` where each element of `index` says.
+    /// Writes `src` along `dim` where each element of `index` says, or with `reduce` adds or multiplies.
     #[op(function, method, inplace, out)]
-    fn scatter(&self, dim: i64, index: &Tensor, src: &Tensor, dest: Dest) -> Result<Tensor> {
-        scatter(dest, self, dim, index, src.into(), false)
+    fn scatter(
+        &self,
+        dim: i64,
+        index: &Tensor,
+        src: &Tensor,
+        #[keyword] reduce: Option<&str>,
+        dest: Dest,
+    ) -> Result<Tensor> {
+        scatter(dest, self, dim, index, src.into(), combine_by(reduce)?)
     }
 
-    /// Writes `value` along `dim` where each element of `index` says.
+    /// Writes `value` along `dim` where each element of `index` says, or with `reduce` adds or multiplies.
     #[op(function, method, inplace, out, name = "scatter")]
-    fn scatter_value(&self, dim: i64, index: &Tensor, value: Scalar, dest: Dest) -> Result<Tensor> {
-        scatter(dest, self, dim, index, value.into(), false)
+    fn scatter_value(
+        &self,
+        dim: i64,
+        index: &Tensor,
+        value: Scalar,
+        #[keyword] reduce: Option<&str>,
+        dest: Dest,
+    ) -> Result<Tensor> {
+        scatter(dest, self, dim, index, value.into(), combine_by(reduce)?)
     }
 
     /// Adds `src` along `dim` where each element of `index` says.
     #[op(function, method, inplace, out)]
     fn scatter_add(&self, dim: i64, index: &Tensor, src: &Tensor, dest: Dest) -> Result<Tensor> {
-        scatter(dest, self, dim, index, src.into(), true)
+        scatter(dest, self, dim, index, src.into(), Combine::Add)
     }
 
     /// As `gather`, but the tensor and `indices` broadcast. With no `dim`, both are flattened.
@@ -339,13 +371,13 @@ impl GatherOps for Tensor {
     ) -> Result<Tensor> {
         let scaled =
             if alpha.is(1.0) { source.clone() } else { source.mul(alpha.rounded(source.dtype()))? };
-        put_slices(dest, self, dim, index, &scaled, true)
+        put_slices(dest, self, dim, index, &scaled, Combine::Add)
     }
 
     /// Copies the slices of `source` over those along `dim` that `index` names.
     #[op(function, method, inplace, out)]
     fn index_copy(&self, dim: i64, index: &Tensor, source: &Tensor, dest: Dest) -> Result<Tensor> {
-        put_slices(dest, self, dim, index, source, false)
+        put_slices(dest, self, dim, index, source, Combine::Replace)
     }
 
     /// Sets the slices along `dim` that `index` names to `value`.
@@ -357,7 +389,7 @@ impl GatherOps for Tensor {
             let others = (0..input.dim()).filter(|&other| input.axis(dim).is_ok_and(|dim| dim != other));
             let mask = input
                 .new_zeros_with(&DimSet::from_iter(others).reduce(input.shape(), true), DType::Bool.into())?;
-            picking.put(Dest::InPlace, &mask, &[&index], &mask.new_ones(&[])?, false)?;
+            picking.put(Dest::InPlace, &mask, &[&index], &mask.new_ones(&[])?, Combine::Replace)?;
             if dest == Dest::New { input.masked_fill(&mask, value) } else { input.masked_fill_(&mask, value) }
         })
     }
@@ -402,7 +434,7 @@ impl GatherOps for Tensor {
                 let norms =
                     rows.abs()?.pow(norm_type)?.sum_with(Some(&[-1]), true, None)?.pow(norm_type.recip())?;
                 let scales = norms.gt(limit)?.choose(&norms.add(1e-7)?.reciprocal()?.mul(limit)?, 1)?;
-                picking.put(Dest::InPlace, weight, &[self], &rows.mul(&scales)?, false)
+                picking.put(Dest::InPlace, weight, &[self], &rows.mul(&scales)?, Combine::Replace)
             })?;
         }
         let mut rows = picking.take(Taking::Embedding, weight, &[self])?;
@@ -412,7 +444,7 @@ impl GatherOps for Tensor {
                 &weight.new_zeros(shape![count, 1])?,
                 &[self],
                 &weight.new_ones(&[])?,
-                true,
+                Combine::Add,
             )?;
             let fixed = rows.detach();
             rows = rows.sub(&fixed)?.div(&picking.take(Taking::Embedding, &counts, &[self])?)?.add(&fixed)?;

@@ -1,5 +1,6 @@
 //! What `tensor[...]` does.
 
+use davy_core::kernels::index::Combine;
 use davy_core::prelude::*;
 
 use crate::MaskOps;
@@ -155,7 +156,8 @@ fn assign(input: &Tensor, indices: &[Index], value: Operand, accumulate: bool) -
         }
         _ => {
             let picked = Picked::new(view, &tensors)?;
-            picked.picking.put(Dest::InPlace, &picked.view, &picked.indices(), &value, accumulate)
+            let combine = if accumulate { Combine::Add } else { Combine::Replace };
+            picked.picking.put(Dest::InPlace, &picked.view, &picked.indices(), &value, combine)
         }
     }
     .map(drop)
