@@ -313,3 +313,8 @@ def test_a_long_chain_runs_and_drops_on_a_small_stack():
     threading.stack_size(old)
     thread.join()
     assert grads == [1]
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_linear_layer_names_its_node_as_users_know_it(bias):
+    check(lambda torch: torch.nn.Linear(2, 2, bias)(torch.ones(1, 2)).grad_fn.name())

@@ -240,3 +240,42 @@ def test_ops_describe_themselves():
     assert str(inspect.signature(davy.cat)) == "(tensors, dim=0, *, out=None)"
     assert "Joins tensors" in davy.cat.__doc__
     assert pickle.loads(pickle.dumps(davy.nn.functional.relu)) is davy.nn.functional.relu
+
+
+def test_sizes_hold_plain_integers():
+    check(lambda t: [repr(t.Size(sizes)) for sizes in (t.arange(3), np.arange(2), [True])])
+    check_raises(lambda t: t.Size([1.5]))
+
+
+def test_broadcast_shapes():
+    check(
+        lambda t: [repr(t.broadcast_shapes(*s)) for s in ([], [(2, 1), 3], [[0], (4, 1), t.Size([1, 1, 1])])]
+    )
+    check_raises(lambda t: t.broadcast_shapes((2,), (3,)), match="broadcast_shapes")
+    check_raises(lambda t: t.broadcast_shapes((-1,)), match="negative")
+
+
+def test_questions_that_scripts_ask():
+    check(lambda t: [(x.get_device(), x.is_pinned(), x.is_signed()) for x in (t.ones(1), t.ones(1).byte())])
+    check(lambda t: (t.version.hip, t.version.debug, t.__version__ == t.version.__version__))
+
+
+def test_preferences_are_recorded():
+    def program(t):
+        seen = []
+        for mode, precision in (True, "high"), (False, "highest"):
+            t.use_deterministic_algorithms(mode, warn_only=mode)
+            t.set_float32_matmul_precision(precision)
+            seen += [t.are_deterministic_algorithms_enabled(), t.get_float32_matmul_precision()]
+            seen.append(t.is_deterministic_algorithms_warn_only_enabled())
+        return seen
+
+    check(program)
+
+
+def test_lists_that_cannot_fit_are_refused_at_once():
+    with pytest.raises(MemoryError):
+        davy.zeros(2**50, 0).tolist()
+    for data in range(2**50), [[[0] * 2**17] * 2**17] * 2**17:
+        with pytest.raises(davy.OutOfMemoryError):
+            davy.tensor(data)

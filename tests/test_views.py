@@ -140,3 +140,25 @@ def test_channels_last():
 )
 def test_refusals(program, match):
     check_raises(program, values(2, 3), match=match)
+
+
+def test_the_base_of_a_view_is_the_very_object():
+    def program(torch):
+        x = torch.ones(2, 3)
+        views = [x[0], x.T, x.view(6)[1:], torch.narrow(x, 1, 0, 1), *x.split(1), *x, x.reshape(3, 2).t()]
+        return [view._base is x for view in views], [y._base is None for y in (x, x + 1, x[[0]], x.detach())]
+
+    check(program)
+
+
+@pytest.mark.parametrize("name", ["atleast_1d", "atleast_2d", "atleast_3d"])
+def test_atleast(name):
+    def program(torch, *tensors):
+        atleast = getattr(torch, name)
+        return *map(atleast, tensors), *atleast(*tensors), *atleast(tensors[:1])
+
+    check(program, values(), values(2), values(2, 3), values(2, 3, 1, 2))
+
+
+def test_flipping_nothing_takes_no_memory():
+    check(lambda torch: tuple(torch.zeros(2**50, 0).flip(0).shape))

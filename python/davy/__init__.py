@@ -13,15 +13,16 @@ from davy._C import channels_last, channels_last_3d, contiguous_format, preserve
 from davy._C import from_numpy, get_num_threads, is_grad_enabled, is_inference_mode_enabled, set_num_threads
 from davy._C import get_default_device, get_default_dtype, set_default_device, set_default_dtype
 from davy._ops import *
-from davy._types import Size, finfo, iinfo
+from davy._types import Size, broadcast_shapes, finfo, iinfo
 from davy._types import Version as _Version
+from davy import version
 
 half, float, double, cfloat, cdouble = float16, float32, float64, complex64, complex128
 short, int, long = int16, int32, int64
 newaxis = None
 
 # The version of PyTorch whose behaviour this is, since libraries choose their code by it.
-__version__ = _Version("2.16.0")
+__version__ = _Version(version.__version__)
 
 from davy._alias import alias_torch
 from davy._contractions import einsum, tensordot
@@ -31,6 +32,9 @@ from davy._creation import as_tensor, from_dlpack, is_tensor, tensor
 from davy.autograd import enable_grad, inference_mode, no_grad, set_grad_enabled
 from davy.random import default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from davy.storage import UntypedStorage
+from davy._preferences import are_deterministic_algorithms_enabled, use_deterministic_algorithms
+from davy._preferences import get_float32_matmul_precision, set_float32_matmul_precision
+from davy._preferences import is_deterministic_algorithms_warn_only_enabled
 from davy._printing import set_printoptions
 from davy import _tensor, autograd, linalg, random, return_types, special
 from davy import nn, optim, utils

@@ -86,6 +86,18 @@ class _Methods:
         """The number of dimensions."""
         return cast(int, self.ndim)
 
+    def is_signed(self: Any) -> bool:
+        """Whether the elements' type has negative values."""
+        return cast(bool, self.dtype.is_signed)
+
+    def is_pinned(self: Any) -> bool:
+        """Whether the memory is set aside for an accelerator, which it never is."""
+        return False
+
+    def get_device(self: Any) -> int:
+        """The number of the tensor's accelerator: -1, since it is on none."""
+        return -1
+
     def untyped_storage(self: Any) -> UntypedStorage:
         """The memory that this tensor shares with its views."""
         return UntypedStorage(self)

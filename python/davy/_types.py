@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsIndex, overload
 
 from davy import _C
@@ -17,6 +18,9 @@ class Size(tuple[int, ...]):
     __slots__ = ()
     __module__ = "davy"
 
+    def __new__(cls, sizes: Iterable[SupportsIndex] = ()) -> Size:
+        return tuple.__new__(cls, map(operator.index, sizes))
+
     def numel(self) -> int:
         """The number of elements in a tensor of this shape."""
         return math.prod(self)
@@ -27,21 +31,33 @@ class Size(tuple[int, ...]):
     def __getitem__(self, index: slice) -> Size: ...
     def __getitem__(self, index: Any) -> Any:
         item = tuple.__getitem__(self, index)
-        return Size(item) if type(index) is slice else item
+        return unchecked_size(item) if type(index) is slice else item
 
     def __add__(self, other: Iterable[int]) -> Size:  # type: ignore[override]
-        return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
+        return unchecked_size((*self, *other)) if isinstance(other, tuple) else NotImplemented
 
     def __radd__(self, other: Iterable[int]) -> Size:
-        return Size((*other, *self)) if isinstance(other, tuple) else NotImplemented
+        return unchecked_size((*other, *self)) if isinstance(other, tuple) else NotImplemented
 
     def __mul__(self, times: SupportsIndex) -> Size:
-        return Size(tuple(self) * times)
+        return unchecked_size(tuple(self) * times)
 
     __rmul__ = __mul__
 
     def __repr__(self) -> str:
         return f"torch.Size({list(self)})"
+
+
+# For sizes that need no conversion, such as a tensor's own.
+unchecked_size: Callable[[Iterable[int]], Size] = functools.partial(tuple.__new__, Size)
+
+
+def broadcast_shapes(*shapes: int | Sequence[int]) -> Size:
+    """The shape to which tensors of all these shapes broadcast."""
+    common = Size()
+    for shape in shapes:
+        common = _C.broadcast_shapes(common, shape if isinstance(shape, Sequence) else (shape,))
+    return common
 
 
 def _release(version: object) -> tuple[int, ...]:

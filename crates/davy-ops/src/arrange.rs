@@ -80,6 +80,50 @@ impl ArrangeOps for Tensor {
         tensors.iter().map(|tensor| tensor.expand(&shape)).collect()
     }
 
+    /// The shape to which tensors of these two shapes broadcast.
+    #[op(private, hidden, name = "broadcast_shapes")]
+    fn common_shape(first: &[Dim], second: &[Dim]) -> Result<Shape> {
+        let valid = first.iter().chain(second).all(|size| size.require_ge(0));
+        ensure!(valid, Value, "sizes cannot be negative, but the shapes are {first:?} and {second:?}");
+        broadcast_shapes(first, second)
+    }
+
+    /// The tensor, or a view of it, with at least one dimension.
+    #[op(function)]
+    fn atleast_1d(&self) -> Result<Tensor> {
+        if self.dim() == 0 { self.unsqueeze(0) } else { Ok(self.clone()) }
+    }
+
+    /// The same for each of several tensors.
+    #[op(function, hidden, name = "atleast_1d")]
+    fn each_atleast_1d(tensors: &[Tensor]) -> Result<Vec<Tensor>> {
+        tensors.iter().map(Tensor::atleast_1d).collect()
+    }
+
+    /// The tensor, or a view of it, with at least two dimensions: a vector becomes a row.
+    #[op(function)]
+    fn atleast_2d(&self) -> Result<Tensor> {
+        if self.dim() < 2 { self.atleast_1d()?.unsqueeze(0) } else { Ok(self.clone()) }
+    }
+
+    /// The same for each of several tensors.
+    #[op(function, hidden, name = "atleast_2d")]
+    fn each_atleast_2d(tensors: &[Tensor]) -> Result<Vec<Tensor>> {
+        tensors.iter().map(Tensor::atleast_2d).collect()
+    }
+
+    /// The tensor, or a view of it, with at least three dimensions: a matrix gains a last one.
+    #[op(function)]
+    fn atleast_3d(&self) -> Result<Tensor> {
+        if self.dim() < 3 { self.atleast_2d()?.unsqueeze(-1) } else { Ok(self.clone()) }
+    }
+
+    /// The same for each of several tensors.
+    #[op(function, hidden, name = "atleast_3d")]
+    fn each_atleast_3d(tensors: &[Tensor]) -> Result<Vec<Tensor>> {
+        tensors.iter().map(Tensor::atleast_3d).collect()
+    }
+
     /// Views that pair each element of each vector with all of the others. `indexing` is "ij", or "xy" to
     /// swap the first two dimensions.
     #[op(function)]
@@ -221,6 +265,9 @@ impl ArrangeOps for Tensor {
     #[op(function, method)]
     fn flip(&self, dims: &[i64]) -> Result<Tensor> {
         let flipped = DimSet::new(dims, self.dim())?;
+        if self.numel() == 0 {
+            return self.copy();
+        }
         let reverse = |tensor: Tensor, dim: usize| {
             let size = &self.shape()[dim];
             let last = Tensor::of_size(size - 1, self.device())?;

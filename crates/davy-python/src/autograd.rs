@@ -266,8 +266,8 @@ impl PyTensor {
     }
 
     #[getter]
-    fn _base(&self, py: Python) -> Option<Handle> {
-        self.tensor(py).live_base().map(Handle)
+    fn _base(&self, py: Python) -> PyResult<Option<Py<PyTensor>>> {
+        self.base_object(py)
     }
 
     /// Whether this tensor was made in inference mode.

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use crate::errors::{Outcome, type_name};
 use crate::parse::{annotation, convert, convert_spread, is_list};
 use crate::results;
-use crate::tensor::{PyTensor, wrap};
+use crate::tensor::{PyTensor, wrap_from};
 
 pub struct Overload {
     pub schema: &'static Schema,
@@ -211,6 +211,11 @@ impl Overloads {
                 (Value::Tensor(tensor), None) => {
                     return Ok(Some(same_or_new(py, tensor, call.positional, &values)?));
                 }
+                (Value::Tensors(tensors), None) => {
+                    let objects =
+                        tensors.into_iter().map(|part| wrap_from(py, part, call.positional.first()));
+                    PyTuple::new(py, objects.collect::<PyResult<Vec<_>>>()?)?.into_any()
+                }
                 (other, None) => results::object(py, other)?,
             };
             return Ok(Some(overload.tuple(self.name, object)?));
@@ -293,5 +298,5 @@ fn same_or_new<'py>(
             return Ok(object.clone());
         }
     }
-    wrap(py, result)
+    wrap_from(py, result, objects.first())
 }

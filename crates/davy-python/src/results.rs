@@ -5,7 +5,7 @@ use davy_core::{Dim, Scalar};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyComplex, PyTuple, PyType};
+use pyo3::types::{PyComplex, PyTuple};
 
 use crate::errors::Outcome;
 use crate::generator::PyGenerator;
@@ -22,9 +22,9 @@ pub fn number(py: Python<'_>, number: Scalar) -> PyResult<Bound<'_, PyAny>> {
 }
 
 pub fn size<'py>(py: Python<'py>, shape: &[Dim]) -> Outcome<Bound<'py, PyAny>> {
-    static SIZE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    static SIZE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let sizes = shape.iter().map(Dim::known).collect::<Result<smallvec::SmallVec<[i64; 8]>, _>>()?;
-    Ok(SIZE.import(py, "davy._types", "Size")?.call1((PyTuple::new(py, sizes)?,))?)
+    Ok(SIZE.import(py, "davy._types", "unchecked_size")?.call1((PyTuple::new(py, sizes)?,))?)
 }
 
 pub fn object(py: Python<'_>, value: Value) -> Outcome<Bound<'_, PyAny>> {

@@ -64,7 +64,11 @@ impl Collector {
             ))
             .into());
         }
-        self.depth = Some(level);
+        // The first number settles the shape, so data that cannot fit is refused before it is walked.
+        let count = match self.depth.replace(level) {
+            None => self.shape.iter().fold(1usize, |total, &size| total.saturating_mul(size)),
+            Some(_) => count,
+        };
         self.dtype = Some(self.dtype.map_or(dtype, |seen| promotion::promote(seen, dtype)));
         let refused = |_| davy_core::Error::from(OutOfMemory(count.saturating_mul(size_of::<Scalar>())));
         Ok(self.numbers.try_reserve(count).map_err(refused)?)
@@ -167,8 +171,9 @@ pub fn to_lists<'py>(py: Python<'py>, tensor: &Tensor) -> Outcome<Bound<'py, PyA
         let Some((&len, inner)) = sizes.split_first() else {
             return results::number(py, numbers.next().expect("the sizes count the numbers"));
         };
-        let list = PyList::empty(py);
-        (0..len).try_for_each(|_| list.append(nest(py, inner, numbers)?))?;
+        // At its full length from the start, so that one which cannot fit is refused at once.
+        let list = PyList::new(py, [py.None()])?.as_sequence().repeat(len)?.cast_into::<PyList>()?;
+        (0..len).try_for_each(|index| list.set_item(index, nest(py, inner, numbers)?))?;
         Ok(list.into_any())
     }
     let (sizes, name) = (tensor.layout()?.sizes(), |error: davy_core::Error| error.in_op("tolist"));

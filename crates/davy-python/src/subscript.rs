@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use crate::errors::{Outcome, guarded, type_name};
 use crate::parse::{convert, to_dim, to_number};
 use crate::sequences::{from_data, is_sequence};
-use crate::tensor::{Handle, PyTensor, to_tensor};
+use crate::tensor::{PyTensor, to_tensor, wrap_from};
 
 /// A part of a slice. Python lets these be any integer, so a huge one is clamped.
 fn bound(part: Bound<PyAny>, open: i64) -> Outcome<Dim> {
@@ -89,8 +89,9 @@ fn entries(subscript: &Bound<PyAny>) -> Outcome<SmallVec<[Index; 4]>> {
 
 #[pymethods]
 impl PyTensor {
-    fn __getitem__(&self, subscript: &Bound<PyAny>) -> PyResult<Handle> {
-        guarded(|| Ok(Handle(self.tensor(subscript.py()).get(&entries(subscript)?)?)))
+    fn __getitem__<'py>(this: &Bound<'py, Self>, subscript: &Bound<PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        let py = this.py();
+        guarded(|| Ok(wrap_from(py, this.get().tensor(py).get(&entries(subscript)?)?, Some(this.as_any()))?))
     }
 
     fn __setitem__(&self, subscript: &Bound<PyAny>, value: &Bound<PyAny>) -> PyResult<()> {

@@ -18,6 +18,8 @@ pub struct PyTensor {
     handle: RefCell<Tensor>,
     /// The object last given out or taken as `grad`, so that it keeps its identity and attributes.
     grad_object: RefCell<Option<Py<PyTensor>>>,
+    /// For a view, the object from which its line of views began, to be given out as `_base`.
+    base_object: Option<Py<PyTensor>>,
 }
 
 // SAFETY: the cells are touched only with the GIL held, and no borrow lasts across a call into Python.
@@ -26,7 +28,7 @@ unsafe impl Sync for PyTensor {}
 impl From<Tensor> for PyTensor {
     #[inline]
     fn from(tensor: Tensor) -> PyTensor {
-        PyTensor { handle: tensor.into(), grad_object: None.into() }
+        PyTensor { handle: tensor.into(), grad_object: None.into(), base_object: None }
     }
 }
 
@@ -53,6 +55,15 @@ impl PyTensor {
         Ok(object)
     }
 
+    /// The object for the tensor of which this is a view.
+    pub fn base_object(&self, py: Python) -> PyResult<Option<Py<PyTensor>>> {
+        let object = |base: Tensor| match &self.base_object {
+            Some(known) if known.get().tensor(py).is(&base) => Ok(known.clone_ref(py)),
+            _ => Py::new(py, PyTensor::from(base)),
+        };
+        self.tensor(py).live_base().map(object).transpose()
+    }
+
     pub fn remember_grad(&self, _gil: Python, object: Option<Py<PyTensor>>) {
         drop(self.grad_object.replace(object));
     }
@@ -66,6 +77,21 @@ pub fn to_tensor(object: &Bound<PyAny>) -> Option<Tensor> {
 #[inline]
 pub fn wrap(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
     Ok(Bound::new(py, PyTensor::from(tensor))?.into_any())
+}
+
+/// As [`wrap`], for a result that may be a view of `source`.
+#[inline]
+pub fn wrap_from<'py>(
+    py: Python<'py>,
+    tensor: Tensor,
+    source: Option<&Bound<'py, PyAny>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let base_object = source
+        .filter(|_| tensor.is_view())
+        .and_then(|source| source.cast::<PyTensor>().ok())
+        .filter(|source| source.get().handle.borrow().storage().is(tensor.storage()))
+        .map(|source| source.get().base_object.as_ref().unwrap_or(source.as_unbound()).clone_ref(py));
+    Ok(Bound::new(py, PyTensor { base_object, ..tensor.into() })?.into_any())
 }
 
 /// A tensor as a parameter or result of a hand-written function.
@@ -123,6 +149,7 @@ impl PyTensor {
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
+        visit.call(self.base_object.as_ref())?;
         self.grad_object.try_borrow().map_or(Ok(()), |object| visit.call(object.as_ref()))
     }
 

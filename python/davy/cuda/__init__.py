@@ -8,14 +8,20 @@ __all__ = [
     "device_count",
     "empty_cache",
     "is_available",
+    "is_bf16_supported",
     "is_current_stream_capturing",
     "is_initialized",
     "manual_seed",
     "manual_seed_all",
+    "synchronize",
 ]
 
 
 def is_initialized() -> bool:
+    return False
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
     return False
 
 
@@ -33,3 +39,7 @@ def manual_seed_all(seed: int) -> None:
 
 def empty_cache() -> None:
     """Releases unused device memory, of which there is none."""
+
+
+def synchronize(device: object = None) -> None:
+    """Waits for a device's queued work, of which there is none."""

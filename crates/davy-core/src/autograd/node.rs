@@ -147,7 +147,12 @@ impl Node {
         let capitalise = |word: &str| word[..1].to_uppercase() + &word[1..];
         match &self.rule {
             Rule::Primitive(op) => {
-                op.name().split('_').filter(|word| !word.is_empty()).map(capitalise).collect::<String>()
+                let name = match op.name() {
+                    "linear" | "matmul" if self.inputs.len() == 3 => "addmm",
+                    "linear" | "matmul" => "mm",
+                    name => name,
+                };
+                name.split('_').filter(|word| !word.is_empty()).map(capitalise).collect::<String>()
                     + "Backward0"
             }
             Rule::Function(function) => function.name(),

@@ -43,6 +43,11 @@ impl ViewOf {
 
 #[doc(hidden)]
 impl Tensor {
+    #[inline]
+    pub fn is_view(&self) -> bool {
+        self.0.view.is_some()
+    }
+
     /// The tensor of which this is a view, unless that has since been given other elements.
     pub fn live_base(&self) -> Option<Tensor> {
         Some(self.0.view.as_ref()?.base.newest()).filter(|base| base.storage().is(self.storage()))

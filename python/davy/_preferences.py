@@ -1,0 +1,36 @@
+"""Requests that always hold already: davy is deterministic, and multiplies float32 in full precision."""
+
+import warnings
+from types import SimpleNamespace
+
+_PRECISIONS = ("highest", "high", "medium")
+_asked = SimpleNamespace(deterministic=False, warn_only=False, precision="highest")
+
+
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    """Records the request. Every op is deterministic with or without it."""
+    _asked.deterministic, _asked.warn_only = bool(mode), bool(warn_only)
+
+
+def are_deterministic_algorithms_enabled() -> bool:
+    """The `mode` that `use_deterministic_algorithms` was last given."""
+    return _asked.deterministic
+
+
+def is_deterministic_algorithms_warn_only_enabled() -> bool:
+    """The `warn_only` that `use_deterministic_algorithms` was last given."""
+    return _asked.warn_only
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    """Records the least precision that is acceptable. Products always use the highest."""
+    if precision in _PRECISIONS:
+        _asked.precision = precision
+    else:
+        message = f"set_float32_matmul_precision: {precision!r} is none of {_PRECISIONS}, so nothing changes"
+        warnings.warn(message, stacklevel=2)
+
+
+def get_float32_matmul_precision() -> str:
+    """What `set_float32_matmul_precision` was last given."""
+    return _asked.precision
