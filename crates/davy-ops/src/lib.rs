@@ -83,3 +83,6 @@ pub use statistics::*;
 
 mod trigonometry;
 pub use trigonometry::*;
+
+mod unique;
+pub use unique::*;
