@@ -1,5 +1,6 @@
 //! Checked geometries. This is the one place where sizes are checked.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -110,6 +111,17 @@ impl Placement {
     #[inline]
     pub fn static_layout(&self) -> Option<&Layout> {
         self.0.layout.as_ref()
+    }
+
+    /// The layout when each symbol has one middling value. It tells how the dimensions nest in memory,
+    /// which is the same for all values.
+    pub fn typical_layout(&self) -> Option<Cow<'_, Layout>> {
+        if let Some(layout) = self.static_layout() {
+            return Some(Cow::Borrowed(layout));
+        }
+        let number = |dim: &Dim| usize::try_from(dim.value(&|_| Some(1000))?).ok();
+        let numbers = |dims: &[Dim]| dims.iter().map(number).collect::<Option<Sizes>>();
+        Layout::new(numbers(&self.shape)?, numbers(&self.strides)?, 0).map(Cow::Owned)
     }
 
     /// This placement with each symbol that `bindings` names replaced by its value.

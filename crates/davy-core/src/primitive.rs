@@ -188,8 +188,9 @@ impl Spec {
     pub fn ordered_like(self, tensors: &[&Tensor]) -> Spec {
         match &self.placement {
             Ok(placement) if !tensors.iter().all(|tensor| tensor.is_contiguous()) => {
-                let layouts = tensors.iter().filter_map(|tensor| tensor.placement().static_layout());
-                let order = memory_order(placement.shape.len(), layouts);
+                let layouts: SmallVec<[_; 3]> =
+                    tensors.iter().filter_map(|tensor| tensor.placement().typical_layout()).collect();
+                let order = memory_order(placement.shape.len(), layouts.iter().map(|layout| &**layout));
                 self.ordered(&order)
             }
             _ => self,

@@ -1,8 +1,41 @@
-//! Moving, repeating and stacking elements, all written in views, `cat` and `index_select`.
+//! Moving, repeating and stacking elements, mostly written in views, `cat` and `index_select`.
 
 use davy_core::prelude::*;
 
-use crate::{GatherOps, RangeOps};
+use crate::{GatherOps, OrderingOps, RangeOps};
+
+/// Takes a vector of counts that add up to `total`, and repeats the position of each that often.
+#[derive(Serialize, Deserialize)]
+struct Repeated {
+    total: Dim,
+}
+
+#[typetag::serde(name = "repeated_positions")]
+impl Primitive for Repeated {
+    fn name(&self) -> &'static str {
+        "repeat_interleave"
+    }
+
+    fn infer(&self, _: &[&Tensor]) -> Result<Specs> {
+        Spec::new(DType::Int64, shape![&self.total]).only()
+    }
+
+    fn is_fallible(&self) -> bool {
+        true
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let (picks, mut total) = (outputs[0].data::<i64>(), 0usize);
+        for (position, &count) in (0..).zip(inputs[0].dense::<i64>()?.iter()) {
+            ensure!(count >= 0, Runtime, "repeats cannot be negative, but one is {count}");
+            let start = total;
+            total = total.saturating_add(count as usize);
+            picks.get_mut(start..total).unwrap_or_default().fill(position);
+        }
+        ensure!(total == picks.len(), Runtime, "output_size must be {total}, not {}", picks.len());
+        Ok(())
+    }
+}
 
 /// `tensor` with dimensions of size 1 added as NumPy's `atleast_1d` to `atleast_3d` add them.
 fn at_least(tensor: &Tensor, rank: usize) -> Result<Tensor> {
@@ -223,18 +256,9 @@ impl ArrangeOps for Tensor {
             && repeats.dim() <= 1
             && (repeats.numel() == 1 || repeats.numel().require_eq(size));
         ensure!(fits, Runtime, "repeats must be one integer or {size}, but is {repeats:?}");
-        let counts = repeats.flatten()?.expand(shape![size])?.to_vec::<i64>()?;
-        ensure!(counts.iter().all(|&count| count >= 0), Runtime, "repeats cannot be negative");
-        let total = counts.iter().fold(Dim::from(0), |total, &count| total + count);
-        ensure!(
-            output_size.iter().all(|size| size.require_eq(&total)),
-            Runtime,
-            "output_size must be {total}"
-        );
-        let mut picks = davy_core::kernels::memory::Scratch::<i64>::new(total.known()? as usize)?;
-        let slices = (0..).zip(counts).flat_map(|(slice, count)| std::iter::repeat_n(slice, count as usize));
-        picks.iter_mut().zip(slices).for_each(|(pick, slice)| *pick = slice);
-        input.index_select(dim, &Tensor::from_slice(&picks, &[total])?)
+        let counts = repeats.flatten()?.expand(shape![size])?;
+        let total = output_size.map_or_else(|| counts.clamp_min(0)?.sum()?.to_size(), Ok)?;
+        input.index_select(dim, &apply(Repeated { total }, &[&counts])?)
     }
 
     /// Repeats each slice along `dim`, or each element, `repeats` times.
@@ -290,7 +314,7 @@ impl ArrangeOps for Tensor {
         }
         shifts.iter().zip(dims).try_fold(self.clone(), |tensor, (&shift, &dim)| {
             let size = tensor.size(dim)?;
-            let cut = size - Dim::from(shift).modulo(size);
+            let cut = size - Dim::from(shift).modulo(size.max(1));
             Tensor::cat_with(&[tensor.narrow(dim, &cut, size - &cut)?, tensor.narrow(dim, 0, &cut)?], dim)
         })
     }

@@ -128,7 +128,7 @@ fn follows_query(operands: [&Tensor; 3], mask: Option<&Tensor>, leading: &[Dim])
         own.len() == rank
             && own[0] == shape[0]
             && own.last() == shape.last()
-            && operand.layout().is_ok_and(|layout| layout.strides().last() == Some(&1))
+            && operand.placement().strides.last().is_some_and(|stride| *stride == 1)
     };
     matches!(rank, 3 | 4)
         && leading == &shape[..rank - 2]

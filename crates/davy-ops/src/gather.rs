@@ -4,7 +4,7 @@ use davy_core::kernels::index::{Combine, Refused, Selection};
 use davy_core::kernels::layout::Layout;
 use davy_core::prelude::*;
 
-use crate::{ElementaryOps, MaskOps, OrderingOps};
+use crate::{ElementaryOps, ExtremeOps, MaskOps, OrderingOps};
 
 names!(
     pub(crate) enum Taking {
@@ -456,19 +456,11 @@ impl GatherOps for Tensor {
     #[op(functional)]
     fn one_hot(tensor: &Tensor, #[default(-1)] num_classes: Dim) -> Result<Tensor> {
         ensure!(tensor.dtype() == DType::Int64, Runtime, "classes must be int64, not {}", tensor.dtype());
-        let width = match num_classes {
-            given if given != -1 => given,
-            _ => {
-                Dim::from(
-                    tensor
-                        .to_vec::<i64>()?
-                        .into_iter()
-                        .max()
-                        .ok_or_else(|| error!(Runtime, "an empty tensor needs num_classes"))?,
-                )
-                .max(0)
-                    + 1
-            }
+        let width = if num_classes == -1 {
+            ensure!(tensor.numel().require_ge(1), Runtime, "an empty tensor needs num_classes");
+            tensor.max()?.clamp_min(0)?.to_size()? + 1
+        } else {
+            num_classes
         };
         tensor.new_zeros(&[tensor.shape(), &[width]].concat())?.scatter_value_(-1, &tensor.unsqueeze(-1)?, 1)
     }

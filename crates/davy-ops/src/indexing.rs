@@ -40,6 +40,17 @@ impl Index {
     }
 }
 
+/// The value of an index with no dimensions, into a dimension of `size`.
+fn position(index: &Tensor, size: &Dim) -> Result<Dim> {
+    if !davy_core::capture::is_tracing() {
+        return index.to_size();
+    }
+    // A symbol is never negative, so it counts from the start, and is `size` for an index before that.
+    let (index, size) = (index.to_dtype(DType::Int64)?, Tensor::of_size(size, Device::Cpu)?);
+    let wrapped = index.lt(0)?.choose(&index.add(&size)?, &index)?;
+    wrapped.lt(0)?.choose(&size, &wrapped)?.to_size()
+}
+
 /// The view that the entries other than tensors select, and each tensor with its first dimension there.
 fn select_view(input: &Tensor, indices: &[Index]) -> Result<(Tensor, Vec<(usize, Tensor)>)> {
     let used: usize = indices.iter().map(Index::dims).sum();
@@ -60,7 +71,7 @@ fn select_view(input: &Tensor, indices: &[Index]) -> Result<(Tensor, Vec<(usize,
             Index::Tensor(at)
                 if at.dim() == 0 && !is_mask(at) && at.dtype().is_integer() && at.device() == Device::Cpu =>
             {
-                view = view.select(dim as i64, at.item()?.to::<i64>())?;
+                view = view.select(dim as i64, position(at, &view.shape()[dim])?)?;
             }
             Index::Tensor(flag) if flag.dim() == 0 && is_mask(flag) => {
                 tensors.push((dim, flag.unsqueeze(0)?));

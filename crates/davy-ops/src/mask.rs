@@ -98,7 +98,7 @@ impl MaskOps for Tensor {
             "the result's size depends on values, which a meta tensor lacks"
         );
         let mask = self.to_dtype(DType::Bool)?;
-        apply(Positions { count: mask.sum()?.item()?.to::<i64>().into() }, &[&mask])
+        apply(Positions { count: mask.sum()?.to_size()? }, &[&mask])
     }
 
     /// The positions of the elements that are not zero: as rows, or with `as_tuple` as one vector for each dimension.

@@ -98,7 +98,10 @@ impl Primitive for Split {
 const MAX_PIECES: i64 = 1 << 26;
 
 fn piece_count(count: &Dim) -> Result<usize> {
-    let count = count.known()?;
+    let Some(count) = count.get() else {
+        return Err(error!(Runtime, "the number of pieces must be fixed, but is {count}")
+            .hint("give a list of sizes, or cut along a dimension whose size is fixed"));
+    };
     ensure!(count <= MAX_PIECES, Runtime, "{count} pieces are more than the limit of {MAX_PIECES}");
     Ok(count as usize)
 }
@@ -109,6 +112,12 @@ fn split(input: &Tensor, dim: usize, sizes: Vec<Dim>, unbinds: bool) -> Result<V
     } else {
         Ok(apply_many(Split { dim, sizes, unbinds }, &[input])?.into_vec())
     }
+}
+
+/// `count` pieces of `size`, and the last of what is left.
+fn split_evenly(input: &Tensor, dim: usize, size: &Dim, count: usize) -> Result<Vec<Tensor>> {
+    let last = &input.shape()[dim] - size * (count - 1);
+    split(input, dim, std::iter::repeat_n(size.clone(), count - 1).chain([last]).collect(), false)
 }
 
 fn split_axis(input: &Tensor, dim: i64) -> Result<usize> {
@@ -160,13 +169,10 @@ impl Tensor {
             return split(self, dim, vec![total.clone()], false);
         }
         ensure!(split_size.require_ge(1), Runtime, "split_size must be positive, not {split_size}");
-        let count = piece_count(&total.ceil_div(&split_size))?;
-        split(
-            self,
-            dim,
-            (0..count).map(|piece| (total - &split_size * piece).min(&split_size)).collect(),
-            false,
-        )
+        let divides = total.modulo(&split_size) == 0;
+        let count =
+            piece_count(&if divides { total.floor_div(&split_size) } else { total.ceil_div(&split_size) })?;
+        split_evenly(self, dim, &split_size, count)
     }
 
     /// Cuts into views of the given sizes along `dim`.
@@ -193,9 +199,13 @@ impl Tensor {
     fn chunk(&self, chunks: i64, #[default(0)] dim: i64) -> Result<Vec<Tensor>> {
         let axis = split_axis(self, dim)?;
         ensure!(chunks > 0, Runtime, "chunks must be positive, not {chunks}");
-        match &self.shape()[axis] {
-            total if *total == 0 => split(self, axis, vec![0.into(); piece_count(&chunks.into())?], false),
-            total => self.split_with(total.ceil_div(chunks), dim),
+        let total = &self.shape()[axis];
+        let size = total.ceil_div(chunks);
+        // The last piece is empty only if all are.
+        if (&size * (chunks - 1) + total.min(1)).require_le(total) {
+            split_evenly(self, axis, &size, piece_count(&chunks.into())?)
+        } else {
+            self.split_with(size, dim)
         }
     }
 

@@ -19,7 +19,7 @@ struct AttendBackward(Settings);
 /// Lies as `operand` does, so that undoing the transpose that made its heads is free.
 fn spec_like(operand: &Tensor) -> Spec {
     // The kernel writes contiguous features, which must then be innermost beyond doubt.
-    let innermost = operand.layout().is_ok_and(|layout| {
+    let innermost = operand.placement().typical_layout().is_some_and(|layout| {
         let mut dims = layout.strides().iter().zip(layout.sizes());
         dims.position(|(&stride, &size)| stride == 1 && size > 1) == Some(3) || layout.sizes()[3] == 1
     });

@@ -33,7 +33,7 @@ impl Product {
     #[inline]
     pub fn of(self, left: &Tensor, right: &Tensor, addend: Option<&Tensor>) -> Result<Tensor> {
         let by_columns = [left, right].map(|matrix| {
-            !matrix.is_contiguous() && matrix.layout().is_ok_and(|layout| matches!(layout.strides(), [1, _]))
+            !matrix.is_contiguous() && matches!(matrix.placement().strides[..], [Dim::Static(1), _])
         });
         let op = Product { by_columns, ..self };
         match addend {

@@ -161,7 +161,7 @@ impl Primitive for BatchNormBackward {
 struct Track {
     #[serde(with = "floats")]
     momentum: f64,
-    /// The number of values behind each statistic.
+    /// The number of values behind each statistic. With none, nothing moves.
     count: Dim,
 }
 
@@ -177,6 +177,9 @@ impl Primitive for Track {
 
     fn cpu_in_place(&self, targets: &mut [ViewMut], rest: &[View]) -> Result<()> {
         let ([mean, variance], count) = (targets, self.count.known()? as f64) else { unreachable!() };
+        if count == 0.0 {
+            return Ok(());
+        }
         with_real!(mean.dtype().lane(), T => {
             let statistics = [(mean.update::<T>()?, rest[0].dense::<T>()?, 1.0), (variance.update()?, rest[1].dense()?, count / (count - 1.0))];
             for (mut running, latest, unbias) in statistics {
@@ -236,7 +239,7 @@ fn normalise(
         return if recorded { run(&mean.copy()?, &variance.copy()?) } else { run(mean, variance) };
     }
     let count = &input.shape()[0] * Dim::product(&input.shape()[2..]);
-    if count == 1 {
+    if !count.require_ne(1) {
         let error = error!(
             Value,
             "training needs more than 1 value per channel, but the input has the shape {:?}",
@@ -246,7 +249,7 @@ fn normalise(
     }
     let latest = apply_many(Statistics, &[input])?;
     let output = run(&latest[0], &latest[1])?;
-    if let Some([mean, variance]) = running.filter(|_| count != 0) {
+    if let Some([mean, variance]) = running {
         apply_in_place(Track { momentum, count }, &[mean, variance, &latest[0], &latest[1]])?;
     }
     Ok(output)
@@ -331,7 +334,7 @@ impl BatchNormOps for Tensor {
         let (running, shape) = (running(self, running_mean, running_var)?, self.shape());
         let count = Dim::product(&shape[2..]);
         ensure!(
-            count != 1,
+            count.require_ne(1),
             Value,
             "each channel needs more than 1 spatial element, but the input has the shape {shape:?}"
         );
@@ -341,7 +344,7 @@ impl BatchNormOps for Tensor {
                 apply_many(Statistics, &[&self.detach().reshape(shape![1, &shape[0] * &shape[1], &count])?])?;
             let average = |each: &Tensor| each.view(&shape[..2])?.mean_with(Some(&[0]), false, None);
             apply_in_place(
-                Track { momentum, count },
+                Track { momentum, count: count * shape[0].min(1) },
                 &[mean, variance, &average(&each[0])?, &average(&each[1])?],
             )?;
         }

@@ -203,9 +203,9 @@ impl LayerNormOps for Tensor {
             "{channels} channels cannot be split into {num_groups} equal groups"
         );
         let width = channels.floor_div(num_groups) * Dim::product(plane);
-        ensure!(width != 0, Runtime, "the groups of an input of shape {shape:?} are empty");
+        ensure!(width.require_ne(0), Runtime, "the groups of an input of shape {shape:?} are empty");
         ensure!(
-            batch * &width != 1,
+            (batch * &width).require_ne(1),
             Value,
             "each group has one value in all for the shape {shape:?}, and so no variance"
         );
