@@ -35,6 +35,7 @@ from davy.storage import UntypedStorage
 from davy._preferences import are_deterministic_algorithms_enabled, use_deterministic_algorithms
 from davy._preferences import get_float32_matmul_precision, set_float32_matmul_precision
 from davy._preferences import is_deterministic_algorithms_warn_only_enabled
+from davy._symbolic import SymBool, SymFloat, SymInt, _check, sym_float, sym_max, sym_min, sym_not
 from davy._printing import set_printoptions
 from davy import _tensor, autograd, linalg, random, return_types, special
 from davy import nn, optim, utils
@@ -42,3 +43,4 @@ from davy import accelerator, amp, backends, cuda, distributed
 from davy.amp import GradScaler, autocast
 from davy import compiler
 from davy.compiler import compile
+from davy import export

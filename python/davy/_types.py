@@ -19,7 +19,8 @@ class Size(tuple[int, ...]):
     __module__ = "davy"
 
     def __new__(cls, sizes: Iterable[SupportsIndex] = ()) -> Size:
-        return tuple.__new__(cls, map(operator.index, sizes))
+        checked = (size if isinstance(size, _C._Symbolic) else operator.index(size) for size in sizes)
+        return tuple.__new__(cls, checked)
 
     def numel(self) -> int:
         """The number of elements in a tensor of this shape."""

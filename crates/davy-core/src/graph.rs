@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use davy_kernels::view::{View, ViewMut};
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::primitive::{Memory, Output, Primitive};
@@ -14,14 +15,14 @@ use crate::tensor::Data;
 use crate::{DType, Placement, Result, Tensor};
 
 /// Some elements of a value.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Ref {
     pub value: usize,
     pub dtype: DType,
     pub placement: Placement,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Node {
     pub op: Arc<dyn Primitive>,
     pub inputs: Vec<Ref>,

@@ -6,8 +6,10 @@ mod cache;
 mod fusion;
 mod passes;
 mod plan;
+pub mod program;
 mod run;
 mod schedule;
 
 pub use cache::CachedPlans;
 pub use plan::Plan;
+pub use program::Program;

@@ -140,6 +140,45 @@ impl RangeOps for Tensor {
         sequence(len.into(), spacing, options)
     }
 
+    /// The integers from 0 up to, but without, a size that is symbolic.
+    #[op(function, hidden, name = "arange")]
+    fn arange_to_size(
+        end: Dim,
+        #[keyword]
+        #[default(1)]
+        step: i64,
+        options: Options,
+    ) -> Result<Tensor> {
+        Tensor::arange_between_sizes_with(0, end, step, options)
+    }
+
+    /// The integers between two sizes, of which one is symbolic.
+    #[op(function, hidden, name = "arange")]
+    fn arange_between_sizes(
+        start: Dim,
+        end: Dim,
+        #[default(1)] step: i64,
+        options: Options,
+    ) -> Result<Tensor> {
+        ensure!(step != 0, Runtime, "the step cannot be 0");
+        let span = (&end - &start) * step.signum();
+        ensure!(span.require_ge(0), Runtime, "a step of {step} does not lead from {start} to {end}");
+        let spacing = Spacing::Integers { start: start.get().unwrap_or(0), step };
+        let mut values = apply(
+            Sequence {
+                len: span.ceil_div(step.saturating_abs()),
+                spacing,
+                dtype: DType::Int64,
+                device: options.device(),
+            },
+            &[],
+        )?;
+        if start.get().is_none() {
+            values = values.add(&Tensor::of_size(start, options.device())?)?;
+        }
+        values.to_dtype(options.dtype.unwrap_or(DType::Int64))
+    }
+
     /// The integers below a size, which may be symbolic.
     #[op(hidden)]
     fn positions(len: Dim, device: Device) -> Result<Tensor> {

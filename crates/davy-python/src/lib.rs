@@ -11,11 +11,13 @@ mod numpy;
 mod operators;
 mod overloads;
 mod parse;
+mod program;
 mod registry;
 mod results;
 mod sequences;
 mod settings;
 mod subscript;
+mod symbolic;
 mod tensor;
 mod types;
 
@@ -32,8 +34,10 @@ fn extension(module: &Bound<PyModule>) -> PyResult<()> {
     errors::register(module)?;
     types::register(module)?;
     settings::register(module)?;
+    symbolic::register(module)?;
     autograd::register(module)?;
     compile::register(module)?;
+    program::register(module)?;
     module.add_function(wrap_pyfunction!(sequences::_from_data, module)?)?;
     module.add_function(wrap_pyfunction!(numpy::from_numpy, module)?)?;
     module.add_function(wrap_pyfunction!(dlpack::_from_dlpack, module)?)?;

@@ -84,7 +84,8 @@ impl<'a, 'py> FromPyObject<'a, 'py> for Operand<'py> {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'a, 'py, PyAny>) -> PyResult<Self> {
-        let fits = crate::parse::convert(davy_core::schema::Kind::Operand, &object)?.is_some();
+        let fits = crate::parse::convert(davy_core::schema::Kind::Operand, &object)?.is_some()
+            || crate::symbolic::is_symbolic(&object)?;
         fits.then(|| Operand(object.to_owned())).ok_or_else(|| PyNotImplementedError::new_err(()))
     }
 }

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use crate::errors::{Outcome, type_name};
 use crate::parse::{annotation, convert, convert_spread, is_list};
 use crate::results;
+use crate::symbolic::as_operand;
 use crate::tensor::{PyTensor, wrap_from};
 
 pub struct Overload {
@@ -220,7 +221,26 @@ impl Overloads {
             };
             return Ok(Some(overload.tuple(self.name, object)?));
         }
-        Ok(None)
+        self.try_with_symbols_as_tensors(py, call)
+    }
+
+    /// A symbolic number that no overload takes as a size may still be an operand.
+    #[cold]
+    #[inline(never)]
+    fn try_with_symbols_as_tensors<'py>(
+        &self,
+        py: Python<'py>,
+        call: &Call<'_, 'py>,
+    ) -> Outcome<Option<Bound<'py, PyAny>>> {
+        let given: Vec<_> =
+            call.positional.iter().chain(call.keywords.iter().map(|pair| pair.1)).cloned().collect();
+        let replaced = given.iter().map(|object| as_operand(object, &given)).collect::<PyResult<Vec<_>>>()?;
+        if given.iter().zip(&replaced).all(|(old, new)| old.is(new)) {
+            return Ok(None);
+        }
+        let (positional, named) = replaced.split_at(call.positional.len());
+        let keywords: Vec<_> = call.keywords.iter().map(|pair| pair.0).zip(named).collect();
+        self.try_call(py, &Call { positional, keywords: &keywords })
     }
 
     #[inline]

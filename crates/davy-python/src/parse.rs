@@ -10,6 +10,7 @@ use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyList, PyRange, PyString, 
 
 use crate::errors::{Outcome, type_name};
 use crate::generator::PyGenerator;
+use crate::symbolic::Symbolic;
 use crate::tensor::to_tensor;
 use crate::types::{PyLayout, PyMemoryFormat, to_device, to_dtype};
 
@@ -134,6 +135,10 @@ fn to_float(object: &Bound<PyAny>) -> Outcome<Option<f64>> {
     Ok(to_scalar(object)?.filter(|number| !matches!(number, Scalar::Complex(_))).map(Scalar::to))
 }
 
+pub fn is_one_integer(tensor: &Tensor) -> bool {
+    tensor.numel() == 1 && tensor.dtype().is_integer()
+}
+
 /// Anything with `__index__`, except a bool.
 #[inline]
 pub fn to_int(object: &Bound<PyAny>) -> Outcome<Option<i64>> {
@@ -141,10 +146,7 @@ pub fn to_int(object: &Bound<PyAny>) -> Outcome<Option<i64>> {
         return Ok(Some(exact_int(object)?));
     }
     if let Some(tensor) = to_tensor(object) {
-        return Ok((tensor.numel() == 1 && tensor.dtype().is_integer())
-            .then(|| tensor.item())
-            .transpose()?
-            .map(Scalar::to));
+        return Ok(is_one_integer(&tensor).then(|| tensor.item()).transpose()?.map(Scalar::to));
     }
     if object.is_exact_instance_of::<PyBool>() || object.is_instance_of::<PyRange>() {
         return Ok(None);
@@ -157,6 +159,15 @@ pub fn to_int(object: &Bound<PyAny>) -> Outcome<Option<i64>> {
 
 #[inline]
 pub fn to_dim(object: &Bound<PyAny>) -> Outcome<Option<Dim>> {
+    if object.is_exact_instance_of::<PyInt>() {
+        return Ok(Some(exact_int(object)?.into()));
+    }
+    if let Ok(size) = object.cast::<Symbolic>() {
+        return Ok(Some(size.get().0.clone()));
+    }
+    if let Some(tensor) = to_tensor(object).filter(is_one_integer) {
+        return Ok(Some(tensor.to_size()?));
+    }
     Ok(to_int(object)?.map(Dim::from))
 }
 

@@ -9,6 +9,7 @@ use pyo3::types::{PyComplex, PyTuple};
 
 use crate::errors::Outcome;
 use crate::generator::PyGenerator;
+use crate::symbolic::size_object;
 use crate::tensor::wrap;
 use crate::types::{PyDevice, dtype_object};
 
@@ -21,10 +22,14 @@ pub fn number(py: Python<'_>, number: Scalar) -> PyResult<Bound<'_, PyAny>> {
     }
 }
 
+fn sizes<'py>(py: Python<'py>, sizes: &[Dim]) -> Outcome<Bound<'py, PyTuple>> {
+    let objects = sizes.iter().map(|size| size_object(py, size));
+    Ok(PyTuple::new(py, objects.collect::<Outcome<smallvec::SmallVec<[_; 8]>>>()?)?)
+}
+
 pub fn size<'py>(py: Python<'py>, shape: &[Dim]) -> Outcome<Bound<'py, PyAny>> {
     static SIZE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let sizes = shape.iter().map(Dim::known).collect::<Result<smallvec::SmallVec<[i64; 8]>, _>>()?;
-    Ok(SIZE.import(py, "davy._types", "unchecked_size")?.call1((PyTuple::new(py, sizes)?,))?)
+    Ok(SIZE.import(py, "davy._types", "unchecked_size")?.call1((sizes(py, shape)?,))?)
 }
 
 pub fn object(py: Python<'_>, value: Value) -> Outcome<Bound<'_, PyAny>> {
@@ -38,11 +43,12 @@ pub fn object(py: Python<'_>, value: Value) -> Outcome<Bound<'_, PyAny>> {
         Value::Bool(value) => value.into_bound_py_any(py)?,
         Value::Int(value) => value.into_bound_py_any(py)?,
         Value::Float(value) => value.into_bound_py_any(py)?,
-        Value::Dim(dim) => dim.known()?.into_bound_py_any(py)?,
+        Value::Dim(dim) => size_object(py, &dim)?,
         Value::Ints(values) => PyTuple::new(py, values)?.into_any(),
         Value::OptionalInts(values) => PyTuple::new(py, values)?.into_any(),
         Value::Floats(values) => PyTuple::new(py, values)?.into_any(),
         Value::Dims(shape) => size(py, &shape)?,
+        Value::Strides(strides) => sizes(py, &strides)?.into_any(),
         Value::Str(text) => text.into_bound_py_any(py)?,
         Value::DType(dtype) => dtype_object(py, dtype)?.into_bound_py_any(py)?,
         Value::Device(device) => PyDevice::from(device).into_bound_py_any(py)?,

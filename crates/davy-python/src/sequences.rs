@@ -10,6 +10,7 @@ use pyo3::{ffi, intern};
 
 use crate::errors::{Outcome, guarded, type_name};
 use crate::parse::{Parsed, is_list, to_number};
+use crate::symbolic::{as_operand, is_symbolic};
 use crate::tensor::{Handle, PyTensor, to_tensor};
 use crate::{numpy, results};
 
@@ -121,6 +122,9 @@ fn array_like(object: &Bound<PyAny>) -> Outcome<Option<Tensor>> {
         || numpy::is_instance(object, intern!(py, "generic"))?
     {
         return numpy::import_any(object).map(Some);
+    }
+    if is_symbolic(object)? {
+        return Ok(to_tensor(&as_operand(object, &[])?));
     }
     Ok(to_tensor(object).map(|tensor| tensor.detach()))
 }

@@ -12,12 +12,19 @@ use smallvec::SmallVec;
 use crate::errors::{Outcome, guarded, type_name};
 use crate::parse::{convert, to_dim, to_number};
 use crate::sequences::{from_data, is_sequence};
+use crate::symbolic::{Symbolic, as_operand};
 use crate::tensor::{PyTensor, to_tensor, wrap_from};
 
 /// A part of a slice. Python lets these be any integer, so a huge one is clamped.
 fn bound(part: Bound<PyAny>, open: i64) -> Outcome<Dim> {
     if part.is_none() {
         return Ok(open.into());
+    }
+    if !part.is_exact_instance_of::<PyInt>()
+        && (part.is_instance_of::<Symbolic>() || part.is_instance_of::<PyTensor>())
+        && let Some(size) = to_dim(&part)?
+    {
+        return Ok(size);
     }
     match part.extract::<i64>() {
         Ok(value) => Ok(value.into()),
@@ -50,6 +57,8 @@ fn entry(object: &Bound<PyAny>) -> Outcome<Index> {
         Index::Ellipsis
     } else if let Some(tensor) = to_tensor(object) {
         Index::Tensor(tensor)
+    } else if let Ok(size) = object.cast::<Symbolic>() {
+        Index::At(size.get().0.clone())
     } else if is_sequence(object)? {
         let tensor = from_data(object, None)?;
         // Lists hold positions unless they hold bools, and an empty one has no type of its own.
@@ -94,7 +103,11 @@ impl PyTensor {
         guarded(|| Ok(wrap_from(py, this.get().tensor(py).get(&entries(subscript)?)?, Some(this.as_any()))?))
     }
 
-    fn __setitem__(&self, subscript: &Bound<PyAny>, value: &Bound<PyAny>) -> PyResult<()> {
+    fn __setitem__<'py>(
+        this: &Bound<'py, Self>,
+        subscript: &Bound<PyAny>,
+        value: &Bound<'py, PyAny>,
+    ) -> PyResult<()> {
         guarded(|| {
             let refuse = || {
                 PyTypeError::new_err(format!(
@@ -102,8 +115,12 @@ impl PyTensor {
                     type_name(value)
                 ))
             };
-            let value: Value = convert(Kind::Operand, value)?.ok_or_else(refuse)?;
-            Ok(self.tensor(subscript.py()).set(&entries(subscript)?, Operand::read(&value))?)
+            let value: Value = match convert(Kind::Operand, value)? {
+                Some(value) => value,
+                None => convert(Kind::Operand, &as_operand(value, &[this.clone().into_any()])?)?
+                    .ok_or_else(refuse)?,
+            };
+            Ok(this.get().tensor(subscript.py()).set(&entries(subscript)?, Operand::read(&value))?)
         })
     }
 }

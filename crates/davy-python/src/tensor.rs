@@ -190,7 +190,10 @@ impl PyTensor {
         let first = self.tensor(py).shape().first().cloned();
         let first =
             first.ok_or_else(|| PyTypeError::new_err("len: a tensor with no dimensions has no length"))?;
-        guarded(|| Ok(first.known()? as usize))
+        // A symbolic size refuses to become a number, and says what to do instead.
+        first
+            .get()
+            .map_or_else(|| crate::symbolic::size_object(py, &first)?.extract(), |len| Ok(len as usize))
     }
 
     fn __bool__(&self, py: Python) -> PyResult<bool> {
@@ -199,7 +202,11 @@ impl PyTensor {
 
     /// The one element, as a Python number.
     fn item<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        guarded(|| Ok(results::number(py, self.tensor(py).item()?)?))
+        let tensor = self.tensor(py);
+        guarded(|| match davy_core::capture::is_tracing() && crate::parse::is_one_integer(&tensor) {
+            true => crate::symbolic::size_object(py, &tensor.to_size()?),
+            false => Ok(results::number(py, tensor.item()?)?),
+        })
     }
 
     /// The elements as nested lists of Python numbers.

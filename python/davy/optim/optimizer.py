@@ -26,10 +26,15 @@ _HOOK_TABLES = [
     for when in ("pre", "post")
 ]
 
+# Called before any optimiser's step. Through these, `export` finds the state that a step writes.
+_step_watchers: list[Callable[["Optimizer"], None]] = []
+
 
 def _with_step_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     def hooked(self: "Optimizer", /, *args: Any, **kwargs: Any) -> Any:
+        for watcher in tuple(_step_watchers):
+            watcher(self)
         # A subclass's call of `super().step()` is no second step, and wrappers often skip `__init__`.
         before, after = (vars(self).get(table) for table in _HOOK_TABLES[:2])
         if not (before or after) or type(self).step is not hooked:

@@ -1,5 +1,7 @@
 //! Ops that are kept as a program, and never run here.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Buffer, Entered, Session, current, flush};
 use crate::graph::{Node, Ref};
 use crate::primitive::Spec;
@@ -7,7 +9,7 @@ use crate::storage::Storage;
 use crate::{DType, Dim, Result, Tensor, host};
 
 /// A size that a program learns only while it runs.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct SizeFromData {
     /// The number of nodes that come before it.
     pub after: usize,

@@ -79,6 +79,13 @@ impl Tensor {
         full(spec, options.device(), fill_value)
     }
 
+    /// A tensor with every element a size that is symbolic.
+    #[op(function, hidden, name = "full")]
+    fn full_of_size(size: &[Dim], fill_value: Dim, options: Options) -> Result<Tensor> {
+        let value = Tensor::of_size(fill_value, options.device())?;
+        Tensor::zeros_with(size, options.or_dtype(DType::Int64))?.copy_(&value)
+    }
+
     /// A tensor of zeros.
     #[op(function, out)]
     fn zeros(size: &[Dim], options: Options) -> Result<Tensor> {

@@ -19,7 +19,7 @@ impl Tensor {
         let strides = self.geometry().strides;
         Ok(match dim {
             Some(dim) => Value::Dim(strides[self.axis(dim)?].clone()),
-            None => Value::Ints(strides.iter().map(Dim::known).collect::<Result<_>>()?),
+            None => Value::Strides(strides.into_vec()),
         })
     }
 

@@ -47,6 +47,8 @@ pub enum Value {
     OptionalInts(Vec<Option<i64>>),
     Floats(Vec<f64>),
     Dims(Vec<Dim>),
+    /// Only a result: sizes that are no shape.
+    Strides(Vec<Dim>),
     Str(String),
     DType(DType),
     Device(Device),

@@ -1,0 +1,149 @@
+"""An exported program, and the module that runs it."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from davy import _C
+from davy._C import Tensor
+from davy.autograd import Function
+from davy.export._nesting import match, rebuild
+from davy.nn import Module, Parameter
+
+
+class ExportedProgram:
+    """What `export` returns. `module()` runs it, and `str()` shows it."""
+
+    __module__ = "davy.export"
+
+    def __init__(self, program: _C._Program) -> None:
+        self._program, self._signature = program, json.loads(program.signature)
+        self._call = inspect.Signature(
+            [
+                inspect.Parameter(name, getattr(inspect.Parameter, kind))
+                for name, kind, _ in self._signature["arguments"]
+            ]
+        )
+        self._state: dict[str, tuple[Tensor, str]] = {}
+        tied: dict[Any, Tensor] = {}
+        for name, tensor, role in program.state():
+            if role.endswith("parameter"):
+                place = (tensor._storage_id(), tensor.storage_offset(), tensor.shape, tensor.stride())
+                tensor = tied.setdefault(place, Parameter(tensor, requires_grad=role == "parameter"))
+            self._state[name] = tensor, role
+
+    @property
+    def state_dict(self) -> dict[str, Tensor]:
+        """The parameters and the persistent buffers. A write to one changes the program."""
+        return {name: tensor for name, (tensor, role) in self._state.items() if role != "other"}
+
+    @property
+    def range_constraints(self) -> dict[str, tuple[int, int | None]]:
+        """The least and the greatest value of each named size."""
+        return {name: (low, high) for name, low, high in self._program.ranges()}
+
+    @property
+    def graph(self) -> _C._Program:
+        """The recorded ops. It prints as text, and its `to_dot()` gives a Graphviz drawing."""
+        return self._program
+
+    def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
+        return ((name, tensor) for name, (tensor, role) in self._state.items() if role.endswith("parameter"))
+
+    def parameters(self) -> Iterator[Tensor]:
+        return (tensor for _, tensor in self.named_parameters())
+
+    def named_buffers(self) -> Iterator[tuple[str, Tensor]]:
+        return ((name, tensor) for name, (tensor, role) in self._state.items() if role == "buffer")
+
+    def buffers(self) -> Iterator[Tensor]:
+        return (tensor for _, tensor in self.named_buffers())
+
+    def module(self) -> Module:
+        """A module that is called as the exported one was, and shares the program's state."""
+        return _ProgramModule(self)
+
+    def __str__(self) -> str:
+        return str(self._program)
+
+    def _inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+        """The tensors of a call, in the program's order."""
+        given = self._call.bind(*args, **kwargs)
+        given.apply_defaults()
+        inputs: list[Tensor] = []
+        for name, _, layout in self._signature["arguments"]:
+            match(layout, given.arguments[name], name, inputs.append)
+        return inputs
+
+
+class _NoDerivative(Function):
+    """Ties a result to what it came from, so that a backward pass fails instead of leaving it out."""
+
+    @staticmethod
+    def forward(ctx: Any, result: list[Tensor], *_sources: Tensor) -> Tensor:
+        return result[0]
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Any) -> NoReturn:
+        raise NotImplementedError(
+            "gradients cannot flow back through an exported program\n"
+            "hint: compute them inside the exported forward(), or train the original module"
+        )
+
+
+class _Holder(Module):
+    """Holds state under its path. The program reads these very tensors, so none can be replaced."""
+
+    def _hold(self, path: str, tensor: Tensor) -> None:
+        name, _, rest = path.partition(".")
+        if rest:
+            holder: Any = self._modules.setdefault(name, _Holder())
+            holder._hold(rest, tensor)
+        elif isinstance(tensor, Parameter):
+            self._parameters[name] = tensor
+        else:
+            self._buffers[name] = tensor
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if any(name in vars(self).get(table, ()) for table in ("_parameters", "_buffers", "_modules")):
+            if value is not getattr(self, name):
+                raise NotImplementedError(f"'{name}' of an exported program cannot be replaced; use copy_()")
+            return
+        super().__setattr__(name, value)
+
+
+class _ProgramModule(_Holder):
+    def __init__(self, exported: ExportedProgram) -> None:
+        super().__init__()
+        self._exported = exported
+        for name, tensor in exported.state_dict.items():
+            self._hold(name, tensor)
+        self._storages = [
+            (name, tensor, tensor._storage_id()) for name, tensor in exported.state_dict.items()
+        ]
+        self._weights = list(self.parameters())
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        exported, signature = self._exported, self._exported._signature
+        for name, tensor, storage in self._storages:
+            if tensor._storage_id() != storage:
+                raise RuntimeError(f"'{name}' was converted or given other memory; export the module again")
+        inputs = exported._inputs(args, kwargs)
+        outputs = exported._program.run(inputs)
+        if _C.is_grad_enabled() and (sources := [x for x in inputs + self._weights if x.requires_grad]):
+            # The recording knows which results depend on what required gradients then, but no more.
+            unforeseen = any(
+                x.requires_grad > was for x, was in zip(inputs, signature["tracked_inputs"], strict=True)
+            )
+            for index, (output, tracked) in enumerate(
+                zip(outputs, signature["tracked_outputs"], strict=True)
+            ):
+                if tracked or (unforeseen and (output.is_floating_point() or output.is_complex())):
+                    outputs[index] = _NoDerivative.apply([output], *sources)
+        return rebuild(signature["result"], iter(outputs))
+
+    def train(self, mode: bool = True) -> NoReturn:
+        raise NotImplementedError("an exported program keeps its mode; call train() or eval() before export")
