@@ -19,6 +19,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// There are no more batches. Any other error outranks this one.
     EndOfData,
+    /// The system refused to read or write a file; see [`std::error::Error::source`].
+    Io,
     /// Raised by the user's own code, such as a hook; see [`std::error::Error::source`].
     External,
 }
@@ -35,6 +37,8 @@ struct Details {
     backtrace: Backtrace,
     /// Whether `op` is final, as it is for a recorded op that failed under some later call.
     named: bool,
+    /// How many nodes of a graph come before the one that failed.
+    position: usize,
     notes: Vec<Error>,
 }
 
@@ -50,6 +54,7 @@ impl Error {
             source: None,
             backtrace,
             named: false,
+            position: 0,
             notes: Vec::new(),
         }))
     }
@@ -97,6 +102,25 @@ impl Error {
         let mut error = self.in_op(op);
         error.0.named = true;
         error
+    }
+
+    /// Says that `nodes` more nodes come before the one that failed.
+    #[doc(hidden)]
+    pub fn after(mut self, nodes: usize) -> Error {
+        self.0.position += nodes;
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn position(&self) -> usize {
+        self.0.position
+    }
+
+    /// Says where it happened, at the end of the message.
+    #[doc(hidden)]
+    pub fn within(mut self, place: impl fmt::Display) -> Error {
+        self.0.message += &format!(" (in {place})");
+        self
     }
 
     #[doc(hidden)]
@@ -149,6 +173,15 @@ impl From<OutOfMemory> for Error {
     #[cold]
     fn from(OutOfMemory(bytes): OutOfMemory) -> Error {
         Error::new(ErrorKind::OutOfMemory, format!("out of memory: the system refused {bytes} bytes"))
+    }
+}
+
+impl From<std::io::Error> for Error {
+    #[cold]
+    fn from(source: std::io::Error) -> Error {
+        let mut error = Error::new(ErrorKind::Io, source.to_string());
+        error.0.source = Some(Box::new(source));
+        error
     }
 }
 

@@ -72,10 +72,16 @@ impl Generator {
         body()
     }
 
+    /// What stands in for the global stream on this thread, if anything does.
+    #[doc(hidden)]
+    pub fn stand_in() -> Option<Generator> {
+        STAND_IN.with_borrow(Clone::clone)
+    }
+
     /// For use inside a kernel only.
     #[doc(hidden)]
     pub fn draw<R>(&self, body: impl FnOnce(&mut Engine) -> R) -> R {
-        let stand_in = STAND_IN.with_borrow(Clone::clone).filter(|_| self.is_global());
+        let stand_in = Generator::stand_in().filter(|_| self.is_global());
         body(&mut stand_in.as_ref().unwrap_or(self).0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 

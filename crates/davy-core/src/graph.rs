@@ -3,6 +3,7 @@
 //! A value is one version of one buffer. Views make no nodes: a [`Ref`] says how a node sees a value.
 //! A write in place makes a new version, so nodes are pure, and their order is that of the program.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use davy_kernels::view::{View, ViewMut};
@@ -59,6 +60,45 @@ impl Ref {
     /// Whether both show their values in the same way.
     pub fn looks_like(&self, other: &Ref) -> bool {
         self.dtype == other.dtype && *self.placement == *other.placement
+    }
+}
+
+impl Node {
+    /// Asks the op's shape rule whether this node, whose sizes are static, could have been recorded.
+    /// Kernels rely on that, and a node from a file has yet to show it.
+    pub fn check(&self) -> Result<()> {
+        let inputs = Vec::from_iter(self.inputs.iter().map(|input| input.tensor(Storage::pending(usize::MAX))));
+        // A shape rule takes for granted what its op has checked, such as the number of inputs.
+        let specs = catch_unwind(AssertUnwindSafe(|| self.op.infer(&Vec::from_iter(&inputs))))
+            .map_err(|_| error!(Runtime, "the op's arguments do not suit its {} inputs", inputs.len()))??;
+        let (count, made) = (self.outputs.len(), specs.len());
+        ensure!(count == made && made > 0, Runtime, "the op has {made} outputs, not {count}");
+        for (index, (spec, output)) in specs.into_iter().zip(&self.outputs).enumerate() {
+            let Output { dtype, placement, memory } = spec.checked()?;
+            let layout = output.placement.layout()?;
+            ensure!(memory != Memory::Shared, Runtime, "a view cannot be a node");
+            if self.updates {
+                let in_place = self.inputs.get(index).is_some_and(|input| input.looks_like(output));
+                ensure!(in_place, Runtime, "output {index} does not lie where input {index} does");
+                let distinct = self.op.writes_expanded() || !layout.is_expanded();
+                ensure!(distinct, Runtime, "several elements of the tensor to be written share one address");
+                crate::apply::check_result_fits(&inputs[index], &placement.shape, dtype)?;
+                continue;
+            }
+            let (shape, stated) = (&placement.shape, &output.placement.shape);
+            ensure!(
+                dtype == output.dtype && shape == stated,
+                Runtime,
+                "output {index} is {dtype}{shape:?}, not {}{stated:?}",
+                output.dtype
+            );
+            // The order of the dimensions in memory may have been chosen while they were symbolic.
+            let fills = layout.numel() == 0 || layout.is_dense() && layout.offset() == 0;
+            ensure!(fills || *placement == *output.placement, Runtime, "output {index} does not fill its buffer");
+            let cleared = self.zeroed || memory != Memory::Zeroed || layout.numel() == 0;
+            ensure!(cleared, Runtime, "output {index} must start as zeros");
+        }
+        Ok(())
     }
 }
 

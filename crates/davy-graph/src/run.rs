@@ -3,7 +3,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use davy_core::graph::{self, Node, Storages, Values};
-use davy_core::{Error, Result, Tensor, error, host};
+use davy_core::{Error, Generator, Result, Tensor, error, host};
 use davy_kernels::pool;
 use smallvec::SmallVec;
 
@@ -18,7 +18,11 @@ impl Crew for Pool {
     }
 
     fn gather(&self, work: &(dyn Fn() + Sync)) {
-        pool::for_each(self.size(), |_| host::assisting(work));
+        let stream = Generator::stand_in();
+        pool::for_each(self.size(), |_| match &stream {
+            Some(stream) => Generator::redirect_global(stream, || host::assisting(work)),
+            None => host::assisting(work),
+        });
     }
 
     fn pause(&self) {
@@ -92,7 +96,7 @@ impl Plan {
             let inputs = live().read(step);
             let results = inputs.and_then(|inputs| step.run(nodes, inputs)).map_err(|error| {
                 let node = &nodes[step.node()];
-                error.in_node(node.op.name(), node.origin.as_deref())
+                error.in_node(node.op.name(), node.origin.as_deref()).after(step.node())
             })?;
             live().write(step, results);
             Ok(())

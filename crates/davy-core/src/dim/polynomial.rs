@@ -4,6 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
+/// A product of sums with more terms than this, or a term with more factors, counts as an overflow.
+/// Without a limit, a few hundred bytes of a file could ask for 2^64 terms.
+const MAX_TERMS: usize = 1024;
+const MAX_FACTORS: usize = 128;
+
 /// Maps each sorted product of factors to its coefficient, which is never zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Polynomial(pub(super) BTreeMap<Vec<Factor>, i64>);
@@ -66,9 +71,15 @@ impl Polynomial {
     }
 
     pub(super) fn checked_mul(&self, other: &Self) -> Option<Self> {
+        if self.0.len() * other.0.len() > MAX_TERMS.max(self.0.len()).max(other.0.len()) {
+            return None;
+        }
         let mut result = Self::default();
         for (left, a) in &self.0 {
             for (right, b) in &other.0 {
+                if left.len() + right.len() > MAX_FACTORS {
+                    return None;
+                }
                 let mut product = [&left[..], right].concat();
                 product.sort();
                 result.add_term(product, a.checked_mul(*b)?)?;
