@@ -43,4 +43,5 @@ from davy import accelerator, amp, backends, cuda, distributed
 from davy.amp import GradScaler, autocast
 from davy import compiler
 from davy.compiler import compile
+from davy._executor import Executor
 from davy import export

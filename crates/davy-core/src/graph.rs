@@ -67,7 +67,8 @@ impl Node {
     /// Asks the op's shape rule whether this node, whose sizes are static, could have been recorded.
     /// Kernels rely on that, and a node from a file has yet to show it.
     pub fn check(&self) -> Result<()> {
-        let inputs = Vec::from_iter(self.inputs.iter().map(|input| input.tensor(Storage::pending(usize::MAX))));
+        let inputs =
+            Vec::from_iter(self.inputs.iter().map(|input| input.tensor(Storage::pending(usize::MAX))));
         // A shape rule takes for granted what its op has checked, such as the number of inputs.
         let specs = catch_unwind(AssertUnwindSafe(|| self.op.infer(&Vec::from_iter(&inputs))))
             .map_err(|_| error!(Runtime, "the op's arguments do not suit its {} inputs", inputs.len()))??;
@@ -94,7 +95,11 @@ impl Node {
             );
             // The order of the dimensions in memory may have been chosen while they were symbolic.
             let fills = layout.numel() == 0 || layout.is_dense() && layout.offset() == 0;
-            ensure!(fills || *placement == *output.placement, Runtime, "output {index} does not fill its buffer");
+            ensure!(
+                fills || *placement == *output.placement,
+                Runtime,
+                "output {index} does not fill its buffer"
+            );
             let cleared = self.zeroed || memory != Memory::Zeroed || layout.numel() == 0;
             ensure!(cleared, Runtime, "output {index} must start as zeros");
         }

@@ -18,6 +18,7 @@
 
 pub mod nn;
 pub mod optim;
+mod program;
 
 pub use davy_core::kernels::dtype::{Bool, Complex32, Complex64, bf16, f16};
 pub use davy_core::modes::no_grad;
@@ -26,6 +27,7 @@ pub use davy_core::{
     Tensor, shape,
 };
 pub use davy_ops::Index;
+pub use program::{Input, Program};
 
 /// The families of ops, each a trait that [`Tensor`] implements.
 pub mod ops {

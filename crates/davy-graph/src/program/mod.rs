@@ -1,6 +1,8 @@
 //! An exported program: recorded once with symbolic sizes, and run for any that keep its conditions.
 
+mod file;
 mod record;
+mod replicas;
 mod run;
 mod sizes;
 mod stages;
@@ -16,7 +18,9 @@ use davy_core::storage::Storage;
 use davy_core::{Result, Tensor, error};
 use serde::{Deserialize, Serialize};
 
+pub use file::ExtraFiles;
 pub use record::Recording;
+pub use replicas::Fetch;
 pub use run::Writes;
 
 /// Its fields must not change once it has run, since plans are cached.
@@ -96,6 +100,8 @@ struct Cache {
     routes: stages::Routes,
     /// Runs that write the state take turns, so that none loses another's update.
     turn: Mutex<()>,
+    /// Whether it came from a file, so that its ops' arguments may be anything.
+    loaded: bool,
 }
 
 fn output_name(node: &Node, output: &Ref) -> String {

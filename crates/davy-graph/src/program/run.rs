@@ -33,7 +33,7 @@ impl Writes {
     }
 }
 
-fn bytes_of(storage: &Storage) -> Result<Tensor> {
+pub(super) fn bytes_of(storage: &Storage) -> Result<Tensor> {
     Tensor::from_storage(storage.clone(), DType::UInt8, Geometry::contiguous(shape![storage.nbytes()].into()))
 }
 
@@ -43,7 +43,7 @@ fn addresses(tensor: &Tensor) -> Result<Range<usize>> {
 }
 
 /// Runs `work` on current values, with ops that run at once and record nothing.
-fn directly<R: Send>(work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
+pub(super) fn directly<R: Send>(work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
     ensure!(!capture::is_tracing(), NotImplemented, "an exported program cannot run inside another export");
     capture::flush()?;
     capture::suspended(|| host::detached(work))
@@ -75,7 +75,7 @@ impl Program {
         directly(|| self.compute(inputs, &wanted))
     }
 
-    fn compute(&self, inputs: &[Tensor], wanted: &[&Ref]) -> Result<(Vec<Tensor>, Writes)> {
+    pub(super) fn compute(&self, inputs: &[Tensor], wanted: &[&Ref]) -> Result<(Vec<Tensor>, Writes)> {
         let mut bindings = self.bind(inputs)?;
         let changed_inputs =
             || self.inputs.iter().zip(inputs).filter(|(input, _)| input.last != input.first.value);
@@ -97,7 +97,8 @@ impl Program {
                 .conditions
                 .iter()
                 .try_for_each(|&condition| self.check(&self.conditions[condition], &bindings))?;
-            let so_far = stage.run(&self.nodes, &bindings, std::mem::take(&mut key), &mut values)?;
+            let so_far = self
+                .mistrusting(|| stage.run(&self.nodes, &bindings, std::mem::take(&mut key), &mut values))?;
             if let Some(size) = self.sizes.get(index) {
                 let source =
                     with_sizes(&size.source, &bindings)?.tensor(storage(&values, size.source.value)?);
@@ -121,10 +122,11 @@ impl Program {
             .chain(changed_inputs().map(|(input, _)| input.first.value))
             .collect();
         let tensor = |reference: &Ref| {
-            Ok(with_sizes(reference, &bindings)?.tensor(storage(&values, reference.value)?))
+            let Ref { value, dtype, placement } = with_sizes(reference, &bindings)?;
+            Tensor::from_storage(storage(&values, value)?, dtype, Geometry::clone(&placement))
         };
         let result = |&reference: &&Ref| -> Result<Tensor> {
-            let tensor: Result<Tensor> = tensor(reference);
+            let tensor = tensor(reference);
             if guarded.contains(&reference.value) { tensor?.copy() } else { tensor }
         };
         let mut writes = Writes::default();

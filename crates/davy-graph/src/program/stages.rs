@@ -144,7 +144,7 @@ impl Stage {
         let made = self.plans.get_or_make(key, || self.specialise(&nodes[self.nodes.clone()], bindings))?;
         let mut own: Values = vec![None; self.local.len()];
         self.imports.iter().for_each(|value| own[self.local[value]] = values[*value].clone());
-        made.plan.run(&made.nodes, &mut own)?;
+        made.plan.run(&made.nodes, &mut own).map_err(|error| error.after(self.nodes.start))?;
         self.exports.iter().for_each(|value| values[*value] = own[self.local[value]].take());
         Ok(made.id)
     }
@@ -156,12 +156,13 @@ impl Stage {
         };
         let specialise = |node: &Node| {
             let as_it_is = bindings.is_empty() || node.op.has_own_generator();
-            Ok(Node {
+            let node = Node {
                 op: if as_it_is { node.op.clone() } else { substitute(&*node.op, bindings)? },
                 inputs: node.inputs.iter().map(renumber).collect::<Result<_>>()?,
                 outputs: node.outputs.iter().map(renumber).collect::<Result<_>>()?,
                 ..node.clone()
-            })
+            };
+            node.check().map(|()| node)
         };
         let named = |node: &Node| {
             specialise(node)

@@ -1,0 +1,160 @@
+//! Programs in files. `docs/program-files.md` describes the format.
+
+mod container;
+mod validate;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs;
+use std::io::{BufWriter, Cursor, Read, Seek, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+use davy_core::{DType, Error, ErrorKind, Result, ensure, error, host};
+use davy_kernels::memory::OutOfMemory;
+use safetensors::Dtype;
+use serde::{Deserialize, Serialize};
+
+use super::run::{bytes_of, directly};
+use super::{Held, Program, State};
+use container::Label;
+
+/// Texts that the user keeps beside a program, by name.
+pub type ExtraFiles = BTreeMap<String, String>;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Document<P> {
+    /// The name of the tensor that has the bytes of each held buffer.
+    tensors: Vec<String>,
+    extra_files: ExtraFiles,
+    program: P,
+}
+
+fn stored_type(dtype: DType) -> Option<Dtype> {
+    Some(match dtype {
+        DType::Bool => Dtype::BOOL,
+        DType::UInt8 => Dtype::U8,
+        DType::Int8 => Dtype::I8,
+        DType::Int16 => Dtype::I16,
+        DType::Int32 => Dtype::I32,
+        DType::Int64 => Dtype::I64,
+        DType::Float16 => Dtype::F16,
+        DType::BFloat16 => Dtype::BF16,
+        DType::Float32 => Dtype::F32,
+        DType::Float64 => Dtype::F64,
+        DType::Complex64 => Dtype::C64,
+        _ => return None,
+    })
+}
+
+/// The state's own name, type and shape, if that describes all these bytes, in order.
+fn label_of(State { name, tensor, .. }: &State, bytes: usize) -> Option<Label> {
+    let layout = tensor.placement.static_layout()?;
+    let whole = layout.is_contiguous() && layout.numel().checked_mul(tensor.dtype.size()) == Some(bytes);
+    let free = !name.starts_with('#') && name != "__metadata__";
+    let label = Label { name: name.clone(), dtype: stored_type(tensor.dtype)?, shape: layout.sizes().into() };
+    (whole && free).then_some(label)
+}
+
+/// Whatever a check refuses, it is the file that has the wrong value.
+fn invalid(error: impl std::fmt::Display) -> Error {
+    error!(Value, "the file's program is invalid: {error}")
+}
+
+impl Program {
+    /// Writes the file under another name first, so that `path` has either all of it or what it had before.
+    pub fn save(&self, path: &Path, extra_files: ExtraFiles) -> Result<()> {
+        let old = fs::metadata(path).ok();
+        if old.as_ref().is_some_and(|old| !old.is_file()) {
+            // A device or a pipe must be written, not replaced.
+            let bytes = self.to_bytes(extra_files)?;
+            return host::detached(|| Ok(fs::write(path, bytes)?));
+        }
+        let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let create = |name: &Path| fs::File::create_new(name);
+        let mut draft = tempfile::Builder::new().make_in(target.parent().unwrap_or(&target), create)?;
+        old.map_or(Ok(()), |old| draft.as_file().set_permissions(old.permissions()))?;
+        directly(|| {
+            let mut out = BufWriter::new(draft.as_file_mut());
+            self.write(&mut out, extra_files)?;
+            Ok(out.into_inner().map_err(|failure| failure.into_error())?.sync_all()?)
+        })?;
+        Ok(draft.persist(target).map(drop).map_err(|failure| failure.error)?)
+    }
+
+    /// The contents of the file.
+    pub fn to_bytes(&self, extra_files: ExtraFiles) -> Result<Vec<u8>> {
+        let size = self.held.iter().map(|held| Ok(held.storage()?.nbytes())).sum::<Result<usize>>()?;
+        let mut out = Cursor::new(Vec::new());
+        out.get_mut().try_reserve(size + (1 << 20)).map_err(|_| OutOfMemory(size))?;
+        directly(|| self.write(&mut out, extra_files))?;
+        Ok(out.into_inner())
+    }
+
+    /// Reads a whole file, and checks all that running it relies on.
+    pub fn load(source: &mut (impl Read + Seek + Send)) -> Result<(Program, ExtraFiles)> {
+        host::detached(|| {
+            let (document, mut stored) = container::read(source)?;
+            let Document::<Program> { tensors, extra_files, mut program } =
+                serde_json::from_str(&document).map_err(invalid)?;
+            let mut labels = Vec::new();
+            for (held, name) in program.held.iter_mut().zip(&tensors) {
+                let (label, storage) =
+                    stored.remove(name).ok_or_else(|| invalid(format!("no tensor is called '{name}'")))?;
+                held.storage = Some(storage);
+                labels.push(label);
+            }
+            if !stored.is_empty() || labels != program.labels().map_err(invalid)? {
+                return Err(invalid("its tensors differ from those in the header"));
+            }
+            program.validate().map_err(|error| {
+                if error.kind() == ErrorKind::OutOfMemory { error } else { invalid(error) }
+            })?;
+            program.cache.loaded = true;
+            Ok((program, extra_files))
+        })
+    }
+
+    /// Kernels assert some things that ops check and shape rules do not. If the program came from a file,
+    /// such a failure is the file's fault.
+    pub(super) fn mistrusting<R>(&self, run: impl FnOnce() -> Result<R>) -> Result<R> {
+        if !self.cache.loaded {
+            return run();
+        }
+        catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| {
+            let error = error!(Runtime, "the file's program is invalid: a kernel refused an op's arguments");
+            Err(error.hint("if the file is as davy saved it, this is a bug in davy"))
+        })
+    }
+
+    fn write(&self, out: &mut (impl Write + Seek + Send), extra_files: ExtraFiles) -> Result<()> {
+        for node in &self.nodes {
+            let name = node.op.name();
+            ensure!(
+                !node.op.has_own_generator(),
+                NotImplemented,
+                "{name} draws from its own generator, which cannot be saved"
+            );
+        }
+        let labels = self.labels()?;
+        let tensors = labels.iter().map(|label| label.name.clone()).collect();
+        let document = serde_json::to_string(&Document { tensors, extra_files, program: self })
+            .map_err(|error| error!(Runtime, "the program cannot be written: {error}"))?;
+        let bytes = self.held.iter().map(|held| bytes_of(held.storage()?)).collect::<Result<Vec<_>>>()?;
+        container::write(out, &document, labels.into_iter().zip(bytes).collect())
+    }
+
+    /// How each held buffer appears to other readers of safetensors.
+    fn labels(&self) -> Result<Vec<Label>> {
+        let first_state: HashMap<_, _> =
+            self.state.iter().rev().map(|state| (state.tensor.value, state)).collect();
+        let mut taken = HashSet::new();
+        let label = |held: &Held| {
+            let bytes = held.storage()?.nbytes();
+            let own = first_state.get(&held.first).and_then(|state| label_of(state, bytes));
+            let raw = || Label { name: format!("#{}", held.first), dtype: Dtype::U8, shape: vec![bytes] };
+            Ok(own.filter(|label| taken.insert(label.name.clone())).unwrap_or_else(raw))
+        };
+        self.held.iter().map(label).collect()
+    }
+}

@@ -1,0 +1,167 @@
+//! Runs a program on several parts of a batch at once, and merges the results.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::{OnceLock, PoisonError};
+
+use davy_core::graph::Ref;
+use davy_core::host;
+use davy_core::prelude::*;
+
+use super::Program;
+use super::run::{Writes, directly};
+
+/// A value that a run should return.
+pub struct Fetch<'a> {
+    /// For messages.
+    pub name: &'a str,
+    pub value: &'a Ref,
+    /// Whether it is wanted as one tensor, or as one for each replica that got rows.
+    pub merged: bool,
+}
+
+/// How the replicas' tensors become one.
+enum Merge {
+    /// It does not depend on the feed, or it is state.
+    First,
+    Join(i64),
+    /// Weighted by rows.
+    Mean,
+}
+
+/// Consecutive rows, the longer shares first. Only the one share of an empty batch is empty.
+fn shares(rows: usize, replicas: usize) -> Vec<Range<usize>> {
+    let count = replicas.min(rows).max(1);
+    let start = |index: usize| index * (rows / count) + index.min(rows % count);
+    (0..count).map(|index| start(index)..start(index + 1)).collect()
+}
+
+fn weighted_mean(parts: &[Tensor], shares: &[Range<usize>]) -> Result<Tensor> {
+    let rows: usize = shares.iter().map(Range::len).sum();
+    let mut terms = parts.iter().zip(shares).map(|(part, share)| part.mul(share.len() as f64 / rows as f64));
+    let first = terms.next().expect("there is a share")?;
+    terms.try_fold(first, |sum, term| sum.add_(&term?))
+}
+
+impl Program {
+    /// The size that replicas share out: the first that is the whole first dimension of an input.
+    pub fn batch_size(&self) -> Option<&Dim> {
+        let mut leading = self.inputs.iter().filter_map(|input| input.first.placement.shape.first());
+        leading.find(|size| matches!(size.as_linear(), Some((_, 1, 0))))
+    }
+
+    /// Runs the program on up to `replicas` shares of the batch, side by side, and returns the tensors of
+    /// each fetch. Nothing is written unless all succeed, and the state is then the first replica's.
+    pub fn run_replicas(
+        &self,
+        inputs: &[Tensor],
+        replicas: usize,
+        fetches: &[Fetch],
+    ) -> Result<Vec<Vec<Tensor>>> {
+        directly(|| {
+            let writes_state = self.held.iter().any(|held| held.is_written_back());
+            let _turn = writes_state.then(|| self.cache.turn.lock().unwrap_or_else(PoisonError::into_inner));
+            let rule =
+                |fetch: &Fetch| (fetch.merged && replicas > 1).then(|| self.merge_of(fetch)).transpose();
+            let rules = fetches.iter().map(rule).collect::<Result<Vec<_>>>()?;
+            let shares = shares(if replicas > 1 { self.rows(inputs)? } else { 0 }, replicas);
+            let wanted = Vec::from_iter(fetches.iter().map(|fetch| fetch.value));
+            let (results, mut writes): (Vec<_>, Vec<_>) =
+                self.compute_shares(inputs, &shares, &wanted)?.into_iter().unzip();
+
+            let lasting: HashSet<_> = self.held.iter().map(|held| held.first).collect();
+            let mut fetched = Vec::new();
+            for (index, rule) in rules.into_iter().enumerate() {
+                let mut parts = Vec::from_iter(results.iter().map(|tensors| tensors[index].clone()));
+                match rule.filter(|_| parts.len() > 1) {
+                    Some(Merge::Join(dim)) => parts = vec![Tensor::cat_with(&parts, dim)?],
+                    Some(Merge::Mean) => parts = vec![weighted_mean(&parts, &shares)?],
+                    Some(Merge::First) => parts.truncate(1),
+                    None => {}
+                }
+                // An optimiser's step must not show in a parameter that was fetched before it.
+                if lasting.contains(&wanted[index].value) {
+                    parts = parts.iter().map(|part| part.copy()).collect::<Result<_>>()?;
+                }
+                fetched.push(parts);
+            }
+            // An input that every replica got whole ends as the first one left it.
+            let inputs = writes.iter_mut().rev().flat_map(|each| std::mem::take(&mut each.inputs)).collect();
+            Writes { inputs, state: writes.swap_remove(0).state }.commit().map(|()| fetched)
+        })
+    }
+
+    fn is_split(&self) -> impl Iterator<Item = bool> {
+        let batch = self.batch_size();
+        self.inputs.iter().map(move |input| batch.is_some() && input.first.placement.shape.first() == batch)
+    }
+
+    fn rows(&self, inputs: &[Tensor]) -> Result<usize> {
+        let bindings = self.bind(inputs)?;
+        let Some(batch) = self.batch_size() else {
+            bail!(
+                Value,
+                "replicas share out the first dimension of the inputs, but no input has a dynamic one"
+            );
+        };
+        Ok(batch.substitute(&bindings).known()? as usize)
+    }
+
+    fn compute_shares(
+        &self,
+        inputs: &[Tensor],
+        shares: &[Range<usize>],
+        wanted: &[&Ref],
+    ) -> Result<Vec<(Vec<Tensor>, Writes)>> {
+        if shares.len() == 1 {
+            return Ok(vec![self.compute(inputs, wanted)?]);
+        }
+        let draws = self.nodes.iter().any(|node| node.op.is_random());
+        let seed = if draws { Generator::global().draw(|engine| engine.next_u64()) } else { 0 };
+        let modes = modes::get();
+        let compute = |replica: usize| {
+            let share = &shares[replica];
+            let part = |(input, split): (&Tensor, bool)| match split {
+                true => input.narrow(0, share.start, share.len()),
+                false => Ok(input.clone()),
+            };
+            let parts = inputs.iter().zip(self.is_split()).map(part).collect::<Result<Vec<_>>>()?;
+            let stream = Generator::new(seed.wrapping_add(replica as u64));
+            Generator::redirect_global(&stream, || self.compute(&parts, wanted)).map_err(|error| {
+                error.within(format!("replica {replica}, on rows {} to {}", share.start, share.end - 1))
+            })
+        };
+        let outcomes = Vec::from_iter(shares.iter().map(|_| OnceLock::new()));
+        pool::for_each(shares.len(), |replica| {
+            outcomes[replica].get_or_init(|| host::assisting(|| modes::with(modes, || compute(replica))));
+        });
+        let (mut results, mut failures) = (Vec::new(), Vec::new());
+        for outcome in outcomes.into_iter().filter_map(OnceLock::into_inner) {
+            outcome.map(|result| results.push(result)).unwrap_or_else(|error| failures.push(error));
+        }
+        // One replica would have stopped at the earliest node, whichever rows were at fault.
+        failures.sort_by_key(Error::position);
+        failures.into_iter().fold(Ok(()), |first, later| Error::first_of(first, Err(later))).map(|()| results)
+    }
+
+    fn merge_of(&self, Fetch { name, value, .. }: &Fetch) -> Result<Merge> {
+        let shape = &value.placement.shape;
+        let varies = |symbol: &str| {
+            self.batch_size() == Some(&Dim::symbol(symbol))
+                || self.sizes.iter().any(|size| size.symbol == symbol)
+        };
+        let varying =
+            Vec::from_iter((0..shape.len()).filter(|&dim| shape[dim].symbols().into_iter().any(varies)));
+        let reason = match varying[..] {
+            [dim] => return Ok(Merge::Join(dim as i64)),
+            [] if self.held.iter().any(|held| [held.first, held.last].contains(&value.value)) => {
+                return Ok(Merge::First);
+            }
+            [] if value.dtype.is_float() || value.dtype.is_complex() => return Ok(Merge::Mean),
+            [] => format!("it has no rows to join, and {} has no mean", value.dtype),
+            _ => format!("several of its sizes, {shape:?}, differ between them"),
+        };
+        Err(error!(Value, "the replicas' '{name}' cannot be merged: {reason}")
+            .hint("fetch it with return_merged=False"))
+    }
+}
