@@ -22,6 +22,8 @@ def tensor(
     """A new tensor with a copy of `data`: a number, nested sequences, an array or a tensor."""
     if pin_memory:
         raise RuntimeError("tensor: pin_memory=True needs an accelerator, and there is none")
+    if _C._is_tracing() and isinstance(data, list | tuple) and any(hasattr(x, "_as_operand") for x in data):
+        return _ops.stack([tensor(x, dtype=dtype, device=device) for x in data]).requires_grad_(requires_grad)
     return _C._from_data(data, dtype, device, True).requires_grad_(requires_grad)
 
 

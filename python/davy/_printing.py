@@ -148,6 +148,8 @@ def format_tensor(tensor: Tensor) -> str:
     plain = type(tensor) in (Tensor, davy.nn.Parameter)
     text = "tensor(" if plain else f"{type(tensor).__name__}("
     indent = len(text)
+    if davy.compiler.is_exporting():
+        return f"{text}..., size={tuple(tensor.shape)}, dtype={tensor.dtype})"
     text += _values(tensor, indent)
     used = len(text.rpartition("\n")[2]) + 2
     for note in _notes(tensor):

@@ -42,7 +42,8 @@ def _real_operator(symbol: str, function: Callable[[Any, Any], Tensor], reflecte
         if not isinstance(other, int | float | SymInt | SymFloat):
             return NotImplemented
         a, b = (other, self) if reflected else (self, other)
-        return SymFloat(function(_real(a), _real(b)), f"({a}) {symbol} ({b})")
+        kind = _Ratio if symbol == "/" and all(isinstance(x, int | SymInt) for x in (a, b)) else SymFloat
+        return kind(function(_real(a), _real(b)), f"({a}) {symbol} ({b})", (a, b))
 
     return apply
 
@@ -132,7 +133,9 @@ class SymFloat:
     """A real number that is computed from symbolic sizes, such as `n ** -0.5`. It serves as an operand."""
 
     __module__ = "davy"
-    __int__ = __float__ = __bool__ = __floor__ = __ceil__ = __round__ = _frozen
+    __int__ = __float__ = __bool__ = __round__ = _frozen
+    __floor__: Any = _frozen
+    __ceil__: Any = _frozen
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _frozen
 
     __add__, __radd__ = (_real_operator("+", operator.add, side) for side in (False, True))
@@ -141,8 +144,8 @@ class SymFloat:
     __truediv__, __rtruediv__ = (_real_operator("/", operator.truediv, side) for side in (False, True))
     __pow__, __rpow__ = (_real_operator("**", operator.pow, side) for side in (False, True))
 
-    def __init__(self, value: Tensor, text: str) -> None:
-        self._value, self._text = value, text
+    def __init__(self, value: Tensor, text: str, operands: tuple[Any, ...] = ()) -> None:
+        self._value, self._text, self._operands = value, text, operands
 
     def __neg__(self) -> SymFloat:
         return SymFloat(-self._value, f"-({self})")
@@ -152,6 +155,16 @@ class SymFloat:
 
     def _as_operand(self, tensors: Sequence[Tensor]) -> Tensor:
         return _like_number(self._value, 0.0, tensors)
+
+
+class _Ratio(SymFloat):
+    """The quotient of two sizes, which `math.floor` and `math.ceil` turn into a size again."""
+
+    def __floor__(self) -> Any:
+        return self._operands[0] // self._operands[1]
+
+    def __ceil__(self) -> Any:
+        return (self._operands[0] - 1) // self._operands[1] + 1 if self._operands[1] > 0 else _frozen(self)
 
 
 # Says whether something has the given truth, by the means that `_C._compare_sizes` names.

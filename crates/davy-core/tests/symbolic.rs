@@ -52,6 +52,17 @@ fn the_sizes_of_deep_models_stay_small() -> Result<()> {
     assert_eq!(halved.to_string(), "((n + 1023)//1024)");
     let rest = (0..40).try_fold(meta(shape![&n])?, |x, _| x.slice(0, 1, i64::MAX))?;
     assert_eq!(rest.shape()[0].to_string(), "max(0, n - 40)");
+    let odd = (0..10).try_fold(meta(shape![&n])?, |x, _| x.slice_with(0, 1, i64::MAX, 2))?;
+    assert_eq!(odd.shape(), [n.floor_div(1024)]);
+    // This form doubles at each step, so it must be given up.
+    assert!(
+        (0..60)
+            .fold(n.clone(), |size, _| &size - size.floor_div(30))
+            .known()
+            .unwrap_err()
+            .to_string()
+            .contains("overflow")
+    );
     assert_eq!(((&n - 2) * &m * 8).floor_div((&n - 2) * 2), &m * 4);
     assert!(n.floor_div(2).surely_le(&n) && n.min(&m).surely_le(n.max(3)) && !n.surely_le(&n * &m));
     assert!((&n - n.min(1)).require_eq((&n - 1).max(0)));

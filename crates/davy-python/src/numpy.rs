@@ -118,7 +118,7 @@ fn check_exportable(tensor: &Tensor, force: bool) -> davy_core::Result<String> {
 
 pub fn export<'py>(py: Python<'py>, tensor: &Tensor, force: bool) -> Outcome<Bound<'py, PyAny>> {
     let code = check_exportable(tensor, force).map_err(|error| error.in_op("numpy"))?;
-    let (layout, numpy) = (tensor.layout()?, py.import("numpy")?);
+    let (layout, numpy) = (crate::symbolic::layout_to_read(tensor)?, py.import("numpy")?);
     let shape = PyTuple::new(py, layout.sizes())?;
     if layout.numel() == 0 {
         return Ok(numpy.call_method1("empty", (shape, code))?);

@@ -10,7 +10,7 @@ use pyo3::{ffi, intern};
 
 use crate::errors::{Outcome, guarded, type_name};
 use crate::parse::{Parsed, is_list, to_number};
-use crate::symbolic::{as_operand, is_symbolic};
+use crate::symbolic::{as_operand, is_symbolic, layout_to_read};
 use crate::tensor::{Handle, PyTensor, to_tensor};
 use crate::{numpy, results};
 
@@ -180,7 +180,7 @@ pub fn to_lists<'py>(py: Python<'py>, tensor: &Tensor) -> Outcome<Bound<'py, PyA
         (0..len).try_for_each(|index| list.set_item(index, nest(py, inner, numbers)?))?;
         Ok(list.into_any())
     }
-    let (sizes, name) = (tensor.layout()?.sizes(), |error: davy_core::Error| error.in_op("tolist"));
+    let (sizes, name) = (layout_to_read(tensor)?.sizes(), |error: davy_core::Error| error.in_op("tolist"));
     Ok(match tensor.dtype() {
         DType::Bool => nest(
             py,

@@ -2,7 +2,8 @@
 
 use davy_core::dim::Condition;
 use davy_core::schema::Value;
-use davy_core::{Device, Dim, Tensor, error};
+use davy_core::{Device, Dim, Tensor, capture, error};
+use davy_kernels::layout::Layout;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyType;
@@ -51,7 +52,7 @@ pub fn size_object<'py>(py: Python<'py>, size: &Dim) -> Outcome<Object<'py>> {
 }
 
 pub fn is_symbolic(object: &Object) -> PyResult<bool> {
-    object.get_type().hasattr(intern!(object.py(), "_as_operand"))
+    Ok(capture::is_tracing() && object.get_type().hasattr(intern!(object.py(), "_as_operand"))?)
 }
 
 /// What stands for a symbolic number in an op on `arguments`. Any other object stands for itself.
@@ -61,6 +62,11 @@ pub fn as_operand<'py>(object: &Object<'py>, arguments: &[Object<'py>]) -> PyRes
     }
     let tensors: Vec<_> = arguments.iter().filter(|argument| argument.is_instance_of::<PyTensor>()).collect();
     object.call_method1("_as_operand", (tensors,))
+}
+
+/// The layout of a tensor whose values are wanted. In an export, their absence is the better error.
+pub fn layout_to_read(tensor: &Tensor) -> davy_core::Result<&Layout> {
+    tensor.layout().or_else(|symbolic| tensor.read(|_| Err(symbolic)))
 }
 
 #[pyfunction]

@@ -73,7 +73,14 @@ def record(
             bound.arguments[name] = rebuild(layout, iter(inputs))
 
         outputs: list[tuple[str, Tensor]] = []
-        result = flatten(function(*bound.args, **bound.kwargs), "output", outputs)
+        try:
+            result = flatten(function(*bound.args, **bound.kwargs), "output", outputs)
+        except RuntimeError as error:
+            if "<overflow>" in str(error):
+                error.add_note(
+                    "A symbolic size also overflows when its formula grows too long; a range may help."
+                )
+            raise
         model.finish()
         for name, tensor in outputs:
             recording.name(name, tensor)

@@ -28,7 +28,8 @@ pub enum Dim {
     Static(i64),
     #[doc(hidden)]
     Symbolic(Arc<Polynomial>),
-    /// Arithmetic left 64 bits or divided by zero. It spreads, and no tensor can be made with it.
+    /// Arithmetic left 64 bits, divided by zero or made too long a form. It spreads, and no tensor can
+    /// be made with it.
     #[doc(hidden)]
     Overflow,
 }
@@ -114,6 +115,7 @@ impl Dim {
     pub fn surely_le(&self, other: impl Into<Dim>) -> bool {
         match (self, other.into()) {
             (Dim::Static(a), Dim::Static(b)) => *a <= b,
+            (Dim::Symbolic(_), Dim::Static(i64::MAX)) => true,
             (_, other) => (other - self).polynomial().is_some_and(|gap| gap.is_never_negative()),
         }
     }

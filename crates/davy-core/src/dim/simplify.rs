@@ -1,17 +1,24 @@
 //! Division, minimum and maximum of symbolic sizes, in forms that stay small through a deep model.
 
 use super::polynomial::{Factor, Opaque, Polynomial};
+use super::written::MAX_DEPTH;
 
 /// A quotient with more terms than this is left opaque.
 const MAX_QUOTIENT_TERMS: usize = 64;
+
+/// The most calls in one factor of a size.
+const MAX_CALLS: usize = 128;
 
 fn gcd(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
-fn call(function: Opaque, a: &Polynomial, b: &Polynomial) -> Polynomial {
+/// `None` past the limits. A size that is fed back into itself can double its form at each step.
+fn call(function: Opaque, a: &Polynomial, b: &Polynomial) -> Option<Polynomial> {
     let swapped = matches!(function, Opaque::Min | Opaque::Max) && b < a;
-    Factor::Call(function, if swapped { [b, a] } else { [a, b] }.map(Polynomial::clone).into()).into()
+    let form: Polynomial =
+        Factor::Call(function, if swapped { [b, a] } else { [a, b] }.map(Polynomial::clone).into()).into();
+    form.fits(&mut { MAX_CALLS }, MAX_DEPTH).then_some(form)
 }
 
 /// The term that gives `term` when it is multiplied by `divisor`.
@@ -38,8 +45,15 @@ impl Polynomial {
             (Opaque::FloorDiv, true) => Some(whole),
             (Opaque::FloorDiv, false) => whole.checked_add(&rest.inexact_quotient(other)?),
             (_, true) => Some(rest),
-            (_, false) => Some(call(function, &rest, other)),
+            (_, false) => call(function, &rest, other),
         }
+    }
+
+    fn fits(&self, calls_left: &mut usize, depth: usize) -> bool {
+        self.0.keys().flatten().filter_map(Factor::as_call).all(|(.., both)| {
+            *calls_left = calls_left.saturating_sub(1);
+            *calls_left > 0 && depth > 0 && both.iter().all(|side| side.fits(calls_left, depth - 1))
+        })
     }
 
     fn leading_term(&self) -> Option<(&Vec<Factor>, &i64)> {
@@ -91,8 +105,17 @@ impl Polynomial {
 
     fn inexact_quotient(&self, divisor: &Self) -> Option<Self> {
         let Some(number) = divisor.as_constant().filter(|&number| number > 0) else {
-            return Some(call(Opaque::FloorDiv, self, divisor));
+            return call(Opaque::FloorDiv, self, divisor);
         };
+        // A clamp moves outside, where it often turns out to be idle.
+        let clamps =
+            [Opaque::Min, Opaque::Max].map(|function| Some((function, self.calls_of(function).next()?)));
+        for (function, ([a, b], rest)) in clamps.into_iter().flatten() {
+            if rest.as_constant().is_some() {
+                let [a, b] = [a, b].map(|side| side.checked_add(&rest)?.opaque(Opaque::FloorDiv, divisor));
+                return a?.opaque(function, &b?);
+            }
+        }
         // (a // j + rest) // k is (a + j*rest) // (j*k), so a stack of strided layers has one division.
         let merged = self.calls_of(Opaque::FloorDiv).find_map(|([a, inner], rest)| {
             inner.as_constant().filter(|&inner| inner > 0)?;
@@ -102,7 +125,7 @@ impl Polynomial {
         let common =
             variable.fold(number as u64, |common, (_, scale)| gcd(common, scale.unsigned_abs())) as i64;
         match merged {
-            None if common == 1 => Some(call(Opaque::FloorDiv, self, divisor)),
+            None if common == 1 => call(Opaque::FloorDiv, self, divisor),
             None => self
                 .divide(&Self::constant(common))?
                 .0
@@ -128,6 +151,6 @@ impl Polynomial {
                 }
             }
         }
-        Some(call(function, self, other))
+        call(function, self, other)
     }
 }

@@ -12,7 +12,7 @@ use super::Dim;
 use super::polynomial::{Factor, Opaque, Polynomial};
 
 /// How deep functions may nest in a size that is read. It keeps a damaged file from using up the stack.
-const MAX_DEPTH: usize = 24;
+pub(super) const MAX_DEPTH: usize = 24;
 
 /// A coefficient and its factors.
 type Term = (i64, Vec<WrittenFactor>);

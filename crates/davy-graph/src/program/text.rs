@@ -24,6 +24,12 @@ fn argument(value: &Value) -> String {
             Ok(size) if !size.symbols().is_empty() => size.to_string(),
             _ => format!("[{}]", joined(items.iter().map(argument).collect())),
         },
+        // A number is written with its kind.
+        Value::Object(fields)
+            if fields.len() == 1 && ["int", "float"].iter().any(|&kind| fields.contains_key(kind)) =>
+        {
+            fields.values().map(argument).collect()
+        }
         Value::Object(fields) => {
             format!(
                 "{{{}}}",
@@ -47,7 +53,13 @@ fn settings(node: &Node) -> String {
     let written = serde_json::to_value(&*node.op).unwrap_or_default();
     match written.as_object().and_then(|tagged| tagged.values().next()).cloned().unwrap_or_default() {
         Value::Object(mut fields) => {
-            fields.retain(|name, value| name != "output" && !says_nothing(value));
+            fields.retain(|name, value| !["output", "device"].contains(&&name[..]) && !says_nothing(value));
+            // A set of dimensions is written as bits.
+            if let Some(dims) = fields.get_mut("dims")
+                && let Some(bits) = dims.as_u64()
+            {
+                *dims = (0..64).filter(|dim| bits >> dim & 1 == 1).collect();
+            }
             if fields.is_empty() { String::new() } else { format!(" {}", argument(&fields.into())) }
         }
         other if says_nothing(&other) => String::new(),
