@@ -22,7 +22,7 @@ pub struct Fetch<'a> {
 
 /// How the replicas' tensors become one.
 enum Merge {
-    /// It does not depend on the feed, or it is state.
+    /// For parameters and buffers.
     First,
     Join(i64),
     /// Weighted by rows.

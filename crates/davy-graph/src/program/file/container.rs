@@ -81,15 +81,15 @@ fn read_header(source: &mut (impl Read + Seek)) -> Result<(Metadata, u64)> {
     source.by_ref().take(size.min(9)).read_to_end(&mut start)?;
     let length = match start[..] {
         [] => bail!(Value, "the file is empty"),
+        [ref length @ .., b'{'] if length.len() == 8 => {
+            u64::from_le_bytes(std::array::from_fn(|byte| length[byte]))
+        }
         [b'P', b'K', 3, 4, ..] => {
             let error = error!(
                 Value,
                 "the file is a zip archive, as PyTorch's .pt2 and .pt files are, not a davy program"
             );
             return Err(error.hint("export the model again under davy, and save that"));
-        }
-        [ref length @ .., b'{'] if length.len() == 8 => {
-            u64::from_le_bytes(std::array::from_fn(|byte| length[byte]))
         }
         _ if size < 9 => bail!(Value, "the file is truncated: it has only {size} bytes"),
         _ => bail!(Value, "the file is not a davy program: it starts with \"{}\"", start.escape_ascii()),
