@@ -126,7 +126,7 @@ impl Polynomial {
                 return true;
             }
         }
-        self.from_least_values().is_some_and(|shifted| shifted.0.values().all(|&coefficient| coefficient > 0))
+        self.over_least_values().is_some_and(|shifted| shifted.0.values().all(|&coefficient| coefficient > 0))
     }
 
     /// Whether the value rises or falls as `factor` rises, if it is surely one or the other.
@@ -157,7 +157,7 @@ impl Polynomial {
     }
 
     /// The same value, with each factor standing for its excess over the least that it can be.
-    fn from_least_values(&self) -> Option<Self> {
+    fn over_least_values(&self) -> Option<Self> {
         self.0.iter().try_fold(Self::default(), |sum, (product, &coefficient)| {
             let term = product.iter().try_fold(Self::constant(coefficient), |term, factor| {
                 let least = Self::constant(factor.bounds().low.try_into().ok()?);
