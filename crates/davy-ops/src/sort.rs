@@ -132,7 +132,12 @@ fn median_of_all(input: &Tensor, skip_nan: bool) -> Result<Tensor> {
     if input.numel() == 0 && input.dtype().is_float() {
         return input.mean();
     }
-    let flat = input.flatten()?;
+    let mut flat = input.flatten()?;
+    if input.numel().get().is_none() && input.dtype().is_float() {
+        // A symbolic size may yet be 0, and then one NaN stands in.
+        let filler = input.new_full(&[Dim::from(1) - input.numel().min(1)], f64::NAN)?;
+        flat = Tensor::cat(&[flat, filler])?;
+    }
     Ok(select(&flat, 0, Choice::Median { skip_nan, over: Over::new(&flat, None, false)?, whole: true })?.0)
 }
 

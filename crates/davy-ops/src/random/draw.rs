@@ -200,7 +200,7 @@ impl Primitive for Draw {
                 suits(dtype != DType::Bool && !dtype.is_complex())?;
                 let (last, limit) = (target.numel() - 1, last_exact(dtype));
                 ensure!(
-                    last.require_le(limit),
+                    limit == i64::MAX || last.require_le(limit),
                     Runtime,
                     "{dtype} holds the integers only up to {limit}, not {last}"
                 );
