@@ -73,7 +73,7 @@ impl Node {
         let specs = catch_unwind(AssertUnwindSafe(|| self.op.infer(&Vec::from_iter(&inputs))))
             .map_err(|_| error!(Runtime, "the op's arguments do not suit its {} inputs", inputs.len()))??;
         let (count, made) = (self.outputs.len(), specs.len());
-        ensure!(count == made && made > 0, Runtime, "the op has {made} outputs, not {count}");
+        ensure!(count == made, Runtime, "the op has {made} outputs, not {count}");
         for (index, (spec, output)) in specs.into_iter().zip(&self.outputs).enumerate() {
             let Output { dtype, placement, memory } = spec.checked()?;
             let layout = output.placement.layout()?;

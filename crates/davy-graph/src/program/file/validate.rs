@@ -123,7 +123,7 @@ impl<'a> Walk<'a> {
     fn node(&mut self, node: &Node) -> Result<()> {
         let inputs = node.inputs.iter().map(|input| self.read(input)).collect::<Result<Vec<_>>>()?;
         let outputs = node.outputs.iter().map(|output| self.sampled(output)).collect::<Result<Vec<_>>>()?;
-        ensure!(!outputs.is_empty(), Value, "the node has no outputs");
+        ensure!(!outputs.is_empty() || node.op.is_fallible(), Value, "the node has no outputs");
         for (index, output) in outputs.iter().enumerate() {
             match inputs.get(index) {
                 _ if !node.updates => self.new_buffer(output.value, reach(output))?,
