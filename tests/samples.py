@@ -1,0 +1,255 @@
+"""Arguments for every declared op: by a parameter's name or kind, unless `SPECIAL` says otherwise.
+
+A tensor is a `T`, whose size `N` varies. A function stands for its value at that size.
+"""
+
+import importlib
+import operator
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from oracle import values
+
+import davy
+import davy.nn.functional as F
+
+N = "n"
+
+
+class T:
+    def __init__(self, *shape, dtype="float32", low=0.1, high=0.9, learns=True):
+        self.shape, self.dtype, self.bounds = shape, dtype, {"low": low, "high": high}
+        self.learns = learns and dtype in ("float32", "complex64")
+
+    def make(self, n, seed):
+        shape = [n if size == N else size for size in self.shape]
+        return davy.from_numpy(values(*shape, dtype=self.dtype, seed=seed, **self.bounds))
+
+
+def whole(*shape, low=0, high=4):
+    return T(*shape, dtype="int64", low=low, high=high)
+
+
+ROWS, MASK, FIXED = T(N, 4), T(N, 4, dtype="bool", low=0, high=2), T(4, learns=False)
+
+BY_KIND = {
+    "Tensor": ROWS,
+    "Tensor | Number": ROWS,
+    "Sequence[Tensor]": [ROWS, ROWS],
+    "Number": 0.5,
+    "float": 0.5,
+    "int": 1,
+    "bool": True,
+    "Sequence[int]": lambda n: [n, 4],
+    "int | Sequence[int]": [1],
+    "int | Sequence[int | None]": 2,
+    "dtype": davy.int32,
+}
+
+BY_NAME = {
+    "mask": MASK,
+    "condition": MASK,
+    "index": whole(N, 2),
+    "indices": whole(N, 2),
+    "value": 0.25,
+    "mat2": T(4, 2),
+    "vec": T(4),
+    "vec1": T(N),
+    "vec2": T(4),
+    "stride": [4, 1],
+    "running_mean": FIXED,
+    "running_var": FIXED,
+    "kernel_size": 2,
+    "normalized_shape": [4],
+    "low": 2,
+    "high": 9,
+    "to": 9,
+    "dim0": 0,
+    "n": lambda n: n,
+    "step": T(learns=False),
+}
+
+SPECIAL = {
+    "(arc|a)cosh": {"input": T(N, 4, low=1.5, high=3)},
+    "bitwise_.*|remainder|floor_divide": {"input": whole(N, 4), "other": whole(N, 4, low=1)},
+    "view_as_real|imag|conj|angle|mH": {"input": T(N, 4, dtype="complex64")},
+    "view_as_complex": {"input": T(N, 2)},
+    "is_nonzero": {"input": T(1)},
+    "clamp|clip": {"min": 0.3, "max": 0.6},
+    "nonzero|argwhere|unique.*": {"input": whole(N, 4), "return_inverse": True, "return_counts": True},
+    "one_hot": {"tensor": whole(N)},
+    "arange": {"start": 0, "end": lambda n: n},
+    "linspace|logspace": {"start": 0, "steps": lambda n: n},
+    "norm": {"p": {"str": "fro"}, "ord": {"str": "fro"}},
+    "squeeze": {"input": T(N, 1), "dim": 1},
+    "permute": {"dims": [1, 0]},
+    "move(axis|dim)": {"source": 0},
+    "view|reshape": {"size": [-1, 2], "shape": [-1, 2]},
+    "expand|broadcast_to": {"size": lambda n: [2, n, 4]},
+    "sum_to_size": {"size": [1, 4]},
+    "unflatten": {"sizes": [2, 2]},
+    "unfold": {"step": 1, "size": 2},
+    "select": {"index": -1},
+    "split.*": {"split_size": {"int": 3, "Sequence[int]": [1, 3]}, "dim": 1},
+    "chunk|unbind": {"chunks": 2, "dim": 1},
+    "repeat|tile": {"repeats": [2, 3], "dims": [2]},
+    "repeat_interleave": {"repeats": {"Tensor": whole(N), "int": 2}, "dim": 0},
+    "flip|roll": {"dims": [0]},
+    "meshgrid": {"tensors": [T(N), T(4)]},
+    "pad|constant_pad_nd": {"pad": [1, 2, 1, 0]},
+    "index_(select|add|copy|fill)": {"index": whole(1), "source": T(N, 1)},
+    "index_put": {"indices": [whole(N, high=1), whole(N)], "values": T(N), "accumulate": True},
+    "can_cast": {"to": davy.float32},
+    "take": {"input": T(4, 2)},
+    "embedding": {"input": whole(N, 2), "weight": T(4, 3), "padding_idx": 1},
+    "v?dot|outer|ger": {"input": T(N), "tensor": T(N), "other": T(N)},
+    "matmul": {"other": T(4, 2)},
+    "bmm": {"input": T(N, 2, 4), "mat2": T(N, 4, 3)},
+    "addmm": {"input": T(N, 2)},
+    "addmv": {"input": T(N)},
+    "b?addbmm": {"batch1": T(N, 2, 4), "batch2": T(N, 4, 3)},
+    "addbmm": {"input": T(2, 3)},
+    "baddbmm": {"input": T(N, 2, 3)},
+    "einsum": {"equation": "bi,bj->ij"},
+    "linear": {"weight": T(3, 4), "bias": T(3)},
+    "bilinear": {"weight": T(3, 4, 4), "bias": T(3)},
+    "prelu|(layer|rms|group|batch)_norm": {"weight": T(4), "bias": T(4), "num_groups": 2, "training": True},
+    "instance_norm": {"input": T(N, 4, 3), "running_mean": FIXED, "running_var": FIXED},
+    "cross_entropy|nll_loss": {"target": whole(N)},
+    "cosine_embedding_loss": {"target": whole(N, low=1, high=2)},
+    "scaled_dot_product_attention": {
+        **dict.fromkeys(["query", "key", "value"], T(N, 2, N, 4)),
+        "is_causal": True,
+    },
+    "_.*_step": dict.fromkeys(["param", "grad"], T(N, 4, learns=False)),
+    "set|resize|resize_as": dict.fromkeys(["input", "source"], T(N, 4, learns=False)),
+}
+for rank in (1, 2, 3):
+    SPECIAL[f"(conv|.*_pool|dropout|conv_transpose){rank}d.*"] = {
+        "input": T(N, 2, *[4] * rank),
+        "weight": T(2, 2, *[3] * rank),
+        "bias": T(2),
+        "padding": {"str": "same"},
+    }
+
+
+def _special(name, param, kind):
+    for pattern, given in SPECIAL.items():
+        if param in given and re.fullmatch(pattern, name.removesuffix("_")):
+            return given[param].get(kind) if isinstance(given[param], dict) else given[param]
+    return None
+
+
+@dataclass
+class Sample:
+    """A call of one overload."""
+
+    function: Callable
+    args: list = field(default_factory=list)
+    kwargs: dict = field(default_factory=dict)
+
+    def specs(self):
+        """Its tensors, after a first that gives the size."""
+        given = [*self.args, *self.kwargs.values()]
+        items = [item for value in given for item in (value if isinstance(value, list) else [value])]
+        return [T(N, learns=False), *(item for item in items if isinstance(item, T))]
+
+    def tensors(self, n):
+        return [spec.make(n, seed) for seed, spec in enumerate(self.specs())]
+
+    def __call__(self, sized, *tensors):
+        """Runs on copies, and returns the results and then the copies, which the op may have written."""
+        copies = [tensor.clone() for tensor in tensors]
+        unused = iter(copies)
+
+        def fill(value):
+            if isinstance(value, list):
+                return [fill(item) for item in value]
+            return (
+                next(unused) if isinstance(value, T) else value(sized.size(0)) if callable(value) else value
+            )
+
+        args, kwargs = fill(self.args), {key: fill(value) for key, value in self.kwargs.items()}
+        result = self.function(*args, **kwargs)
+        results = result if isinstance(result, tuple) else [] if result is None else [result]
+        return (*map(_as_tensor, results), *copies)
+
+
+def _as_tensor(result):
+    """Sizes, truths and types become the form of a tensor, so that all results compare alike."""
+    if isinstance(result, davy.Tensor):
+        return result
+    if isinstance(result, davy.dtype):
+        return davy.zeros(1, dtype=result)
+    return davy.zeros(int(result) if isinstance(result, bool) else result)
+
+
+def _function(place, name):
+    if place == "property":
+        return operator.attrgetter(name)
+    return getattr(davy.Tensor if place == "method" else importlib.import_module(place), name)
+
+
+def _heads(x):
+    return x.unflatten(-1, (2, 2)).transpose(1, 2)
+
+
+# Subscripts, which are no declared op, and other paths through those that are.
+OTHERS = {
+    "slices": Sample(lambda x: (x[1:], x[:-1, ::2], x[-2:, None], x[..., 1], x[: x.size(0) // 2]), [ROWS]),
+    "write_slices": Sample(lambda x, y: x.__setitem__(slice(1, None), y[:-1] * 2), [ROWS, ROWS]),
+    "by_mask": Sample(lambda x, mask: (x[mask], x[mask[:, 0]].sum(0)), [ROWS, MASK]),
+    "write_by_mask": Sample(lambda x, mask, y: x.__setitem__(mask, y[mask]), [ROWS, MASK, ROWS]),
+    "fill_by_mask": Sample(lambda x, mask: x.__setitem__(mask, 2.0), [ROWS, MASK]),
+    "by_number": Sample(lambda x, at: (x[:, at].mul_(2), x[:, at - 4]), [ROWS, whole()]),
+    "by_positions": Sample(lambda x, at: x[davy.arange(x.size(0)), at], [ROWS, whole(N)]),
+    "chunk_of_double": Sample(lambda x: davy.cat([x, -x]).chunk(2), [ROWS]),
+    "unique_rows": Sample(lambda x: x.unique(dim=0, return_counts=True), [whole(N, 2, high=2)]),
+    "dropout_of_transpose": Sample(lambda x: F.dropout(x.t()), [ROWS]),
+    "elementwise_keeps_order": Sample(lambda x: x.t().exp().t().view(-1), [ROWS]),
+    "attention_keeps_order": Sample(
+        lambda x: F.scaled_dot_product_attention(*[_heads(x)] * 3).transpose(1, 2).view(x.shape), [T(N, N, 4)]
+    ),
+    "masked_attention": Sample(
+        lambda x, mask: F.scaled_dot_product_attention(x, x, x, mask, dropout_p=0.25),
+        [T(2, N, 4), T(N, N, dtype="bool", low=0, high=2)],
+    ),
+    "causal_mask": Sample(
+        lambda x: x.masked_fill(x.new_ones(x.shape).triu(1) > 0, -davy.inf).softmax(1), [T(N, N)]
+    ),
+    "any_width": Sample(
+        lambda x, weight: F.max_pool2d(F.conv2d(F.pad(x, [2, 2]), weight, stride=2, padding=1), 2),
+        [T(2, 2, 4, N), T(3, 2, 3, 3)],
+    ),
+    "smoothed_loss_of_sequences": Sample(
+        lambda x, y: F.cross_entropy(x, y, label_smoothing=0.1, ignore_index=0), [T(N, 4, N), whole(N, N)]
+    ),
+    "along_the_batch": Sample(
+        lambda x: (x.mean(0), x.softmax(0), x.cumprod(0), x.sort(0)[0], x.var(0)), [ROWS]
+    ),
+}
+
+
+def every_op():
+    """A sample for each overload, by a name that tells it from the others."""
+    samples, seen, overloads = dict(OTHERS), set(), Counter()
+    for schema in davy._C._schemas():
+        name, params = schema["name"], tuple(schema["params"])
+        if (name, params) in seen:
+            continue
+        seen.add((name, params))
+        sample = Sample(_function(schema["place"], name))
+        for param, kind, _, default, keyword_only in params:
+            kind = kind.replace("builtins.", "")
+            value = _special(name, param, kind)
+            if value is None and default is None:
+                value = BY_NAME[param] if param in BY_NAME else BY_KIND[kind]
+            if default is None and not keyword_only:
+                sample.args.append(value)
+            elif value is not None:
+                sample.kwargs[param] = value
+        samples[f"{name}.{overloads[name]}"] = sample
+        overloads[name] += 1
+    return samples
