@@ -25,6 +25,7 @@ lint: .venv/.test .venv/.lint
 
 bench: build .venv/.test
 	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/graphs.py
 
 build: .venv/.base extension
 

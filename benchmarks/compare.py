@@ -1,6 +1,7 @@
-"""Times the workloads on davy and on PyTorch, in alternating rounds, and prints a Markdown table.
+"""Times the workloads on davy, eager and compiled, and on eager PyTorch, and prints a Markdown table.
 
-Each framework has a process of its own. A workload counts only if both compute the same numbers.
+Each of the three has a process of its own, and they take turns. A workload counts only if all compute
+the same numbers.
 """
 
 from __future__ import annotations
@@ -21,8 +22,9 @@ ROUNDS, ROUND_SECONDS, TOLERANCE = 7, 0.2, 2e-3
 PATIENT_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
 
 
-def serve() -> None:
+def serve(compiled: bool) -> None:
     """Answers one request a line, with whichever framework `torch` names in this process."""
+    import torch
     from workloads import WORKLOADS
 
     for request in map(str.strip, sys.stdin):
@@ -30,7 +32,7 @@ def serve() -> None:
         if request == "list":
             reply = list(WORKLOADS)
         elif request in WORKLOADS:
-            step = WORKLOADS[request]()
+            step = WORKLOADS[request](torch.compile if compiled else lambda model: model)
             reply = [step().detach().flatten()[:256].tolist() for _ in range(3)]
         else:
             times: list[float] = []
@@ -43,9 +45,9 @@ def serve() -> None:
 
 
 class Side:
-    def __init__(self, *launcher: str) -> None:
+    def __init__(self, launcher: list[str], mode: str) -> None:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-        command = [sys.executable, *launcher, __file__, "--serve"]
+        command = [sys.executable, *launcher, __file__, "--serve", mode]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, text=True, env=environment | PATIENT_MALLOC
@@ -61,26 +63,27 @@ class Side:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="workloads; all by default")
-    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--serve", choices=["eager", "compiled"], help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:
-        return serve()
+        return serve(arguments.serve == "compiled")
 
-    sides, speed_ups = (Side("-m", "davy", "run"), Side()), []
-    print("| Workload | davy, ms | PyTorch, ms | Speed-up | Range |\n|---|--:|--:|--:|--:|")
+    under_davy, speed_ups = ["-m", "davy", "run"], []
+    sides = Side([], "eager"), Side(under_davy, "eager"), Side(under_davy, "compiled")
+    print("| Workload | PyTorch, ms | davy, ms | Speed-up | Compiled, ms | Speed-up |\n|---|--:|--:|--:|--:|--:|")
     known = sides[0].ask("list")
     for name in arguments.names or known:
         if name not in known:
             parser.error(f"the workloads are {', '.join(known)}, not {name}")
-        ours, theirs = (np.array(side.ask(name)) for side in sides)
-        if not np.abs(ours - theirs).max() <= TOLERANCE * np.abs(theirs).max():
+        theirs, *ours = (np.array(side.ask(name)) for side in sides)
+        if not np.abs(np.array(ours) - theirs).max() <= TOLERANCE * np.abs(theirs).max():
             sys.exit(f"{name}: the results differ from PyTorch's")
         rounds = np.array([[side.ask("time") for side in sides] for _ in range(ROUNDS)])
-        (our_ms, their_ms), ratios = 1e3 * np.median(rounds, axis=0), rounds[:, 1] / rounds[:, 0]
-        speed_ups.append(float(np.median(ratios)))
-        spread = f"{ratios.min():.2f}-{ratios.max():.2f}"
-        print(f"| {name} | {our_ms:.3g} | {their_ms:.3g} | {speed_ups[-1]:.2f}x | {spread} |", flush=True)
-    print(f"| Geometric mean | | | {statistics.geometric_mean(speed_ups):.2f}x | |")
+        ms, (eager, compiled) = 1e3 * np.median(rounds, axis=0), np.median(rounds[:, :1] / rounds[:, 1:], axis=0)
+        speed_ups.append([eager, compiled])
+        print(f"| {name} | {ms[0]:.3g} | {ms[1]:.3g} | {eager:.2f}x | {ms[2]:.3g} | {compiled:.2f}x |", flush=True)
+    eager, compiled = np.exp(np.log(speed_ups).mean(axis=0))
+    print(f"| Geometric mean | | | {eager:.2f}x | | {compiled:.2f}x |")
 
 
 if __name__ == "__main__":

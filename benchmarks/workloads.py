@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 Step = Callable[[], Tensor]
-WORKLOADS: dict[str, Callable[[], Step]] = {}
+Wrap = Callable[[Any], Any]
+WORKLOADS: dict[str, Callable[[Wrap], Step]] = {}
 
 
-def workload(build: Callable[[], Step]) -> Callable[[], Step]:
-    def seeded() -> Step:
+def workload(build: Callable[[Wrap], Step]) -> Callable[[Wrap], Step]:
+    def seeded(wrap: Wrap) -> Step:
         torch.manual_seed(0)
-        return build()
+        return build(wrap)
 
     WORKLOADS[build.__name__] = seeded
     return build
@@ -32,8 +34,8 @@ def training(optimizer: torch.optim.Optimizer, loss_of: Step) -> Step:
     return step
 
 
-def inference(model: nn.Module, *inputs: Tensor) -> Step:
-    model.eval()
+def inference(wrap: Wrap, model: nn.Module, *inputs: Tensor) -> Step:
+    model = wrap(model.eval())
 
     def step() -> Tensor:
         with torch.inference_mode():
@@ -114,13 +116,13 @@ def resnet(stem: list[nn.Module], widths: list[int], classes: int) -> nn.Module:
 
 
 @workload
-def tiny_ops() -> Step:
+def tiny_ops(wrap: Wrap) -> Step:
     a, b = torch.randn(4, 4), torch.randn(4, 4)
     return lambda: ((a + b) * 2.0).relu().t()[1:3].sum(dim=0).unsqueeze(0) @ b
 
 
 @workload
-def tiny_autograd() -> Step:
+def tiny_autograd(wrap: Wrap) -> Step:
     w, x = torch.randn(16, requires_grad=True), torch.randn(16)
 
     def step() -> Tensor:
@@ -133,71 +135,73 @@ def tiny_autograd() -> Step:
 
 
 @workload
-def actor_infer() -> Step:
-    return inference(actor(), torch.randn(1, 3))
+def actor_infer(wrap: Wrap) -> Step:
+    return inference(wrap, actor(), torch.randn(1, 3))
 
 
 @workload
-def actor_train() -> Step:
-    model, left, right, sign = actor(), torch.randn(64, 3), torch.randn(64, 3), torch.randn(64, 1).sign()
+def actor_train(wrap: Wrap) -> Step:
+    model, left, right, sign = wrap(actor()), torch.randn(64, 3), torch.randn(64, 3), torch.randn(64, 1).sign()
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-5)
     return training(optimizer, lambda: F.margin_ranking_loss(model(left), model(right), sign, margin=3.0))
 
 
 @workload
-def text_cnn_train() -> Step:
+def text_cnn_train(wrap: Wrap) -> Step:
     embed, conv = nn.Embedding(33256, 128), nn.Conv1d(128, 128, 3, padding=1)
     head = nn.Sequential(nn.Linear(128, 96), nn.Linear(96, 2))
     tokens, labels = torch.randint(33256, (32, 64)), torch.randint(2, (32,))
     optimizer = torch.optim.Adagrad(nn.ModuleList([embed, conv, head]).parameters(), lr=1e-5)
-    return training(optimizer, lambda: F.cross_entropy(head(conv(embed(tokens).mT).tanh().amax(2)), labels))
+    model = wrap(lambda tokens: head(conv(embed(tokens).mT).tanh().amax(2)))
+    return training(optimizer, lambda: F.cross_entropy(model(tokens), labels))
 
 
 @workload
-def gpt_train() -> Step:
-    model, (tokens, targets) = Transformer(65, 128, 4, 4, 65, causal=True), torch.randint(65, (2, 12, 64))
+def gpt_train(wrap: Wrap) -> Step:
+    model, (tokens, targets) = wrap(Transformer(65, 128, 4, 4, 65, causal=True)), torch.randint(65, (2, 12, 64))
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
     return training(optimizer, lambda: F.cross_entropy(model(tokens).view(-1, 65), targets.view(-1)))
 
 
 @workload
-def resnet_train() -> Step:
-    model = resnet([conv_norm(3, 16, 3, 1), nn.ReLU()], [16, 32, 64], 10)
+def resnet_train(wrap: Wrap) -> Step:
+    model = wrap(resnet([conv_norm(3, 16, 3, 1), nn.ReLU()], [16, 32, 64], 10))
     images, labels = torch.randn(32, 3, 32, 32), torch.randint(10, (32,))
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
     return training(optimizer, lambda: F.cross_entropy(model(images), labels))
 
 
 @workload
-def resnet18_infer() -> Step:
+def resnet18_infer(wrap: Wrap) -> Step:
     stem = [conv_norm(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
-    return inference(resnet(stem, [64, 128, 256, 512], 1000), torch.randn(1, 3, 224, 224))
+    return inference(wrap, resnet(stem, [64, 128, 256, 512], 1000), torch.randn(1, 3, 224, 224))
 
 
 @workload
-def encoder_infer() -> Step:
-    return inference(Transformer(30522, 384, 12, 6, 2, causal=False), torch.randint(30522, (4, 128)))
+def encoder_infer(wrap: Wrap) -> Step:
+    return inference(wrap, Transformer(30522, 384, 12, 6, 2, causal=False), torch.randint(30522, (4, 128)))
 
 
 @workload
-def gpt_decode() -> Step:
+def gpt_decode(wrap: Wrap) -> Step:
     model = Transformer(1000, 768, 12, 6, 50257, causal=False)
-    return inference(model, torch.randint(1000, (1, 1)), torch.randn(1, 12, 128, 64))
+    return inference(wrap, model, torch.randint(1000, (1, 1)), torch.randn(1, 12, 128, 64))
 
 
 @workload
-def matmul_1024() -> Step:
+def matmul_1024(wrap: Wrap) -> Step:
     a, b = torch.randn(2, 1024, 1024)
     return lambda: a @ b
 
 
 @workload
-def pointwise_chain() -> Step:
+def pointwise_chain(wrap: Wrap) -> Step:
     x, y = torch.randn(4096, 4096), torch.randn(4096)
-    return lambda: (torch.sigmoid(x * y + 1.0) * x).sum(dim=1)
+    chain = wrap(lambda x, y: (torch.sigmoid(x * y + 1.0) * x).sum(dim=1))
+    return lambda: chain(x, y)
 
 
 @workload
-def cat_and_transpose() -> Step:
+def cat_and_transpose(wrap: Wrap) -> Step:
     parts = [torch.randn(2048, 1024) for _ in range(4)]
     return lambda: torch.cat(parts, dim=1).t().contiguous()
