@@ -12,8 +12,8 @@ use crate::{Result, Tensor, host};
 
 /// More nodes than this are run without waiting for a read.
 const MAX_PENDING: usize = 4096;
-/// An op on fewer elements than this gains less from a plan than recording it costs.
-const WORTH_DEFERRING: usize = 1 << 16;
+/// A smaller result stays in the cache anyway, so a plan would save less than recording costs.
+const WORTH_DEFERRING: usize = 1 << 15;
 /// Memory that others can write is copied when it is recorded, up to this many bytes.
 const SNAPSHOT_LIMIT: usize = 1 << 16;
 
@@ -84,15 +84,11 @@ pub(super) fn takes(session: &Session, call: &Call) -> Result<bool> {
     if seen_outside || failed || pending >= MAX_PENDING {
         return run_pending(session).map(|()| false);
     }
-    let placements = call.inputs.iter().map(|input| input.placement());
-    let placements = placements.chain(call.outputs.iter().map(|output| &output.placement));
-    let Some(work) = placements
-        .map(|placement| placement.static_layout())
-        .try_fold(0usize, |work, layout| Some(work.saturating_add(layout?.numel())))
-    else {
-        bail!(Runtime, "a tensor with symbolic sizes cannot be used outside its export");
-    };
-    Ok(pending > 0 || (work >= WORTH_DEFERRING && !call.in_place) || DEFER_EVERYTHING.load(Relaxed))
+    let largest = call
+        .outputs
+        .iter()
+        .try_fold(0, |largest, output| output.placement.layout().map(|layout| layout.numel().max(largest)))?;
+    Ok(pending > 0 || (largest >= WORTH_DEFERRING && !call.in_place) || DEFER_EVERYTHING.load(Relaxed))
 }
 
 /// Copies of the small inputs that could change behind davy's back before their node runs.
