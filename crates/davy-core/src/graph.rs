@@ -42,6 +42,9 @@ pub type Values = Vec<Option<Storage>>;
 
 pub type Storages = SmallVec<[Storage; 4]>;
 
+/// Fills outputs from inputs.
+pub type Kernel<'a> = dyn Fn(&[View], &mut [ViewMut]) -> Result<()> + Sync + 'a;
+
 /// Runs nodes whose sizes are static.
 pub trait Backend: Sync {
     /// What the nodes read but do not make must be in `values`, and what `keep` names is there
@@ -108,12 +111,7 @@ impl Node {
 }
 
 /// Runs `kernel` on `inputs`, and on a new buffer for each of `outputs`.
-pub fn compute(
-    inputs: &[Tensor],
-    outputs: &[Ref],
-    zeroed: bool,
-    kernel: &(dyn Fn(&[View], &mut [ViewMut]) -> Result<()> + Sync),
-) -> Result<Storages> {
+pub fn compute(inputs: &[Tensor], outputs: &[Ref], zeroed: bool, kernel: &Kernel) -> Result<Storages> {
     let memory = if zeroed { Memory::Zeroed } else { Memory::Stale };
     let describe = |output: &Ref| Output { dtype: output.dtype, placement: output.placement.clone(), memory };
     let (outputs, mut blocks) = (outputs.iter().map(describe).collect::<SmallVec<[_; 4]>>(), SmallVec::new());
