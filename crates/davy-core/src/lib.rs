@@ -46,7 +46,7 @@ pub use tensor::Tensor;
 /// What a file of ops needs.
 pub mod prelude {
     pub use davy_kernels::dtype::{Bool, Complex64};
-    pub use davy_kernels::view::{View, ViewMut};
+    pub use davy_kernels::view::{Finish, View, ViewMut};
     pub use davy_kernels::{floats, math, pool, with_element, with_lane, with_real, with_width};
     pub use serde::{Deserialize, Serialize};
     pub use smallvec::smallvec;
@@ -54,7 +54,7 @@ pub mod prelude {
     pub use crate::apply::{apply, apply_in_place, apply_many, apply_to};
     pub use crate::autograd::{Backward, Grads};
     pub use crate::geometry::{DimSet, broadcast_shapes, wrap_dim};
-    pub use crate::primitive::{Needs, Primitive, Saves, Spec, Specs, Tiling};
+    pub use crate::primitive::{ChannelMap, Needs, Primitive, Saves, Spec, Specs, Tiling};
     pub use crate::schema::Value;
     pub use crate::{
         DType, Dest, Device, Dim, Element, Error, ErrorKind, Generator, MemoryFormat, Operand, Options,

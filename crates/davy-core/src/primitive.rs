@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use davy_kernels::copy::copy;
-use davy_kernels::view::{View, ViewMut};
+use davy_kernels::view::{Finish, View, ViewMut};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -70,6 +70,39 @@ pub trait Primitive: Any + Send + Sync {
         None
     }
 
+    /// Whether each element of its one output follows from those of the broadcast inputs at the same
+    /// position alone. Such an op must also work in place.
+    fn is_elementwise(&self) -> bool {
+        false
+    }
+
+    /// Whether it sums products into one contiguous output, so that a graph should apply the elementwise
+    /// ops after it through [`cpu_then`](Self::cpu_then).
+    fn is_product(&self) -> bool {
+        false
+    }
+
+    /// As [`cpu`](Self::cpu) for one contiguous output, which goes to `finish` as it becomes complete.
+    fn cpu_then(&self, inputs: &[View], outputs: &mut [ViewMut], finish: &Finish) -> Result<()> {
+        self.cpu(inputs, outputs).map(|()| finish(0, outputs[0].data()))
+    }
+
+    /// For a product of an input and a weight, to which a third input, if given, is added as a bias: the
+    /// dimension of the weight that becomes the output's channels, its dimension 1.
+    fn weight_channels(&self, _ranks: &[usize]) -> Option<usize> {
+        None
+    }
+
+    /// Whether it treats each channel of its first input as [`channel_maps`](Self::channel_maps) says.
+    fn maps_channels(&self) -> bool {
+        false
+    }
+
+    /// `parameters` are the inputs after the first.
+    fn channel_maps(&self, _parameters: &[View]) -> Result<Vec<ChannelMap>> {
+        bail!(NotImplemented, "{} is no fixed map of channels", self.name())
+    }
+
     /// Whether gradients flow through this output. Integer and bool outputs are never asked.
     fn is_differentiable(&self, _output: usize) -> bool {
         true
@@ -85,6 +118,13 @@ pub trait Primitive: Any + Send + Sync {
     fn backward(&self, _call: &Backward) -> Result<Grads> {
         bail!(NotImplemented, "{} has no derivative", self.name())
     }
+}
+
+/// Turns `x` into `(x - centre) * scale + shift`.
+pub struct ChannelMap {
+    pub centre: f64,
+    pub scale: f64,
+    pub shift: f64,
 }
 
 /// Says that cutting the output along its first `depth` dimensions, and the inputs to match, gives the

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, TryLockError, Weak};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, TryLockError, Weak};
 
 use davy_kernels::layout::Layout;
 use davy_kernels::memory::Block;
@@ -37,6 +37,7 @@ struct Shared {
     writes: AtomicU64,
     /// The largest power of two, up to 64, that divides the address.
     alignment: u8,
+    attachment: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 enum Memory {
@@ -101,6 +102,7 @@ impl Storage {
             awaited: false.into(),
             writes: 0.into(),
             alignment,
+            attachment: OnceLock::new(),
         }))
     }
 
@@ -213,6 +215,12 @@ impl Storage {
             .then(|| Stamp { storage: Arc::downgrade(&self.0), writes: self.0.writes.load(Relaxed) })
     }
 
+    /// A place for what was derived from these bytes and should be freed with them. It must not hold this
+    /// storage. `None` if another type has taken the place.
+    pub fn attachment<T: Any + Default + Send + Sync>(&self) -> Option<&T> {
+        self.0.attachment.get_or_init(|| Box::new(T::default())).downcast_ref()
+    }
+
     /// The address, and whether it may be written. It is stable from now on.
     pub fn expose(&self) -> Result<(*mut u8, bool)> {
         capture::settle(self)?;
@@ -260,6 +268,13 @@ impl Storage {
 pub struct Stamp {
     storage: Weak<Shared>,
     writes: u64,
+}
+
+impl Stamp {
+    /// False once the bytes have changed or are gone.
+    pub fn is_current(&self) -> bool {
+        self.storage.upgrade().and_then(|shared| Storage(shared).stamp()).is_some_and(|now| now == *self)
+    }
 }
 
 impl PartialEq for Stamp {

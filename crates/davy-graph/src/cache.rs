@@ -8,8 +8,8 @@ use davy_core::Result;
 use davy_core::graph::{Backend, Node, Values};
 use lru::LruCache;
 
-use crate::Plan;
 use crate::passes::{describe, describe_op};
+use crate::{Plan, folding};
 
 /// The plans that were used longest ago are forgotten past this many.
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(128).unwrap();
@@ -55,7 +55,7 @@ impl CachedPlans {
     }
 
     /// How many plans are `cached`, and since the last `clear` how many were `made`, and how many `nodes`
-    /// ran as how many `kernels`.
+    /// ran as how many `kernels`. The rest are those of folded weights, which all plans share.
     pub fn counts(&self) -> BTreeMap<&'static str, usize> {
         let cache = self.cache();
         cache
@@ -63,6 +63,7 @@ impl CachedPlans {
             .iter()
             .map(|(&name, &count)| (name, count))
             .chain([("cached", cache.plans.len())])
+            .chain(folding::counts())
             .collect()
     }
 

@@ -29,11 +29,11 @@ pub struct Chain<'a> {
     leading: Sizes,
 }
 
-fn sizes(reference: &Ref) -> &[usize] {
+pub fn sizes(reference: &Ref) -> &[usize] {
     reference.placement.static_layout().map_or(&[], Layout::sizes)
 }
 
-fn tiling_of(task: &Task, node: &Node, facts: &Facts) -> Option<Tiling> {
+pub fn tiling_of(task: &Task, node: &Node, facts: &Facts) -> Option<Tiling> {
     let [output] = &node.outputs[..] else { return None };
     let layout = output.placement.static_layout()?;
     // A write that replaces all of a private buffer is as good as a new buffer.

@@ -3,7 +3,10 @@
 #![forbid(unsafe_code)]
 
 mod cache;
+mod epilogue;
+mod folding;
 mod fusion;
+mod layer;
 mod passes;
 mod plan;
 pub mod program;

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use davy_core::graph::{Node, Ref, Storages};
 
 use crate::fusion::{Chain, Fused};
+use crate::layer::Layer;
 use crate::passes::{Facts, Task, simplify};
 use crate::schedule::{Order, Size};
 
@@ -22,6 +23,7 @@ pub(crate) enum Action {
     /// As `Node`, but only on the plan's first run.
     Constant(usize, OnceLock<Storages>),
     Fused(Fused),
+    Layer(Box<Layer>),
 }
 
 pub(crate) struct Step {
@@ -65,14 +67,21 @@ fn steps_of(tasks: &[Task], nodes: &[Node], facts: &Facts) -> Vec<Step> {
         .iter()
         .for_each(|task| last_reader.extend(task.inputs.iter().map(|input| (input.value, task.node))));
     let (mut steps, mut rest) = (Vec::new(), tasks);
+    let needed_after = |value: usize, node: usize| {
+        facts.kept.contains(&value) || last_reader.get(&value).is_some_and(|&reader| reader > node)
+    };
     while let [task, others @ ..] = rest {
+        if let Some((layer, inputs)) = Layer::find(rest, nodes, facts, &needed_after) {
+            let (members, later) = rest.split_at(layer.tasks());
+            let outputs = nodes[members[members.len() - 1].node].outputs.clone();
+            steps.push(Step { action: Action::Layer(Box::new(layer)), inputs, outputs });
+            rest = later;
+            continue;
+        }
         if let Some(chain) = Chain::find(rest, nodes, facts) {
             let (members, later) = rest.split_at(chain.tasks().count());
             let end = members[members.len() - 1].node;
-            let escapes = |value| {
-                facts.kept.contains(&value) || last_reader.get(&value).is_some_and(|&reader| reader > end)
-            };
-            let (fused, inputs, outputs) = chain.fuse(escapes);
+            let (fused, inputs, outputs) = chain.fuse(|value| needed_after(value, end));
             steps.push(Step { action: Action::Fused(fused), inputs, outputs });
             rest = later;
             continue;
@@ -100,6 +109,7 @@ impl Step {
     pub fn node(&self) -> usize {
         match &self.action {
             Action::Node(node) | Action::Update(node, _) | Action::Constant(node, _) => *node,
+            Action::Layer(layer) => layer.product,
             Action::Fused(fused) => fused.nodes().next().expect("a chain has members"),
         }
     }

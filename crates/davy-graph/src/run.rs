@@ -73,6 +73,7 @@ impl Step {
             Action::Fused(fused) => graph::compute(&inputs, &self.outputs, false, &|inputs, outputs| {
                 fused.run(nodes, inputs, outputs)
             }),
+            Action::Layer(layer) => layer.run(nodes, inputs),
             Action::Update(_, kept) => {
                 for target in (0..kept.len()).filter(|&target| kept[target]) {
                     inputs[target] = self.inputs[target].tensor(inputs[target].storage().duplicate()?);

@@ -309,6 +309,10 @@ impl Primitive for Pointwise {
         self.dtype.lane() == DType::Int64 && self.function.refusal.as_ref().is_some_and(may_refuse)
     }
 
+    fn is_elementwise(&self) -> bool {
+        true
+    }
+
     fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {
         let depth = ranks.iter().copied().max()?;
         Some(Tiling { depth, first_dims: ranks.iter().map(|rank| depth - rank).collect() })

@@ -32,6 +32,7 @@ use self::plan::{Method, Plan};
 use crate::dtype::DType;
 use crate::memory::OutOfMemory;
 use crate::simd::Level;
+use crate::view::Finish;
 use crate::with_real;
 
 /// Along one axis, tap `t` of output `o` reads input `o * stride + t * dilation - padding`, or zero if
@@ -96,6 +97,7 @@ impl Geometry {
 }
 
 /// Computes `pass`. `bias` has one value for each channel of the result, which must not be the weight.
+#[allow(clippy::too_many_arguments)]
 pub fn convolve(
     level: Level,
     geometry: &Geometry,
@@ -104,6 +106,7 @@ pub fn convolve(
     operands: [&[u8]; 2],
     bias: Option<&[u8]>,
     result: &mut [u8],
+    finish: Option<&Finish>,
 ) -> Result<(), OutOfMemory> {
     static WINOGRAD: LazyLock<bool> =
         LazyLock::new(|| std::env::var_os("DAVY_WINOGRAD").is_none_or(|value| value != "0"));
@@ -118,15 +121,18 @@ pub fn convolve(
         if !empty {
             integer::accumulate(geometry, pass, operands.map(cast_slice), cast_slice_mut(result));
         }
-        return Ok(());
+    } else {
+        with_real!(dtype, T => {
+            let (operands, bias, result) = (operands.map(cast_slice), bias.map(cast_slice), cast_slice_mut(result));
+            if pointwise::suits(geometry, pass) {
+                return pointwise::run::<T>(level, geometry, pass, operands, bias, result, finish);
+            }
+            run::<T>(level, geometry, pass, Method::choose::<T>(level, geometry, pass, *WINOGRAD), operands, bias, result)?
+        });
     }
-    with_real!(dtype, T => {
-        let (operands, bias, result) = (operands.map(cast_slice), bias.map(cast_slice), cast_slice_mut(result));
-        if pointwise::suits(geometry, pass) {
-            return pointwise::run::<T>(level, geometry, pass, operands, bias, result);
-        }
-        run::<T>(level, geometry, pass, Method::choose::<T>(level, geometry, pass, *WINOGRAD), operands, bias, result)
-    })
+    // Patches are scattered over the result, and may have to be computed again.
+    finish.into_iter().for_each(|finish| finish(0, result));
+    Ok(())
 }
 
 /// No operand may be empty.

@@ -4,6 +4,7 @@ use super::{Axis, Geometry, Pass};
 use crate::gemm::{self, Addend, Matrix, Number, Product};
 use crate::memory::OutOfMemory;
 use crate::simd::Level;
+use crate::view::Finish;
 
 /// Whether `pass` is such products, and they are large enough to beat the general method.
 pub fn suits(geometry: &Geometry, pass: Pass) -> bool {
@@ -28,6 +29,7 @@ pub fn run<T: Number>(
     [first, second]: [&[T]; 2],
     bias: Option<&[T]>,
     result: &mut [T],
+    finish: Option<&Finish>,
 ) -> Result<(), OutOfMemory> {
     let (Geometry { groups, inputs, outputs, .. }, plane) = (*geometry, geometry.plane());
     let shape = match pass {
@@ -35,19 +37,24 @@ pub fn run<T: Number>(
         Pass::InputGradient => [inputs, plane],
         Pass::WeightGradient => [outputs, inputs],
     };
-    gemm::batched(result, shape, &|index| {
-        let weight = || nth(second, index % groups, outputs, inputs);
-        let (left, right) = match pass {
-            Pass::Forward => (weight(), nth(first, index, inputs, plane)),
-            Pass::InputGradient => (weight().t(), nth(first, index, outputs, plane)),
-            Pass::WeightGradient => {
-                (nth(second, index, outputs, plane), nth(first, index, inputs, plane).t())
-            }
-        };
-        let column = |bias| nth(bias, index % groups, shape[0], 1).first_column_repeated(plane);
-        Product::new(level, left, right)
-            .plus(bias.map_or(Addend::None, |bias| Addend::Matrix(T::from_i64(1), column(bias))))
-    })
+    gemm::batched(
+        result,
+        shape,
+        &|index| {
+            let weight = || nth(second, index % groups, outputs, inputs);
+            let (left, right) = match pass {
+                Pass::Forward => (weight(), nth(first, index, inputs, plane)),
+                Pass::InputGradient => (weight().t(), nth(first, index, outputs, plane)),
+                Pass::WeightGradient => {
+                    (nth(second, index, outputs, plane), nth(first, index, inputs, plane).t())
+                }
+            };
+            let column = |bias| nth(bias, index % groups, shape[0], 1).first_column_repeated(plane);
+            Product::new(level, left, right)
+                .plus(bias.map_or(Addend::None, |bias| Addend::Matrix(T::from_i64(1), column(bias))))
+        },
+        finish,
+    )
 }
 
 fn nth<T: Number>(all: &[T], index: usize, rows: usize, columns: usize) -> Matrix<'_, T> {

@@ -91,6 +91,7 @@ fn computed<T: Float + Element>(
                 operands,
                 bias.map(cast_slice),
                 cast_slice_mut(&mut result),
+                None,
             )
             .unwrap()
         }

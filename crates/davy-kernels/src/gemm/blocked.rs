@@ -1,11 +1,13 @@
 //! The blocking loop. A block of the right operand stays in the L2 cache while strips of the left
 //! one, each in L1, pass over it.
 
-use super::Real;
+use std::ops::Range;
+
 use super::job::{Job, Source};
 use super::matrix::View;
 use super::pack::{copy_view, pack_panels, with_workspace};
 use super::tile::{Lookahead, Panels, ROWS, Strip, panel_width, widths};
+use super::{Finished, Real};
 
 /// The size of a packed block of the right operand: half of a small L2 cache.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -58,13 +60,19 @@ impl Blocking {
         }
     }
 
+    /// Whether the job's right operand is a single block.
+    #[inline]
+    pub fn holds<T>(&self, job: &Job<T>) -> bool {
+        job.columns <= self.columns && job.depth <= self.depth
+    }
+
     /// For a few rows times a matrix with contiguous rows, which are read once, in order.
     pub const STREAMING: Blocking =
         Blocking { depth: 16, columns: 4096, pack_left: false, right: Reading::Streamed };
 }
 
 pub fn run<T: Real>(job: &Job<T>, blocking: Blocking) {
-    if job.columns <= blocking.columns && job.depth <= blocking.depth {
+    if blocking.holds(job) {
         return run_block(job, blocking);
     }
     let blocks = job.columns.div_ceil(blocking.columns);
@@ -73,6 +81,28 @@ pub fn run<T: Real>(job: &Job<T>, blocking: Blocking) {
         let part = job.part(0..job.rows, column..job.columns.min(column + step));
         part.slabs(blocking.depth).for_each(|block| run_block(&block, blocking));
     }
+}
+
+/// Computes these bands of rows, packing the right operand once for them all.
+pub fn run_bands<T: Real>(
+    job: &Job<T>,
+    blocking: Blocking,
+    bands: &mut dyn Iterator<Item = Range<usize>>,
+    finished: &Finished,
+) {
+    assert!(blocking.holds(job));
+    let width = panel_width::<T>(job.level);
+    with_workspace(|workspace: &mut [T]| {
+        let (panels, packed_left) = workspace.split_at_mut(BLOCK_BYTES / size_of::<T>());
+        // SAFETY: see Note [Jobs are valid].
+        unsafe { pack_panels(job.level, job.right, job.depth, job.columns, panels) };
+        let right = Panels { start: panels.as_ptr(), row_stride: width, panel_stride: width * job.depth };
+        for rows in bands {
+            // SAFETY: packed panels are whole.
+            unsafe { run_panels(&job.part(rows.clone(), 0..job.columns), right, blocking, packed_left) };
+            finished(rows);
+        }
+    });
 }
 
 fn run_block<T: Real>(job: &Job<T>, blocking: Blocking) {

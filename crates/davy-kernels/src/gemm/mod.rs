@@ -19,6 +19,7 @@ mod tile;
 
 use std::ops::Range;
 
+use bytemuck::cast_slice_mut;
 use fearless_simd::{Simd, SimdFloat, SimdFloatElement, f32x4, f64x4};
 
 use self::job::Job;
@@ -31,6 +32,13 @@ use crate::dtype::{Complex64, Element};
 use crate::memory::OutOfMemory;
 use crate::pool;
 use crate::simd::Level;
+use crate::view::Finish;
+
+/// About this many elements of an output are finished at once, which the L2 cache holds beside the operands.
+const STRETCH: usize = 1 << 14;
+
+/// Learns that these rows of a job's output are complete.
+type Finished<'a> = dyn Fn(Range<usize>) + Sync + 'a;
 
 /// An element that products are computed in. Integers wrap.
 pub trait Number: Element + PartialEq {
@@ -39,6 +47,12 @@ pub trait Number: Element + PartialEq {
 
     #[doc(hidden)]
     fn multiply(job: &Job<Self>, threads: usize) -> Result<(), OutOfMemory>;
+
+    /// Multiplies a band of whole rows at a time, if that costs nothing. Otherwise does nothing.
+    #[doc(hidden)]
+    fn multiply_in_bands(_job: &Job<Self>, _threads: usize, _finished: &Finished) -> bool {
+        false
+    }
 }
 
 /// An element with SIMD kernels.
@@ -59,6 +73,10 @@ macro_rules! real {
 
             fn multiply(job: &Job<Self>, threads: usize) -> Result<(), OutOfMemory> {
                 plan::run(job, threads)
+            }
+
+            fn multiply_in_bands(job: &Job<Self>, threads: usize, finished: &Finished) -> bool {
+                plan::run_in_bands(job, threads, finished)
             }
         }
 
@@ -174,21 +192,48 @@ macro_rules! serial {
 
 serial!(f32, f64);
 
+/// See [`Number::multiply_in_bands`]. The rows of `out` must follow each other.
+fn in_bands<T: Number>(product: &Product<T>, out: MatrixMut<T>, threads: usize, finish: &Finish) -> bool {
+    let (view, columns) = (out.view, out.columns);
+    assert_eq!(view.row_stride, columns);
+    T::multiply_in_bands(&Job::new(product, out), threads, &|rows| {
+        // SAFETY: these rows lie within `out`, are reported once, and the job is done with them.
+        let band = unsafe { std::slice::from_raw_parts_mut(view.at(rows.start, 0), rows.len() * columns) };
+        finish(rows.start * columns, cast_slice_mut(band));
+    })
+}
+
 /// Fills `out` with consecutive `rows` by `columns` matrices, number `i` being `product(i)`.
+/// `finish` gets them in stretches of whole rows, while those are in the cache if the method allows.
 pub fn batched<'a, T: Number>(
     out: &mut [T],
     [rows, columns]: [usize; 2],
     product: &(dyn Fn(usize) -> Product<'a, T> + Sync),
+    finish: Option<&Finish>,
 ) -> Result<(), OutOfMemory> {
     if out.is_empty() {
         return Ok(());
     }
     let (size, threads) = (rows * columns, pool::threads());
     let count = out.len() / size;
-    let run = |first: usize, chunk: &mut [T], threads: usize| {
+    let multiply = |first: usize, chunk: &mut [T], threads: usize| {
         chunk.chunks_exact_mut(size).zip(first..).try_for_each(|(out, index)| {
             T::multiply(&Job::new(&product(index), MatrixMut::row_major(out, rows, columns)), threads)
         })
+    };
+    let run = |first: usize, chunk: &mut [T], threads: usize| {
+        let Some(finish) = finish else { return multiply(first, chunk, threads) };
+        let together = STRETCH.div_ceil(size);
+        for (part, first) in chunk.chunks_mut(together * size).zip((first..).step_by(together)) {
+            let finish = |start: usize, bytes: &mut [u8]| finish(first * size + start, bytes);
+            if together > 1
+                || !in_bands(&product(first), MatrixMut::row_major(part, rows, columns), threads, &finish)
+            {
+                multiply(first, part, threads)?;
+                finish(0, cast_slice_mut(part));
+            }
+        }
+        Ok(())
     };
     let cost = plan::cost(rows, columns, product(0).left.columns());
     let shares_evenly = count.is_multiple_of(threads) || count >= 8 * threads;

@@ -9,7 +9,7 @@ use super::blocked::{self, Blocking};
 use super::job::{Job, Source, Target};
 use super::matrix::View;
 use super::tile::{ROWS, panel_width};
-use super::{Real, axpy, dots, plain};
+use super::{Finished, Real, STRETCH, axpy, dots, plain};
 use crate::memory::{OutOfMemory, Scratch};
 use crate::pool;
 
@@ -155,6 +155,29 @@ pub fn run<T: Real>(job: &Job<T>, threads: usize) -> Result<(), OutOfMemory> {
         add_slabs(&job, &mut sums);
     }
     Ok(())
+}
+
+/// Runs a job whose right operand is one block, and says whether this is one. The rows of any other
+/// are complete only at its end. The bits are those of [`run`].
+pub fn run_in_bands<T: Real>(job: &Job<T>, threads: usize, finished: &Finished) -> bool {
+    let tasks = cost(job.rows, job.columns, job.depth) / TASK_COST;
+    if tasks < 2 || is_tiny(job) {
+        return false;
+    }
+    let (method @ Method::Blocked(blocking), turned) = Method::choose(job) else { return false };
+    let [down, across] = method.grid(job, threads.min(tasks));
+    let upright = turned.target.out.column_stride == 1 && turned.rows == job.rows;
+    if !upright || across > 1 || !blocking.holds(job) || method.slabs(job) > 1 {
+        return false;
+    }
+    pool::for_each(down, |part| {
+        let rows = share(job.rows, ROWS, part, down);
+        let count = rows.len().div_ceil((STRETCH / job.columns).max(4 * ROWS));
+        let bands = (0..count).map(|band| share(rows.len(), ROWS, band, count));
+        let mut bands = bands.map(|band| rows.start + band.start..rows.start + band.end);
+        blocked::run_bands(job, blocking, &mut bands, finished);
+    });
+    true
 }
 
 /// Part `index` of `len` when it is cut evenly into `parts`, at multiples of `unit`.

@@ -144,7 +144,33 @@ fn a_batch_equals_its_products() {
         for (i, out) in expected.chunks_mut(m * n).enumerate() {
             product(i).run_serial(MatrixMut::row_major(out, m, n));
         }
-        batched(&mut out, [m, n], &product).unwrap();
+        batched(&mut out, [m, n], &product, None).unwrap();
         assert!(out == expected);
+    }
+}
+
+#[test]
+fn each_element_is_finished_once_with_the_same_bits() {
+    let inexact = |len, seed| integers::<f32>(len, seed).iter().map(|x| x / 7.0 + 0.01).collect::<Vec<_>>();
+    let banded = [[1201, 33, 67], [499, 64, 250], [131, 70, 131], [20_011, 9, 5], [40_001, 40, 1]];
+    for ([m, k, n], count) in LARGE.into_iter().chain(banded).flat_map(|shape| [(shape, 1), (shape, 3)]) {
+        let (a, b) = (inexact(m * k + count, 0), inexact(k * n, 9));
+        for case in 0..4 {
+            let product = |index: usize| {
+                let left = Matrix::new(&a[index..], [m, k], layouts([m, k])[case % 2]);
+                Product::new(Level::current(), left, Matrix::new(&b, [k, n], layouts([k, n])[case / 2]))
+            };
+            let finish = |first: usize, bytes: &mut [u8]| {
+                cast_slice_mut::<u8, f32>(bytes)
+                    .iter_mut()
+                    .zip(first..)
+                    .for_each(|(x, i)| *x = *x * 2.0 + (i % 5) as f32);
+            };
+            let [mut expected, mut out] = [(); 2].map(|()| vec![f32::NAN; count * m * n]);
+            batched(&mut expected, [m, n], &product, None).unwrap();
+            finish(0, cast_slice_mut(&mut expected));
+            batched(&mut out, [m, n], &product, Some(&finish)).unwrap();
+            assert!(out == expected, "{count} of {m}x{k}x{n}, case {case}");
+        }
     }
 }

@@ -56,7 +56,7 @@ impl Convolution {
         }
     }
 
-    fn run<T: Element>(&self, inputs: &[View], result: &mut ViewMut) -> Result<()> {
+    fn run<T: Element>(&self, inputs: &[View], result: &mut ViewMut, finish: Option<&Finish>) -> Result<()> {
         let geometry = self.geometry([inputs[0].sizes(), inputs[1].sizes(), result.sizes()]);
         let (first, second) = (inputs[0].dense::<T>()?, inputs[1].dense::<T>()?);
         let bias = inputs.get(2).map(View::dense::<T>).transpose()?;
@@ -70,7 +70,17 @@ impl Convolution {
             operands,
             bias,
             cast_slice_mut(&mut result),
+            finish,
         )?)
+    }
+
+    fn run_in_lane(&self, inputs: &[View], result: &mut ViewMut, finish: Option<&Finish>) -> Result<()> {
+        match inputs[0].dtype().lane() {
+            _ if result.numel() == 0 => Ok(()),
+            DType::Float32 => self.run::<f32>(inputs, result, finish),
+            DType::Float64 => self.run::<f64>(inputs, result, finish),
+            _ => self.run::<i64>(inputs, result, finish),
+        }
     }
 }
 
@@ -89,11 +99,26 @@ impl Primitive for Convolution {
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        match inputs[0].dtype().lane() {
-            _ if outputs[0].numel() == 0 => Ok(()),
-            DType::Float32 => self.run::<f32>(inputs, &mut outputs[0]),
-            DType::Float64 => self.run::<f64>(inputs, &mut outputs[0]),
-            _ => self.run::<i64>(inputs, &mut outputs[0]),
+        self.run_in_lane(inputs, &mut outputs[0], None)
+    }
+
+    fn is_product(&self) -> bool {
+        true
+    }
+
+    fn cpu_then(&self, inputs: &[View], outputs: &mut [ViewMut], finish: &Finish) -> Result<()> {
+        // A narrow type is computed in a wider buffer.
+        if outputs[0].dtype() != outputs[0].dtype().lane() {
+            return self.cpu(inputs, outputs).map(|()| finish(0, outputs[0].data()));
+        }
+        self.run_in_lane(inputs, &mut outputs[0], Some(finish))
+    }
+
+    fn weight_channels(&self, _ranks: &[usize]) -> Option<usize> {
+        match self.pass {
+            Pass::Forward => Some(0),
+            Pass::InputGradient if self.groups == 1 => Some(1),
+            _ => None,
         }
     }
 

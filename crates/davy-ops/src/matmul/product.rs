@@ -102,9 +102,27 @@ impl Primitive for Product {
         }
         if !self.run_narrow(inputs, out)? {
             let sizes = out.layout().sizes();
-            with_lane!(out.dtype(), T => self.run::<T>(inputs, sizes, &mut out.overwrite()?))?;
+            with_lane!(out.dtype(), T => self.run::<T>(inputs, sizes, &mut out.overwrite()?, None))?;
         }
         Ok(())
+    }
+
+    fn is_product(&self) -> bool {
+        true
+    }
+
+    fn cpu_then(&self, inputs: &[View], outputs: &mut [ViewMut], finish: &Finish) -> Result<()> {
+        let out = &mut outputs[0];
+        // A narrow type is computed in a wider buffer.
+        if out.numel() == 0 || out.dtype() != out.dtype().lane() {
+            return self.cpu(inputs, outputs).map(|()| finish(0, outputs[0].data()));
+        }
+        let sizes = out.layout().sizes();
+        with_lane!(out.dtype(), T => self.run::<T>(inputs, sizes, out.data(), Some(finish)))
+    }
+
+    fn weight_channels(&self, ranks: &[usize]) -> Option<usize> {
+        (ranks.starts_with(&[2, 2]) && self.beta.is(1.0)).then_some(usize::from(!self.transposed))
     }
 
     fn saves(&self, needs: Needs) -> Saves {
@@ -191,7 +209,13 @@ fn matrix<T>(data: &[T], start: usize, shape: [usize; 2], strides: [usize; 2]) -
 
 /// Kernels.
 impl Product {
-    fn run<T: Number>(&self, inputs: &[View], out_sizes: &[usize], out: &mut [T]) -> Result<()> {
+    fn run<T: Number>(
+        &self,
+        inputs: &[View],
+        out_sizes: &[usize],
+        out: &mut [T],
+        finish: Option<&Finish>,
+    ) -> Result<()> {
         let (right_batch, &depth, columns) =
             self.split(inputs[1].sizes()).expect("`infer` has checked the rank");
         // The output has a dimension for the rows or the columns only if the operands do.
@@ -241,10 +265,10 @@ impl Product {
             let right = matrix(&right.data, start(&right, 2), [depth, columns], right_strides);
             gemm::Product::new(level, left, right).scaled(alpha).plus(addend)
         };
-        if batch.is_empty() {
+        if batch.is_empty() && finish.is_none() {
             return Ok(product(0).run(MatrixMut::row_major(out, rows, columns))?);
         }
-        Ok(gemm::batched(out, [rows, columns], &product)?)
+        Ok(gemm::batched(out, [rows, columns], &product, finish)?)
     }
 
     /// Runs a linear layer with narrow weights on a few rows, and says whether this is one.

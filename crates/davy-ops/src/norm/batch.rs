@@ -92,6 +92,23 @@ impl Primitive for BatchNorm {
         Spec::like(inputs[0]).only()
     }
 
+    fn maps_channels(&self) -> bool {
+        !self.training
+    }
+
+    fn channel_maps(&self, parameters: &[View]) -> Result<Vec<ChannelMap>> {
+        let (mean, variance) = (parameters[0].dense::<f64>()?, parameters[1].dense::<f64>()?);
+        let [weight, bias] = self.affine.pick(parameters).map(dense::<f64>);
+        let (weight, bias) = (weight?, bias?);
+        let map = |channel: usize| ChannelMap {
+            centre: mean[channel],
+            scale: weight.as_ref().map_or(1.0, |weight| weight[channel])
+                / (variance[channel] + self.eps).sqrt(),
+            shift: bias.as_ref().map_or(0.0, |bias| bias[channel]),
+        };
+        Ok((0..mean.len()).map(map).collect())
+    }
+
     fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {
         Some(Tiling { depth: 2, first_dims: (0..ranks.len()).map(|input| input.min(1)).collect() })
     }
