@@ -38,7 +38,10 @@ pub fn tiling_of(task: &Task, node: &Node, facts: &Facts) -> Option<Tiling> {
     let layout = output.placement.static_layout()?;
     // A write that replaces all of a private buffer is as good as a new buffer.
     let fresh = !node.updates || facts.whole.get(&output.value).is_some_and(|whole| whole.looks_like(output));
+    // The strides of a reduction's input choose the order of its sums, and a part of it may choose another.
+    let reorders = |input: &Layout| input.numel() > layout.numel() && !input.is_contiguous();
     let suits = fresh
+        && !task.inputs.iter().any(|input| input.placement.static_layout().is_some_and(reorders))
         && layout.is_contiguous()
         && layout.numel() > 0
         && is_pure(&*node.op)
