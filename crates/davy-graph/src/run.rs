@@ -103,6 +103,15 @@ impl Plan {
             Ok(())
         };
         let failures = host::detached(|| schedule::run(&self.order, &Pool, &run_step));
-        failures.into_iter().fold(Ok(()), |first, later| Error::first_of(first, Err(later)))
+        first_failure(failures)
     }
+}
+
+/// The error to raise of these, which are in program order, with the others as its notes.
+pub(crate) fn first_failure(failures: Vec<Error>) -> Result<()> {
+    let mut outcome = Ok(());
+    for later in failures {
+        outcome = Error::first_of(outcome, Err(later));
+    }
+    outcome
 }

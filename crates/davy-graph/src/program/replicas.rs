@@ -10,6 +10,7 @@ use davy_core::prelude::*;
 
 use super::Program;
 use super::run::{Writes, directly};
+use crate::run::first_failure;
 
 /// A value that a run should return.
 pub struct Fetch<'a> {
@@ -141,7 +142,7 @@ impl Program {
         }
         // One replica would have stopped at the earliest node, whichever rows were at fault.
         failures.sort_by_key(Error::position);
-        failures.into_iter().fold(Ok(()), |first, later| Error::first_of(first, Err(later))).map(|()| results)
+        first_failure(failures).map(|()| results)
     }
 
     fn merge_of(&self, Fetch { name, value, .. }: &Fetch) -> Result<Merge> {

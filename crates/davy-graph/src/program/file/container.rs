@@ -110,8 +110,10 @@ fn read_header(source: &mut (impl Read + Seek)) -> Result<(Metadata, u64)> {
     Ok((header, rest))
 }
 
-/// The document, and the tensors by name.
-pub fn read(source: &mut (impl Read + Seek)) -> Result<(String, HashMap<String, (Label, Storage)>)> {
+type ByName = HashMap<String, (Label, Storage)>;
+
+/// The document, and the tensors.
+pub fn read(source: &mut (impl Read + Seek)) -> Result<(String, ByName)> {
     let (header, rest) = read_header(source)?;
     let field =
         |key: &str| header.metadata().as_ref().and_then(|metadata| metadata.get(key)).map(String::as_str);
