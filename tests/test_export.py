@@ -331,3 +331,18 @@ def test_a_long_program_with_many_stages():
 
     x = davy.from_numpy(np.linspace(0, 3, 100))
     assert_same(exported(function, x)(x[::2]), function(x[::2]))
+
+
+def test_one_op_may_write_two_parts_of_one_buffer():
+    class Packed(davy.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("statistics", davy.ones(2, 3))
+
+        def forward(self, x):
+            return davy.nn.functional.batch_norm(x, *self.statistics, training=True)
+
+    eager, recorded, x = Packed(), Packed(), davy.randn(5, 3)
+    eager(x)
+    davy.export.export(recorded, (x,)).module()(x)
+    assert recorded.statistics.tolist() == eager.statistics.tolist()

@@ -76,7 +76,13 @@ impl Step {
             Action::Layer(layer) => layer.run(nodes, inputs),
             Action::Update(_, kept) => {
                 for target in (0..kept.len()).filter(|&target| kept[target]) {
-                    inputs[target] = self.inputs[target].tensor(inputs[target].storage().duplicate()?);
+                    // Targets in one buffer must share its copy.
+                    let own = &self.inputs[target];
+                    let storage = match (0..target).find(|&earlier| self.inputs[earlier].value == own.value) {
+                        Some(earlier) => inputs[earlier].storage().clone(),
+                        None => inputs[target].storage().duplicate()?,
+                    };
+                    inputs[target] = own.tensor(storage);
                 }
                 graph::update(&*node.op, &inputs, kept.len())?;
                 Ok(inputs[..kept.len()].iter().map(|target| target.storage().clone()).collect())
