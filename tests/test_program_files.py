@@ -297,3 +297,20 @@ def test_any_edited_number_is_refused_or_runs_without_a_panic():
             program.module()(davy.ones(2, 4, dtype=davy.int64))
         except (RuntimeError, IndexError, ValueError) as error:
             assert not isinstance(error, davy.InternalError), (path, new)
+
+
+@pytest.mark.parametrize(
+    ("layer", "path", "value"),
+    [
+        (davy.nn.Conv2d(2, 2, 3), ["convolution", "groups"], 2),
+        (davy.nn.Conv2d(2, 2, 3), ["convolution", "stride"], [0, 1]),
+        (davy.nn.Conv2d(2, 2, 3), ["convolution", "padding"], [0]),
+        (davy.nn.MaxPool2d(2), ["max_pool", "pooling", "axes", 0, "stride"], 0),
+        (davy.nn.AvgPool2d(2), ["average_pool", "pooling", "axes"], []),
+    ],
+)
+def test_impossible_windows_are_refused_on_load(layer, path, value):
+    data, path = dumped(export(layer, (davy.ones(1, 2, 6, 6),))), ["nodes", 0, "op", *path]
+    assert opened(edited(data, path, lambda same: same))
+    with pytest.raises(ValueError):
+        opened(edited(data, path, value))

@@ -131,7 +131,7 @@ impl Node {
             inputs,
             outputs,
             state,
-            backend: capture::backend(),
+            backend: capture::busy_backend(),
         })
     }
 

@@ -98,6 +98,12 @@ pub fn backend() -> Option<&'static dyn Backend> {
     current()?.backend
 }
 
+/// As [`backend`], but only if ops are waiting for it now.
+#[inline]
+pub(crate) fn busy_backend() -> Option<&'static dyn Backend> {
+    current().filter(|session| !session.recorder().nodes.is_empty())?.backend
+}
+
 /// An op on its way through `apply`.
 pub(crate) struct Call<'a> {
     pub inputs: &'a [&'a Tensor],

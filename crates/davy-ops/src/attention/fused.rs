@@ -26,6 +26,25 @@ fn spec_like(operand: &Tensor) -> Spec {
     if innermost { Spec::like(operand).ordered_like(&[operand]) } else { Spec::like(operand) }
 }
 
+/// The op has checked all this, with better messages, but a node may come from a file.
+fn check_operands(inputs: &[&Tensor]) -> Result<()> {
+    let fits = match [0, 1, 2].map(|index| inputs[index].shape()) {
+        [
+            [batch, heads, _, features],
+            key @ [key_batch, key_heads, _, key_features],
+            value @ [_, _, _, _],
+        ] => {
+            batch.require_eq(key_batch)
+                && features.require_eq(key_features)
+                && Dim::require_all_eq(&key[..3], &value[..3])
+                && (heads == key_heads || *heads == 0 || heads.modulo(key_heads).require_eq(0))
+        }
+        _ => false,
+    };
+    ensure!(fits, Runtime, "the query, key and value do not suit each other: {inputs:?}");
+    Ok(())
+}
+
 fn heads<'a>(operand: &'a Strided<f32>) -> Heads<'a> {
     Heads { data: &operand.data, strides: [3, 2, 1, 0].map(|place| operand.stride_from_end(place)) }
 }
@@ -71,6 +90,7 @@ impl Primitive for Attend {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        check_operands(inputs)?;
         let (query, value) = (inputs[0], inputs[2]);
         let rows_of = |len: &Dim| query.shape()[..3].iter().chain([len]).cloned().collect::<Shape>();
         let out = if self.0.follows_query {
@@ -115,6 +135,7 @@ impl Primitive for AttendBackward {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        check_operands(&inputs[3..])?;
         Ok(inputs[3..6].iter().map(|operand| spec_like(operand)).collect())
     }
 

@@ -32,6 +32,29 @@ fn roles(pass: Pass) -> [usize; 3] {
 }
 
 impl Convolution {
+    /// The ops have checked all this, with better messages, but a node may come from a file.
+    fn suits(&self, inputs: &[&Tensor]) -> bool {
+        let [first, second, bias @ ..] = inputs else { return false };
+        let [input, weight, output] =
+            roles(self.pass).map(|role| [first.shape(), second.shape(), &self.shape][role]);
+        let rank = self.stride.len();
+        let reaches = |at: usize| {
+            let reach = (&output[2 + at] - 1) * self.stride[at] + (&weight[2 + at] - 1) * self.dilation[at];
+            self.stride[at] > 0 && self.dilation[at] > 0 && reach - self.padding[at] != Dim::Overflow
+        };
+        (1..=3).contains(&rank)
+            && [self.padding.len(), self.dilation.len()] == [rank; 2]
+            && [input, weight, output].iter().all(|shape| shape.len() == rank + 2)
+            && self.groups > 0
+            && input[0].require_eq(&output[0])
+            && weight[0].modulo(self.groups).require_eq(0)
+            && (self.shape.iter().any(|size| *size == 0)
+                || input[1].require_eq(&weight[1] * self.groups)
+                    && output[1].require_eq(&weight[0])
+                    && bias.iter().all(|bias| bias.numel().require_eq(&self.shape[1])))
+            && (0..rank).all(reaches)
+    }
+
     fn geometry(&self, sizes: [&[usize]; 3]) -> Geometry {
         // Each order of the roles is its own inverse.
         let [input, weight, output] = roles(self.pass).map(|role| sizes[role]);
@@ -95,6 +118,7 @@ impl Primitive for Convolution {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        ensure!(self.suits(inputs), Runtime, "the convolution's arguments do not suit {inputs:?}");
         Spec::new(inputs[0].dtype(), self.shape.clone()).only()
     }
 

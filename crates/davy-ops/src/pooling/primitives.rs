@@ -17,7 +17,24 @@ pub struct Pooling {
     pub shape: Shape,
 }
 
+/// Refuses a result that differs from the input before its last `rank` dimensions, which a file could ask for.
+fn check_leading(input: &Tensor, result: &[Dim], rank: usize) -> Result<()> {
+    let leading =
+        input.dim().checked_sub(rank).filter(|_| (1..=3).contains(&rank) && result.len() == input.dim());
+    let fits =
+        leading.is_some_and(|leading| Dim::require_all_eq(&input.shape()[..leading], &result[..leading]));
+    ensure!(fits, Runtime, "pooling {rank} dimensions of {input:?} cannot give the shape {result:?}");
+    Ok(())
+}
+
 impl Pooling {
+    fn check(&self, input: &Tensor) -> Result<()> {
+        let positive =
+            self.axes.iter().flatten().all(|axis| axis.kernel.min(axis.stride).min(axis.dilation) > 0);
+        ensure!(positive, Runtime, "a window's size, stride and dilation must be positive");
+        check_leading(input, &self.shape, self.axes.len())
+    }
+
     fn windows(&self, input: &[usize], output: &[usize]) -> [Windows; 3] {
         let mut all = [Windows::Sliding(Axis::UNIT); 3];
         let axes = self.axes.iter().rev().zip(input.iter().rev().zip(output.iter().rev()));
@@ -54,6 +71,7 @@ impl Primitive for MaxPool {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        self.pooling.check(inputs[0])?;
         let dtypes = [inputs[0].dtype()].into_iter().chain(self.indexed.then_some(DType::Int64));
         Ok(dtypes.map(|dtype| Spec::new(dtype, self.pooling.shape.clone())).collect())
     }
@@ -93,6 +111,7 @@ impl Primitive for Route {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        check_leading(inputs[0], &self.shape, self.rank)?;
         Spec::new(inputs[0].dtype(), self.shape.clone()).only()
     }
 
@@ -135,6 +154,7 @@ impl Primitive for AveragePool {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        self.pooling.check(inputs[0])?;
         Spec::new(inputs[0].dtype(), self.pooling.shape.clone()).only()
     }
 
