@@ -21,6 +21,13 @@ pub fn _default_generator() -> PyGenerator {
     PyGenerator(Generator::global().clone())
 }
 
+/// A program keeps its draws, but not what is done to the stream between them.
+fn refuse_in_export(what: &str) -> PyResult<()> {
+    let message =
+        || format!("{what}: an exported program cannot seed or rewind a generator; do it around the call");
+    if davy_core::capture::is_tracing() { Err(PyRuntimeError::new_err(message())) } else { Ok(()) }
+}
+
 fn restore(generator: &Generator, state: &Tensor) -> davy_core::Result<()> {
     ensure!(state.dtype() == DType::UInt8, Type, "set_state: the state must be uint8, not {}", state.dtype());
     generator.set_state(&state.to_vec()?)
@@ -46,6 +53,7 @@ impl PyGenerator {
 
     /// Starts the stream anew from `seed`, and returns the generator.
     fn manual_seed<'py>(this: Bound<'py, Self>, seed: &Bound<PyAny>) -> PyResult<Bound<'py, Self>> {
+        refuse_in_export("manual_seed")?;
         let bits = seed.extract::<u64>().or_else(|_| seed.extract::<i64>().map(i64::cast_unsigned));
         let refuse =
             |_| PyValueError::new_err(format!("manual_seed: the seed must be a 64-bit integer, not {seed}"));
@@ -55,6 +63,7 @@ impl PyGenerator {
 
     /// Starts the stream anew from a seed that the system picks, and returns that.
     fn seed(&self, py: Python) -> PyResult<u64> {
+        refuse_in_export("seed")?;
         let seed = py.import("secrets")?.call_method1("randbits", (64,))?.extract()?;
         self.0.manual_seed(seed);
         Ok(seed)
@@ -73,6 +82,7 @@ impl PyGenerator {
 
     /// Goes to a position that `get_state` gave, and returns the generator.
     fn set_state(this: Bound<'_, Self>, new_state: Handle) -> PyResult<Bound<'_, Self>> {
+        refuse_in_export("set_state")?;
         guarded(|| Ok(restore(&this.get().0, &new_state.0)?)).map(|()| this)
     }
 

@@ -129,10 +129,16 @@ fn array_like(object: &Bound<PyAny>) -> Outcome<Option<Tensor>> {
     Ok(to_tensor(object).map(|tensor| tensor.detach()))
 }
 
-/// A tensor on the CPU with the values of `data`. It shares memory with an array or tensor where it can.
-pub fn from_data(data: &Bound<PyAny>, dtype: Option<DType>) -> Outcome<Tensor> {
+/// A tensor on the CPU with the values of `data`. Unless `copy`, it shares an array's or a tensor's memory where it can.
+pub fn from_data(data: &Bound<PyAny>, dtype: Option<DType>, copy: bool) -> Outcome<Tensor> {
     if let Some(tensor) = array_like(data)? {
-        return Ok(tensor.to_dtype(dtype.unwrap_or(tensor.dtype()))?);
+        let convert = || tensor.to_with(None, dtype, false, copy, None);
+        // An array may change as soon as this returns, so its copy cannot wait in a graph.
+        return Ok(if data.is_instance_of::<PyTensor>() {
+            convert()
+        } else {
+            davy_core::capture::suspended(convert)
+        }?);
     }
     let mut collector = Collector::default();
     collector.visit(data, 0)?;
@@ -159,10 +165,10 @@ pub fn _from_data(
     copy: bool,
 ) -> PyResult<Handle> {
     guarded(|| {
-        let tensor = from_data(data, dtype.map(|dtype| dtype.0))?;
+        let tensor = from_data(data, dtype.map(|dtype| dtype.0), copy)?;
         let device = device.map(|device| device.0).or(to_tensor(data).map(|source| source.device()));
         let device = device.unwrap_or_else(modes::default_device);
-        Ok(Handle(tensor.to_with(Some(device), None, false, copy && !is_list(data), None)?))
+        Ok(Handle(tensor.to_with(Some(device), None, false, false, None)?))
     })
 }
 

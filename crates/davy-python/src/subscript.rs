@@ -60,7 +60,7 @@ fn entry(object: &Bound<PyAny>) -> Outcome<Index> {
     } else if let Ok(size) = object.cast::<Symbolic>() {
         Index::At(size.get().0.clone())
     } else if is_sequence(object)? {
-        let tensor = from_data(object, None)?;
+        let tensor = from_data(object, None, true)?;
         // Lists hold positions unless they hold bools, and an empty one has no type of its own.
         let positions = object.is_instance_of::<PyList>() && tensor.numel() == 0
             || tensor.dtype().is_integer() && tensor.dtype() != DType::UInt8;

@@ -154,7 +154,16 @@ impl Program {
         let varying =
             Vec::from_iter((0..shape.len()).filter(|&dim| shape[dim].symbols().into_iter().any(varies)));
         let reason = match varying[..] {
-            [dim] => return Ok(Merge::Join(dim as i64)),
+            // Of a size such as `2*batch`, nothing says that its positions are in the order of the rows.
+            [dim]
+                if shape[dim]
+                    .symbols()
+                    .into_iter()
+                    .any(|symbol| varies(symbol) && shape[dim] == Dim::symbol(symbol)) =>
+            {
+                return Ok(Merge::Join(dim as i64));
+            }
+            [dim] => format!("its size {} is not a number of rows", shape[dim]),
             [] if self.held.iter().any(|held| [held.first, held.last].contains(&value.value)) => {
                 return Ok(Merge::First);
             }
