@@ -70,7 +70,8 @@ def main() -> None:
 
     under_davy, speed_ups = ["-m", "davy", "run"], []
     sides = Side([], "eager"), Side(under_davy, "eager"), Side(under_davy, "compiled")
-    print("| Workload | PyTorch, ms | davy, ms | Speed-up | Compiled, ms | Speed-up |\n|---|--:|--:|--:|--:|--:|")
+    print("| Workload | PyTorch, ms | davy, ms | Speed-up | Compiled, ms | Speed-up |")
+    print("|---|--:|--:|--:|--:|--:|")
     known = sides[0].ask("list")
     for name in arguments.names or known:
         if name not in known:
@@ -79,9 +80,15 @@ def main() -> None:
         if not np.abs(np.array(ours) - theirs).max() <= TOLERANCE * np.abs(theirs).max():
             sys.exit(f"{name}: the results differ from PyTorch's")
         rounds = np.array([[side.ask("time") for side in sides] for _ in range(ROUNDS)])
-        ms, (eager, compiled) = 1e3 * np.median(rounds, axis=0), np.median(rounds[:, :1] / rounds[:, 1:], axis=0)
+        ms, (eager, compiled) = (
+            1e3 * np.median(rounds, axis=0),
+            np.median(rounds[:, :1] / rounds[:, 1:], axis=0),
+        )
         speed_ups.append([eager, compiled])
-        print(f"| {name} | {ms[0]:.3g} | {ms[1]:.3g} | {eager:.2f}x | {ms[2]:.3g} | {compiled:.2f}x |", flush=True)
+        print(
+            f"| {name} | {ms[0]:.3g} | {ms[1]:.3g} | {eager:.2f}x | {ms[2]:.3g} | {compiled:.2f}x |",
+            flush=True,
+        )
     eager, compiled = np.exp(np.log(speed_ups).mean(axis=0))
     print(f"| Geometric mean | | | {eager:.2f}x | | {compiled:.2f}x |")
 

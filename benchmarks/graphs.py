@@ -47,7 +47,7 @@ def branches() -> None:
     one, two = exported(branch, x), exported(lambda x, y: branch(x) + branch(y), x, y)
     for name, run in [("one branch", lambda: one(x)), ("two branches", lambda: two(x, y))]:
         alone, together = seconds(1, run), seconds(2, run)
-        print(f"{name}: {1e3 * alone:.2f} ms on one thread, {1e3 * together:.2f} ms on two: {alone / together:.2f}x")
+        print(f"{name}: {1e3 * alone:.2f} ms on 1 thread, {1e3 * together:.2f} on 2: {alone / together:.2f}x")
 
 
 def peak_megabytes(length: int) -> float:
@@ -59,7 +59,7 @@ def peak_megabytes(length: int) -> float:
 def memory() -> None:
     for length in (10, 100, 1000):
         with multiprocessing.get_context("spawn").Pool(1) as process:
-            print(f"a chain of {length} tensors of 8 MiB: peak {process.apply(peak_megabytes, [length]):.0f} MiB")
+            print(f"{length} links of 8 MiB: peak {process.apply(peak_megabytes, [length]):.0f} MiB")
 
 
 def scaling() -> None:

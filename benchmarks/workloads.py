@@ -141,7 +141,12 @@ def actor_infer(wrap: Wrap) -> Step:
 
 @workload
 def actor_train(wrap: Wrap) -> Step:
-    model, left, right, sign = wrap(actor()), torch.randn(64, 3), torch.randn(64, 3), torch.randn(64, 1).sign()
+    model, left, right, sign = (
+        wrap(actor()),
+        torch.randn(64, 3),
+        torch.randn(64, 3),
+        torch.randn(64, 1).sign(),
+    )
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-5)
     return training(optimizer, lambda: F.margin_ranking_loss(model(left), model(right), sign, margin=3.0))
 
@@ -158,7 +163,10 @@ def text_cnn_train(wrap: Wrap) -> Step:
 
 @workload
 def gpt_train(wrap: Wrap) -> Step:
-    model, (tokens, targets) = wrap(Transformer(65, 128, 4, 4, 65, causal=True)), torch.randint(65, (2, 12, 64))
+    model, (tokens, targets) = (
+        wrap(Transformer(65, 128, 4, 4, 65, causal=True)),
+        torch.randint(65, (2, 12, 64)),
+    )
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
     return training(optimizer, lambda: F.cross_entropy(model(tokens).view(-1, 65), targets.view(-1)))
 

@@ -309,3 +309,14 @@ def test_a_long_loop_runs_in_bounded_regions():
         return x
 
     assert davy.compile(count)(davy.zeros(1)).item() == 10_000
+
+
+def test_a_large_array_is_copied_when_tensor_is_called():
+    def program(scratch):
+        copies = []
+        for value in range(3):
+            scratch[:] = value
+            copies += [davy.tensor(scratch), davy.as_tensor(scratch, dtype=davy.float32)]
+        return [copy.mean().item() for copy in copies]
+
+    assert davy.compile(program)(np.zeros((300, 300))) == [0, 0, 1, 1, 2, 2]

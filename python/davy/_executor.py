@@ -14,7 +14,7 @@ from davy._batches import Batches
 from davy._C import Tensor
 from davy._creation import as_tensor
 from davy._rollback import restored_on_failure
-from davy.autograd import enable_grad
+from davy.autograd import enable_grad, inference_mode
 from davy.export import Dim, ExportedProgram
 from davy.export._nesting import flatten
 from davy.export._record import record
@@ -27,6 +27,11 @@ def _unknown(kind: str, name: object, known: Iterable[str]) -> ValueError:
     return ValueError(
         f"Executor: no {kind} is called {name!r}" + (f"; the nearest are {near}" if near else "")
     )
+
+
+def _state_of(model: Module | ExportedProgram) -> list[tuple[str, Tensor, int]]:
+    named = (*model.named_parameters(), *model.named_buffers())
+    return [(name, tensor, tensor._storage_id()) for name, tensor in named]
 
 
 def _record(
@@ -102,10 +107,8 @@ class Executor:
         names = graph.value_names()
         results = {name.removeprefix("output."): name for name in names if name.startswith("output.")}
         self._names = {name: name for name in names} | results | {name: name for name in self._inputs}
-        self._state = [
-            (name, tensor, tensor._storage_id())
-            for name, tensor in (*model.named_parameters(), *model.named_buffers())
-        ]
+        self._model = model if isinstance(model, Module) else None
+        self._state = _state_of(model)
         self._trainable = {
             id(tensor): f"{name}.grad" for name, tensor, _ in self._state if tensor.requires_grad
         }
@@ -131,8 +134,10 @@ class Executor:
         if isinstance(fetch, str):
             raise TypeError(f"Executor: fetch must be a list of names, such as [{fetch!r}]")
         fetches = [(self._resolve(name), bool(return_merged)) for name in fetch]
-        for name, tensor, storage in self._state:
-            if tensor._storage_id() != storage:
+        held = self._state if self._model is None else _state_of(self._model)
+        storages = {name: tensor._storage_id() for name, tensor, _ in held}
+        for name, _, storage in self._state:
+            if storages.get(name) != storage:
                 raise RuntimeError(
                     f"Executor: '{name}' was converted or given other memory; make a new executor"
                 )
@@ -188,7 +193,7 @@ class Executor:
     def _train(
         self, optimizer: Optimizer, compute: Callable[[Iterable[str]], list[list[Tensor]]]
     ) -> list[list[Tensor]]:
-        with self._turn:
+        with self._turn, inference_mode(False):
             trained = self._gradient_names(optimizer)
             own = [(each, each.grad) for group in optimizer.param_groups for each in group["params"]]
             try:

@@ -44,7 +44,10 @@ class _Compiled(Module):
         if "_orig_mod" not in self.__dict__.get("_modules", ()):
             raise AttributeError(name)
         module = self._modules["_orig_mod"]
-        return module if name == "_orig_mod" else getattr(module, name)
+        for own in (self._parameters, self._buffers, self._modules):
+            if name in own:
+                return own[name]
+        return getattr(module, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if (

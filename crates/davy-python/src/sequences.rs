@@ -134,11 +134,8 @@ pub fn from_data(data: &Bound<PyAny>, dtype: Option<DType>, copy: bool) -> Outco
     if let Some(tensor) = array_like(data)? {
         let convert = || tensor.to_with(None, dtype, false, copy, None);
         // An array may change as soon as this returns, so its copy cannot wait in a graph.
-        return Ok(if data.is_instance_of::<PyTensor>() {
-            convert()
-        } else {
-            davy_core::capture::suspended(convert)
-        }?);
+        let is_array = tensor.storage().is_exposed() && !data.is_instance_of::<PyTensor>();
+        return Ok(if is_array { davy_core::capture::suspended(convert) } else { convert() }?);
     }
     let mut collector = Collector::default();
     collector.visit(data, 0)?;

@@ -81,8 +81,8 @@ def record(
                     "A symbolic size also overflows when its formula grows too long; a range may help."
                 )
             raise
-        model.finish()
-        for name, tensor in outputs:
+        tensors = model.finish([tensor for _, tensor in outputs])
+        for (name, _), tensor in zip(outputs, tensors, strict=True):
             recording.name(name, tensor)
         signature = {
             "arguments": arguments,
@@ -90,7 +90,7 @@ def record(
             "tracked_inputs": tracked,
             "tracked_outputs": [tensor.requires_grad for _, tensor in outputs],
         }
-        return ExportedProgram(recording.finish([tensor for _, tensor in outputs], json.dumps(signature)))
+        return ExportedProgram(recording.finish(tensors, json.dumps(signature)))
 
 
 def _input(recording: _C._Recording, name: str, example: Tensor, shape: list[Any]) -> Tensor:

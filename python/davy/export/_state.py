@@ -17,6 +17,8 @@ from davy.export._nesting import items_of
 from davy.nn import Module
 from davy.optim import optimizer as optimizers
 
+_MODULES_OWN = frozenset(vars(Module()))
+
 
 def _joined(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
@@ -30,7 +32,10 @@ class Model:
         self._state: dict[int, tuple[str, Tensor]] = {}
         # Dicts that hold state, each with its path and its earlier contents.
         self._tables: list[tuple[str, dict[str, Any], dict[str, Any]]] = []
-        self._attributes: list[tuple[str, Tensor, int]] = []
+        # The elements that each tensor of the state had at first, since `.data` can be assigned.
+        self._elements: dict[int, Tensor] = {}
+        self._attributes: set[int] = set()
+        self._registries: set[int] = set()
         self._optimizers: list[tuple[optimizers.Optimizer, dict[Any, dict[str, Any]]]] = []
         optimizers._step_watchers.append(watcher := functools.partial(self._before_step, _thread()))
         undo.callback(optimizers._step_watchers.remove, watcher)
@@ -52,33 +57,52 @@ class Model:
                     self._declare(_joined(path, name), buffer, role)
         for path, module in root.named_modules():
             for name, value in vars(module).items():
-                if isinstance(value, Tensor):
-                    self._attributes.append((_joined(path, name), value, value._version))
+                if isinstance(value, Tensor) and value.is_cpu and id(value) not in self._state:
+                    self._attributes.add(id(value))
+                    self._declare(_joined(path, name), value, "other")
+                elif type(value) in (dict, list) and name not in _MODULES_OWN:
+                    # A cache that the call fills would be left with tensors that have no values.
+                    self._undo.callback(_restore, value, value.copy())
             for table in (vars(module), module._parameters, module._buffers):
                 self._watch(path, table)
+            self._registries |= {id(module._parameters), id(module._buffers)}
             if path:
                 hook = functools.partial(self._after_forward, _thread(), _call_names(path))
                 self._undo.enter_context(module.register_forward_hook(hook))
 
-    def finish(self) -> None:
-        """Records, as writes, what the function did to the state by assignment."""
-        assigned = []
+    def finish(self, outputs: list[Tensor]) -> list[Tensor]:
+        """Records, as writes, what the function did to the state by assignment. Returns the outputs,
+        with copies of those that such a write would change."""
+        assigned, unchanged = [], {}
         for path, table, before in self._tables:
             for name, old in before.items():
-                if isinstance(old, Tensor) and table.get(name) is not old:
-                    assigned += self._assignment(_joined(path, name), old, table.get(name))
+                new = table.get(name)
+                if isinstance(old, Tensor) and table.get(name) is old:
+                    unchanged[old._storage_id(), old.storage_offset()] = _joined(path, name)
+                elif isinstance(old, Tensor):
+                    assigned += self._assignment(_joined(path, name), old, new)
+                elif isinstance(new, Tensor) and id(table) in self._registries:
+                    raise RuntimeError(
+                        f"export: '{_joined(path, name)}' is None, and so cannot last from run to run"
+                    )
+        for old, _ in assigned:
+            if twin := unchanged.get((old._storage_id(), old.storage_offset())):
+                raise RuntimeError(f"export: a tensor that is assigned is also '{twin}'; give that a clone()")
+        for name, tensor in self._state.values():
+            if _place(tensor) != _place(old := self._elements.get(id(tensor), tensor)):
+                assigned.append(_checked(name, old, tensor))
+        overwritten = {old._storage_id() for old, _ in assigned}
+        outputs = [output.clone() if output._storage_id() in overwritten else output for output in outputs]
         with no_grad():
             # One new value may be the old value of another.
             for old, new in [(old, new.clone()) for old, new in assigned]:
                 old.copy_(new)
-        self.add_state(
-            {name: tensor for name, tensor, version in self._attributes if tensor._version != version}
-        )
         for optimizer, before in self._optimizers:
             _check_only_tensors_changed(optimizer, before)
         for name, tensor in self._state.values():
             if tensor.is_leaf and tensor.grad is not None:
                 self._recording.name(f"{name}.grad", tensor.grad)
+        return outputs
 
     def _declare(self, name: str, tensor: Tensor, role: str) -> None:
         self._recording.state(name, tensor, role)
@@ -87,22 +111,22 @@ class Model:
             if tensor.is_leaf:
                 self._undo.callback(setattr, tensor, "grad", tensor.grad)
                 tensor.grad = None
+            self._elements[id(tensor)] = tensor.data
+            self._undo.callback(_reset, tensor, self._elements[id(tensor)], tensor.requires_grad)
 
     def _watch(self, path: str, table: dict[str, Any]) -> None:
         self._tables.append((path, table, dict(table)))
         self._undo.callback(_restore, table, dict(table))
 
     def _assignment(self, name: str, old: Tensor, new: object) -> list[tuple[Tensor, Tensor]]:
-        if id(old) not in self._state:
+        if id(old) not in self._state or id(old) in self._attributes:
             warnings.warn(
                 f"export: the attribute '{name}' was assigned, which the program will not repeat; "
                 "register it as a buffer if it should last from run to run",
                 stacklevel=5,
             )
             return []
-        if not isinstance(new, Tensor) or (new.dtype, new.shape) != (old.dtype, old.shape):
-            raise RuntimeError(f"export: '{name}' may only be assigned a {old.dtype} tensor of {old.shape}")
-        return [(old, new)]
+        return [_checked(name, old, new)]
 
     def _after_forward(
         self, thread: int, names: Iterator[str], _module: Module, _args: Any, result: Any
@@ -136,12 +160,33 @@ class Model:
             self._watch(path, kept)
 
 
+def _place(tensor: Tensor) -> tuple[object, ...]:
+    return tensor._storage_id(), tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
+
+
+def _checked(name: str, old: Tensor, new: object) -> tuple[Tensor, Tensor]:
+    if not isinstance(new, Tensor) or (new.dtype, new.shape) != (old.dtype, old.shape):
+        raise RuntimeError(f"export: '{name}' may only be assigned a {old.dtype} tensor of {old.shape}")
+    return old, new
+
+
+def _reset(tensor: Tensor, elements: Tensor, required_grad: bool) -> None:
+    """Takes back the elements and the history that the recorded call gave a tensor of the state."""
+    if tensor.requires_grad and not required_grad:
+        (tensor if tensor._base is None else tensor._base).detach_()
+    if _place(tensor) != _place(elements):
+        tensor.data = elements
+
+
 def _call_names(path: str) -> Iterator[str]:
     yield path
     yield from (f"{path}@{count}" for count in itertools.count(1))
 
 
-def _restore(table: dict[Any, Any], before: dict[Any, Any]) -> None:
+def _restore(table: Any, before: Any) -> None:
+    if isinstance(table, list):
+        table[:] = before
+        return
     # Not by clearing it, since another thread may be using the module.
     table.update(before)
     for key in table.keys() - before.keys():
