@@ -7,7 +7,7 @@ use davy_core::graph::{Node, Ref};
 use davy_core::prelude::{DType, Result, Tiling, View, ViewMut};
 use davy_kernels::layout::{Layout, Offsets, Sizes};
 use davy_kernels::memory::Block;
-use davy_kernels::{lookahead, pool};
+use davy_kernels::pool;
 use smallvec::SmallVec;
 
 use crate::passes::{Facts, Task, is_pure};
@@ -301,12 +301,7 @@ impl Fused {
             let view = |operand: &'_ Operand| match operand.place {
                 Place::Input(index) => {
                     let offset = Offsets::new(&self.grid, &operand.strides, position).next().unwrap_or(0);
-                    let (bytes, len) =
-                        (&inputs[index].data::<u8>()[offset * operand.dtype.size()..], operand.bytes(kind));
-                    if operand.layouts[kind].is_contiguous() && operand.strides.last() != Some(&0) {
-                        bytes.get(len..2 * len).into_iter().for_each(lookahead::want);
-                    }
-                    bytes
+                    &inputs[index].data::<u8>()[offset * operand.dtype.size()..]
                 }
                 place => &*slots[slot_of(place)],
             };
@@ -316,7 +311,6 @@ impl Fused {
             drop(views);
             slots[slot_of(output.place)] = target;
         }
-        lookahead::forget();
         Ok(())
     }
 }

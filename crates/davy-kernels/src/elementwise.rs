@@ -14,7 +14,7 @@ use crate::dtype::{Bool, Complex64, DType, Element, convert};
 use crate::pool::{self, SharedSlice};
 use crate::view::{View, ViewMut};
 use crate::walk::Walk;
-use crate::{lookahead, with_width};
+use crate::with_width;
 
 pub const MAX_OPERANDS: usize = 6;
 /// Elements per task.
@@ -138,7 +138,7 @@ pub fn map(output: &mut ViewMut, sources: &[Source], lane: DType, kernel: Loop) 
         if pairs.all(|(input, source)| {
             view_of(source).filter(lies_ready).map(|view| *input = view.data()).is_some()
         }) {
-            return run_ready(kernel, output.data(), inputs, lane);
+            return (kernel.run)(output.data(), &inputs);
         }
     }
     let is_flat = |view: View| view.numel() == 1 || (view.is_contiguous() && view.numel() == numel);
@@ -163,20 +163,6 @@ pub fn map(output: &mut ViewMut, sources: &[Source], lane: DType, kernel: Loop) 
     // Elements that share an address are written by one thread, in order.
     let grain = if numel <= 2 * GRAIN || !layout.is_injective() { numel } else { GRAIN };
     pool::for_each_range(numel, grain, |positions| TILES.with_borrow_mut(|tiles| plan.run(positions, tiles)));
-}
-
-/// Runs `kernel` on operands that need no buffer, in short pieces for as long as there is something to fetch.
-#[inline]
-fn run_ready(kernel: Loop, mut output: &mut [u8], mut inputs: [&[u8]; MAX_OPERANDS], lane: DType) {
-    const PIECE: usize = 256;
-    while output.len() > PIECE * kernel.result.size() && lookahead::advance() {
-        let (piece, rest) = output.split_at_mut(PIECE * kernel.result.size());
-        let pieces =
-            inputs.each_mut().map(|input| input.split_off(..PIECE * lane.size()).unwrap_or_default());
-        (kernel.run)(piece, &pieces);
-        output = rest;
-    }
-    (kernel.run)(output, &inputs);
 }
 
 /// Sets every element of `output` to `value`, which has its type.

@@ -19,7 +19,6 @@ pub mod fork;
 pub mod gemm;
 pub mod index;
 pub mod layout;
-pub mod lookahead;
 pub mod math;
 pub mod memory;
 pub mod norm;
