@@ -77,16 +77,16 @@ class Model:
         for path, table, before in self._tables:
             for name, old in before.items():
                 new = table.get(name)
-                if isinstance(old, Tensor) and table.get(name) is old:
-                    unchanged[old._storage_id(), old.storage_offset()] = _joined(path, name)
-                elif isinstance(old, Tensor):
+                if isinstance(old, Tensor) and new is not old:
                     assigned += self._assignment(_joined(path, name), old, new)
+                elif isinstance(old, Tensor):
+                    unchanged[_start(old)] = _joined(path, name)
                 elif isinstance(new, Tensor) and id(table) in self._registries:
                     raise RuntimeError(
                         f"export: '{_joined(path, name)}' is None, and so cannot last from run to run"
                     )
         for old, _ in assigned:
-            if twin := unchanged.get((old._storage_id(), old.storage_offset())):
+            if twin := unchanged.get(_start(old)):
                 raise RuntimeError(f"export: a tensor that is assigned is also '{twin}'; give that a clone()")
         for name, tensor in self._state.values():
             if _place(tensor) != _place(old := self._elements.get(id(tensor), tensor)):
@@ -160,8 +160,12 @@ class Model:
             self._watch(path, kept)
 
 
+def _start(tensor: Any) -> tuple[int, int]:
+    return tensor._storage_id(), tensor.storage_offset()
+
+
 def _place(tensor: Tensor) -> tuple[object, ...]:
-    return tensor._storage_id(), tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
+    return _start(tensor), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def _checked(name: str, old: Tensor, new: object) -> tuple[Tensor, Tensor]:

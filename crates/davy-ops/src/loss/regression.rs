@@ -78,7 +78,6 @@ impl RegressionLosses for Tensor {
         #[default("mean")] reduction: &str,
         weight: Option<&Tensor>,
     ) -> Result<Tensor> {
-        warn_of_broadcasting(self, target)?;
         let reduction = Reduction::new(size_average, reduce, reduction)?;
         reduce_weighted(reduction, activate(SQUARE, &difference(self, target)?, &[], false)?, self, weight)
     }
@@ -93,6 +92,7 @@ impl RegressionLosses for Tensor {
         #[default("mean")] reduction: &str,
         weight: Option<&Tensor>,
     ) -> Result<Tensor> {
+        warn_of_broadcasting(self, target)?;
         reduce_weighted(
             Reduction::new(size_average, reduce, reduction)?,
             self.sub(target)?.abs()?,
