@@ -61,7 +61,8 @@ macro_rules! entries {
     (@low $high:literal $middle:literal [$($low:literal)*]) => { [$(entry::<$high, $middle, $low> as Entry),*] };
 }
 
-static ENTRIES: &[[[Entry; 16]; 16]] = &entries!(0 1 2 3 4 5; [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15]);
+static ENTRIES: &[[[Entry; 16]; 16]] =
+    &entries!(0 1 2 3 4 5 6 7 8 9; [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15]);
 
 /// # Safety
 /// The thread must be attached, and the first four arguments those of a fast call.

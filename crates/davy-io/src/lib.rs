@@ -1,0 +1,4 @@
+//! Internal to davy: checkpoints, text readers and the queue of batches.
+//! Use the `davy` crate; nothing here is stable.
+
+#![forbid(unsafe_code)]
