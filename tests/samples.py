@@ -135,6 +135,20 @@ for rank in (1, 2, 3):
     }
 
 
+def _offsets(n):
+    """Cuts `n` rows into `n` sequences, of which the first is empty."""
+    return davy.arange(n + 1).square() // davy.sym_max(n, 1)
+
+
+SPECIAL["(ragged|sequence)_.*|same_offsets|offsets_of_lengths"] = {
+    "offsets": [_offsets, _offsets],
+    "others": [_offsets, _offsets],
+    "lengths": whole(N),
+    "start": 1,
+    "length": 1,
+}
+
+
 def _special(name, param, kind):
     for pattern, given in SPECIAL.items():
         if param in given and re.fullmatch(pattern, name.removesuffix("_")):

@@ -41,6 +41,7 @@ from davy import _tensor, autograd, linalg, random, return_types, special
 from davy import nn, optim, utils
 from davy import accelerator, amp, backends, cuda, distributed
 from davy.amp import GradScaler, autocast
+from davy import ragged
 from davy import compiler
 from davy.compiler import compile
 from davy._executor import Executor

@@ -57,6 +57,9 @@ pub use padding::*;
 mod pooling;
 pub use pooling::*;
 
+mod ragged;
+pub use ragged::*;
+
 mod random;
 pub use random::*;
 

@@ -1,0 +1,135 @@
+//! The primitives that make and check offsets. They are ops so that a program checks on every run.
+
+use davy_core::prelude::*;
+
+/// How many sequences a vector of offsets describes.
+pub(crate) fn sequence_count(offsets: &Tensor) -> Result<Dim> {
+    let (dtype, shape) = (offsets.dtype(), offsets.shape());
+    ensure!(dtype == DType::Int64, Runtime, "offsets must be int64, not {dtype}");
+    ensure!(
+        shape.len() == 1 && shape[0].require_ge(1),
+        Runtime,
+        "offsets must be a vector with at least one element, but have shape {shape:?}"
+    );
+    Ok(&shape[0] - 1)
+}
+
+pub(super) fn row_count(values: &Tensor) -> Result<&Dim> {
+    values.shape().first().ok_or_else(|| error!(Runtime, "the values must have a dimension of rows"))
+}
+
+/// Checks that `offsets` rise from 0 to `total`, which counts `items`.
+fn check(offsets: &[i64], total: usize, items: &str) -> Result<()> {
+    let (first, last) = (offsets[0], offsets[offsets.len() - 1]);
+    ensure!(first == 0, Value, "offsets must start at 0, not {first}");
+    if let Some(at) = offsets.windows(2).position(|pair| pair[0] > pair[1]) {
+        let (from, to) = (offsets[at], offsets[at + 1]);
+        bail!(Value, "offsets must never fall, but go from {from} to {to} at position {}", at + 1);
+    }
+    ensure!(last == total as i64, Value, "offsets must end at {total}, the number of {items}, not {last}");
+    Ok(())
+}
+
+/// Takes the values, then each level of offsets, and gives checked copies of the levels.
+#[derive(Serialize, Deserialize)]
+pub(super) struct CheckOffsets {}
+
+#[typetag::serde(name = "ragged_offsets")]
+impl Primitive for CheckOffsets {
+    fn name(&self) -> &'static str {
+        super::Ragged::CHECK
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        ensure!(inputs.len() > 1, Value, "there must be at least one level of offsets");
+        row_count(inputs[0])?;
+        inputs[1..].iter().map(|level| sequence_count(level).map(|_| Spec::like(level))).collect()
+    }
+
+    fn is_fallible(&self) -> bool {
+        true
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let levels = outputs.len();
+        for (level, output) in outputs.iter_mut().enumerate() {
+            let mut copy = output.overwrite::<i64>()?;
+            copy.copy_from_slice(&inputs[level + 1].dense()?);
+            let checked = match inputs.get(level + 2) {
+                Some(below) => check(&copy, below.numel() - 1, "sequences one level down"),
+                None => check(&copy, inputs[0].sizes()[0], "rows"),
+            };
+            checked
+                .map_err(|error| if levels > 1 { error.within(format!("level {level}")) } else { error })?;
+        }
+        Ok(())
+    }
+}
+
+/// The offsets of sequences with the given lengths, none of which may pass `limit`.
+#[derive(Serialize, Deserialize)]
+pub(super) struct OffsetsOfLengths {
+    pub limit: Option<Dim>,
+}
+
+#[typetag::serde(name = "offsets_of_lengths")]
+impl Primitive for OffsetsOfLengths {
+    fn name(&self) -> &'static str {
+        "offsets_of_lengths"
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        let (dtype, shape) = (inputs[0].dtype(), inputs[0].shape());
+        ensure!(dtype.is_integer(), Runtime, "lengths must be integers, not {dtype}");
+        ensure!(shape.len() == 1, Runtime, "lengths must be a vector, but have shape {shape:?}");
+        Spec::new(DType::Int64, shape![&shape[0] + 1]).only()
+    }
+
+    fn is_fallible(&self) -> bool {
+        true
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let limit = self.limit.as_ref().map_or(Ok(i64::MAX), Dim::known)?;
+        let mut offsets = outputs[0].overwrite::<i64>()?;
+        offsets[0] = 0;
+        for (index, &len) in inputs[0].dense::<i64>()?.iter().enumerate() {
+            ensure!(len >= 0, Value, "lengths cannot be negative, but that of sequence {index} is {len}");
+            ensure!(len <= limit, Value, "sequence {index} has length {len}, which does not fit in {limit}");
+            offsets[index + 1] = offsets[index]
+                .checked_add(len)
+                .ok_or_else(|| error!(Value, "the sum of the lengths overflows 64 bits"))?;
+        }
+        Ok(())
+    }
+}
+
+/// Takes two vectors of offsets, and gives a copy if they are equal.
+#[derive(Serialize, Deserialize)]
+pub(super) struct SameOffsets {}
+
+#[typetag::serde(name = "same_offsets")]
+impl Primitive for SameOffsets {
+    fn name(&self) -> &'static str {
+        "same_offsets"
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        let (own, other) = (sequence_count(inputs[0])?, sequence_count(inputs[1])?);
+        ensure!(own.require_eq(&other), Runtime, "one operand has {own} sequences, but another has {other}");
+        Spec::like(inputs[0]).only()
+    }
+
+    fn is_fallible(&self) -> bool {
+        true
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let (own, other) = (inputs[0].dense::<i64>()?, inputs[1].dense::<i64>()?);
+        if let Some((at, (own, other))) = own.iter().zip(&*other).enumerate().find(|(_, (a, b))| a != b) {
+            bail!(Value, "the operands must have equal offsets, but have {own} and {other} at position {at}");
+        }
+        outputs[0].overwrite::<i64>()?.copy_from_slice(&own);
+        Ok(())
+    }
+}
