@@ -232,5 +232,3 @@ def test_mixed_precision_for_an_absent_gpu_switches_itself_off():
         return loss, model.state_dict(), scaler.is_enabled(), scaler.get_scale(), scaler.state_dict()
 
     check(program)
-    with pytest.raises(NotImplementedError, match="CPU"):
-        davy.amp.autocast("cpu")

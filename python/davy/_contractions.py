@@ -3,7 +3,7 @@
 import operator
 import string
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from davy import _C
 from davy._C import Tensor
@@ -26,6 +26,9 @@ def einsum(*args: Any) -> Tensor:
     """
     if len(args) < 2:
         raise ValueError("einsum: an equation and an operand are needed, or an operand and its subscripts")
+    relevant = args[1] if len(args) == 2 and isinstance(args[1], (list, tuple)) else args
+    if _C._has_torch_function(relevant):
+        return cast(Tensor, _C._handle_torch_function(einsum, relevant, args, {}))
     if isinstance(args[0], Tensor):
         equation = ",".join(map(_subscripts, args[1::2]))
         if len(args) % 2:
@@ -41,6 +44,8 @@ def tensordot(
 
     `dims` is a list of dimensions for each tensor, or a count of the last of `a` and the first of `b`.
     """
+    if _C._has_torch_function((a, b)):
+        return cast(Tensor, _C._handle_torch_function(tensordot, (a, b), (a, b), {"dims": dims, "out": out}))
     pairs: Any = dims
     if isinstance(dims, Tensor):
         pairs = dims.item() if dims.numel() == 1 else dims.tolist()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from davy import _C, _ops
 from davy._C import Tensor
@@ -20,6 +20,10 @@ def tensor(
     pin_memory: bool = False,
 ) -> Tensor:
     """A new tensor with a copy of `data`: a number, nested sequences, an array or a tensor."""
+    if _C._is_torch_function_mode_enabled():
+        named = {"dtype": dtype, "device": device, "requires_grad": requires_grad, "pin_memory": pin_memory}
+        given = {name: value for name, value in named.items() if value}
+        return cast(Tensor, _C._handle_torch_function(tensor, (), (data,), given))
     if pin_memory:
         raise RuntimeError("tensor: pin_memory=True needs an accelerator, and there is none")
     if _C._is_tracing() and isinstance(data, list | tuple) and any(hasattr(x, "_as_operand") for x in data):

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
-from davy import _C, _creation, autograd
+from davy import _C, _creation, autograd, overrides
 from davy._C import Tensor
 from davy._printing import format_tensor
 from davy.storage import UntypedStorage
@@ -20,11 +20,14 @@ _CASTS = {
 }
 
 
-def _cast_to(dtype: _C.dtype) -> Callable[..., Tensor]:
+def _cast_to(name: str, dtype: _C.dtype) -> Callable[..., Tensor]:
     def convert(self: Tensor, *, memory_format: _C.memory_format | None = None) -> Tensor:
+        if _C._has_torch_function_unary(self):
+            named = {"memory_format": memory_format} if memory_format else {}
+            return cast(Tensor, overrides.handle_torch_function(convert, (self,), self, **named))
         return self.to(None, dtype, memory_format=memory_format)
 
-    convert.__doc__ = f"This tensor as {dtype}."
+    convert.__name__, convert.__doc__ = name, f"This tensor as {dtype}."
     return convert
 
 
@@ -57,6 +60,7 @@ class _Methods:
     __array_priority__ = 1000  # NumPy then leaves mixed arithmetic to the tensor
     is_cuda = is_mps = is_xpu = is_sparse = is_quantized = is_nested = False
     layout = _C.strided
+    __torch_function__ = classmethod(overrides._keep_subclass)
 
     @property
     def is_cpu(self: Any) -> bool:
@@ -157,7 +161,8 @@ class _Methods:
         return format_tensor(self)
 
     def __format__(self: Any, spec: str) -> str:
-        return format(self.item(), spec) if self.ndim == 0 and self.is_cpu else object.__format__(self, spec)
+        is_number = self.ndim == 0 and self.is_cpu and (spec or builtins.type(self) is Tensor)
+        return format(self.item(), spec) if is_number else object.__format__(self, spec)
 
     def __int__(self: Any) -> int:
         return int(_one_number(self))
@@ -251,4 +256,7 @@ for _name, _member in vars(_Methods).items():
     ):
         setattr(Tensor, _name, _member)
 for _name, _dtype in _CASTS.items():
-    setattr(Tensor, _name, _cast_to(_dtype))
+    setattr(Tensor, _name, _cast_to(_name, _dtype))
+# The other methods written here show `__torch_function__` the ops that they call.
+for _name in "cpu cuda type new new_tensor backward __repr__ __format__ __array__ __deepcopy__".split():
+    setattr(Tensor, _name, overrides._overridable_method(getattr(Tensor, _name)))

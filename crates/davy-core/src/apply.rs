@@ -13,7 +13,7 @@ use crate::capture::{self, Call, Taker};
 use crate::primitive::{Memory, Output, Primitive};
 use crate::storage::{self, Storage};
 use crate::tensor::Data;
-use crate::{Device, Dim, Result, Tensor, modes, promotion};
+use crate::{Device, Dim, Result, Tensor, modes, profile, promotion};
 
 pub type Tensors = SmallVec<[Tensor; 4]>;
 
@@ -86,8 +86,7 @@ impl Rest {
         if let Some(graph) = self.graph {
             graph.record(op.clone(), &Call { inputs, outputs: &self.outputs, in_place: false }, results)?;
         }
-        self.autograd.into_iter().for_each(|recording| recording.finish(op.clone(), results));
-        Ok(())
+        self.autograd.map_or(Ok(()), |recording| recording.finish(op, results))
     }
 
     fn record_in_place(self, op: Arc<dyn Primitive>, inputs: &[&Tensor]) -> Result<()> {
@@ -105,6 +104,7 @@ impl Rest {
 fn run(op: &dyn Primitive, inputs: &[&Tensor], results: &mut Tensors) -> Result<Option<Box<Rest>>> {
     let mut outputs = Outputs::new();
     infer(op, inputs, &mut outputs)?;
+    let _span = profile::primitive(op, inputs, &outputs, false);
     let recording = Recording::begin(op, inputs, &outputs, &[])?;
     if outputs.first().is_some_and(|output| output.memory == Memory::Shared) {
         outputs.drain(..).for_each(|output| results.push(view(inputs[0], output)));
@@ -189,6 +189,7 @@ pub(crate) fn fill_blocks(
 fn run_in_place(op: &dyn Primitive, inputs: &[&Tensor]) -> Result<Option<Box<Rest>>> {
     let mut specs = Outputs::new();
     infer(op, inputs, &mut specs)?;
+    let _span = profile::primitive(op, inputs, &specs, true);
     let (targets, rest) = inputs.split_at(specs.len());
     let device = device_of(op, inputs)?;
     for (target, spec) in targets.iter().zip(&specs) {

@@ -12,6 +12,8 @@ pub struct Host {
     pub warn: fn(&str) -> Result<()>,
     /// The user's line that is running now.
     pub origin: fn() -> Option<Arc<str>>,
+    /// All the calls that are running now, as a traceback.
+    pub stack: fn() -> Option<Arc<str>>,
 }
 
 static HOST: OnceLock<Host> = OnceLock::new();
@@ -27,6 +29,10 @@ pub fn warn(message: &str) -> Result<()> {
 
 pub fn origin() -> Option<Arc<str>> {
     HOST.get().filter(|_| !DETACHED.get()).and_then(|host| (host.origin)())
+}
+
+pub fn stack() -> Option<Arc<str>> {
+    HOST.get().filter(|_| !DETACHED.get()).and_then(|host| (host.stack)())
 }
 
 thread_local! {

@@ -120,6 +120,15 @@ pub trait Primitive: Any + Send + Sync {
     }
 }
 
+/// What PyTorch calls the op when it has this many inputs.
+pub(crate) fn pytorch_name(op: &dyn Primitive, inputs: usize) -> &'static str {
+    match op.name() {
+        "linear" | "matmul" if inputs == 3 => "addmm",
+        "linear" | "matmul" => "mm",
+        name => name,
+    }
+}
+
 /// Turns `x` into `(x - centre) * scale + shift`.
 pub struct ChannelMap {
     pub centre: f64,
@@ -223,11 +232,20 @@ impl Spec {
         Spec { placement, ..self }
     }
 
+    /// Makes dimension 1, which must exist, the innermost.
+    pub fn channels_last(self) -> Spec {
+        let rank = self.placement.as_ref().map_or(0, |placement| placement.shape.len());
+        self.ordered(&[0].into_iter().chain(2..rank).chain([1]).collect::<SmallVec<[_; 5]>>())
+    }
+
     /// Follows the memory order of `tensors`, which broadcast to this shape.
     #[inline]
     pub fn ordered_like(self, tensors: &[&Tensor]) -> Spec {
         match &self.placement {
             Ok(placement) if !tensors.iter().all(|tensor| tensor.is_contiguous()) => {
+                if tensors[0].shape() == &placement.shape[..] && tensors[0].channels_last_format().is_some() {
+                    return self.channels_last();
+                }
                 let layouts: SmallVec<[_; 3]> =
                     tensors.iter().filter_map(|tensor| tensor.placement().typical_layout()).collect();
                 let order = memory_order(placement.shape.len(), layouts.iter().map(|layout| &**layout));

@@ -110,7 +110,8 @@ fn extend(input: &Tensor, mut amounts: Vec<[Dim; 2]>, mode: Mode) -> Result<Tens
             ensure!(fits, Runtime, "the amounts {pair:?} leave nothing of a size of {size}");
         }
     }
-    apply(Pad { amounts, mode, value: 0.into(), transposed: false }, &[&input])
+    let padded = apply(Pad { amounts, mode, value: 0.into(), transposed: false }, &[&input])?;
+    if mode == Mode::Circular { Ok(padded) } else { padded.laid_out_like(&[&input]) }
 }
 
 /// Padding. The amounts come in pairs, from the last dimension backwards; a negative one crops.
@@ -127,7 +128,8 @@ impl PaddingOps for Tensor {
             return self.copy();
         }
         value.check_fits(self.dtype())?;
-        apply(Pad { amounts, mode: Mode::Constant, value, transposed: false }, &[self])
+        apply(Pad { amounts, mode: Mode::Constant, value, transposed: false }, &[self])?
+            .laid_out_like(&[self])
     }
 
     /// Pads the last dimensions by the pairs of amounts in `pad`, last dimension first. The `mode` is

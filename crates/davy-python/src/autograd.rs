@@ -5,9 +5,11 @@ use std::sync::Arc;
 use davy_core::autograd::{self, BackwardOptions, FunctionCall, HookHandle, Node, NodeHook, TensorHook};
 use davy_core::{Error, Tensor};
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBool, PyDict, PyTuple};
 
 use crate::errors::guarded;
+use crate::overrides::{Object, member};
 use crate::tensor::{Handle, PyTensor};
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
@@ -31,7 +33,7 @@ fn optional_handles(tensors: impl IntoIterator<Item = Option<Tensor>>) -> Vec<Op
 }
 
 /// Runs the user's code, whose exception comes out of the backward pass unchanged.
-fn call_back<T>(callback: impl FnOnce(Python) -> PyResult<T>) -> davy_core::Result<T> {
+pub fn call_back<T>(callback: impl FnOnce(Python) -> PyResult<T>) -> davy_core::Result<T> {
     Python::attach(callback).map_err(Error::external)
 }
 
@@ -150,11 +152,33 @@ fn node_hook(hook: Py<PyAny>, arity: usize) -> NodeHook {
 }
 
 /// A recorded op: a tensor's `grad_fn`.
-#[pyclass(frozen, name = "Node", module = "davy._C")]
-pub struct PyNode(Arc<Node>);
+#[pyclass(frozen, subclass, name = "Node", module = "davy._C")]
+pub struct PyNode(pub Arc<Node>);
+
+/// `node` as an instance of a subclass of `Node` that has its name.
+pub fn node_object(py: Python<'_>, node: Arc<Node>) -> PyResult<Object<'_>> {
+    static CLASSES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+    let (classes, name) = (CLASSES.get_or_init(py, || PyDict::new(py).unbind()).bind(py), node.name());
+    let class = match classes.get_item(&name)? {
+        Some(class) => class,
+        None => {
+            let (base, members) = (py.get_type::<PyNode>(), PyDict::new(py));
+            members.set_item("__slots__", ())?;
+            members.set_item("__module__", "davy._C")?;
+            let class = base.get_type().call1((&name, (&base,), members))?;
+            classes.set_item(name, &class).map(|()| class)?
+        }
+    };
+    class.call1((PyNode(node),))
+}
 
 #[pymethods]
 impl PyNode {
+    #[new]
+    fn new(node: &Self) -> Self {
+        PyNode(node.0.clone())
+    }
+
     /// Such as `MulBackward0`.
     fn name(&self) -> String {
         self.0.name()
@@ -163,11 +187,11 @@ impl PyNode {
     /// For each input, the node that its gradient goes to, and which output of that node it is.
     #[getter]
     fn next_functions<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        let pairs = self
-            .0
-            .next()
-            .map(|edge| (edge.map(|edge| PyNode(edge.node.clone())), edge.map_or(0, |edge| edge.output)));
-        PyTuple::new(py, pairs.collect::<Vec<_>>())
+        let pairs = self.0.next().map(|edge| match edge {
+            Some(edge) => Ok((Some(node_object(py, edge.node.clone())?), edge.output)),
+            None => Ok((None, 0)),
+        });
+        PyTuple::new(py, pairs.collect::<PyResult<Vec<_>>>()?)
     }
 
     /// Calls `hook(grad_outputs)` before the node runs; it may return others to use.
@@ -193,65 +217,86 @@ impl PyNode {
     }
 }
 
+fn require_grad<'py>(this: &Bound<'py, PyTensor>, path: &str, wanted: bool) -> PyResult<Object<'py>> {
+    member(this, path, Some(PyBool::new(this.py(), wanted).as_any()), |own, py| {
+        guarded(|| Ok(own.tensor(py).requires_grad_(wanted)?)).map(|_| this)
+    })
+}
+
 #[pymethods]
 impl PyTensor {
     /// Whether gradients are computed for this tensor.
     #[getter]
-    fn requires_grad(&self, py: Python) -> bool {
-        self.tensor(py).requires_grad()
+    fn requires_grad<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        member(this, "requires_grad.__get__", None, |own, py| Ok(own.tensor(py).requires_grad()))
     }
 
     #[setter]
-    fn set_requires_grad(&self, py: Python, wanted: bool) -> PyResult<()> {
-        guarded(|| Ok(self.tensor(py).requires_grad_(wanted).map(drop)?))
+    fn set_requires_grad(this: &Bound<Self>, wanted: bool) -> PyResult<()> {
+        require_grad(this, "requires_grad.__set__", wanted).map(drop)
     }
 
     /// Sets `requires_grad`, and returns the tensor.
     #[pyo3(signature = (requires_grad=true))]
-    fn requires_grad_(this: Bound<'_, Self>, requires_grad: bool) -> PyResult<Bound<'_, Self>> {
-        this.get().set_requires_grad(this.py(), requires_grad).map(|()| this)
+    fn requires_grad_<'py>(this: &Bound<'py, Self>, requires_grad: bool) -> PyResult<Object<'py>> {
+        require_grad(this, "requires_grad_", requires_grad)
     }
 
     /// The gradient that `backward` has collected, or None.
     #[getter]
-    fn grad(&self, py: Python) -> PyResult<Option<Py<PyTensor>>> {
-        self.grad_object(py, self.tensor(py).grad())
+    fn grad<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        member(this, "grad.__get__", None, |own, py| own.grad_object(py, own.tensor(py).grad()))
     }
 
     #[setter]
-    fn set_grad(&self, py: Python, grad: Option<Py<PyTensor>>) -> PyResult<()> {
-        guarded(|| Ok(self.tensor(py).set_grad(grad.as_ref().map(|grad| grad.get().tensor(py)))?))?;
-        self.remember_grad(py, grad);
-        Ok(())
+    fn set_grad<'py>(this: &Bound<'py, Self>, value: &Object<'py>) -> PyResult<()> {
+        let assign = |own: &PyTensor, py: Python| {
+            let grad: Option<Py<PyTensor>> = value.extract()?;
+            guarded(|| Ok(own.tensor(py).set_grad(grad.as_ref().map(|grad| grad.get().tensor(py)))?))?;
+            own.remember_grad(py, grad);
+            Ok(())
+        };
+        member(this, "grad.__set__", Some(value), assign).map(drop)
     }
 
     #[deleter(grad)]
-    fn delete_grad(&self, py: Python) -> PyResult<()> {
-        self.set_grad(py, None)
+    fn delete_grad(this: &Bound<Self>) -> PyResult<()> {
+        Self::set_grad(this, this.py().None().bind(this.py()))
     }
 
     /// The same elements with no history, and with writes that autograd does not see.
     #[getter]
-    fn data(&self, py: Python) -> Handle {
-        Handle(self.tensor(py).data())
+    fn data<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        member(this, "data.__get__", None, |own, py| Ok(Handle(own.tensor(py).data())))
     }
 
     #[setter]
-    fn set_data(&self, py: Python, source: Handle) -> PyResult<()> {
-        let mut tensor = self.tensor(py);
-        guarded(|| Ok(tensor.set_data(&source.0)?)).map(|()| self.update(py, &tensor))
+    fn set_data<'py>(this: &Bound<'py, Self>, value: &Object<'py>) -> PyResult<()> {
+        let assign = |own: &PyTensor, py: Python| {
+            let (mut tensor, source) = (own.tensor(py), value.extract::<Handle>()?);
+            guarded(|| Ok(tensor.set_data(&source.0)?)).map(|()| own.update(py, &tensor))
+        };
+        member(this, "data.__set__", Some(value), assign).map(drop)
     }
 
     /// The recorded op that made this tensor, or None.
     #[getter]
-    fn grad_fn(&self, py: Python) -> PyResult<Option<PyNode>> {
-        guarded(|| Ok(self.tensor(py).producer().map(|edge| PyNode(edge.node))))
+    fn grad_fn<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        member(this, "grad_fn.__get__", None, |own, py| {
+            guarded(|| Ok(own.tensor(py).producer()))?.map(|edge| node_object(py, edge.node)).transpose()
+        })
+    }
+
+    /// Which output of `grad_fn` this tensor is.
+    #[getter]
+    fn output_nr(&self, py: Python) -> PyResult<usize> {
+        guarded(|| Ok(self.tensor(py).producer().map_or(0, |edge| edge.output)))
     }
 
     /// Whether no recorded op made this tensor.
     #[getter]
-    fn is_leaf(&self, py: Python) -> PyResult<bool> {
-        Ok(self.grad_fn(py)?.is_none())
+    fn is_leaf<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        member(this, "is_leaf.__get__", None, |own, py| guarded(|| Ok(own.tensor(py).is_leaf())))
     }
 
     /// Whether `retain_grad` has been called.
@@ -266,8 +311,8 @@ impl PyTensor {
     }
 
     #[getter]
-    fn _base(&self, py: Python) -> PyResult<Option<Py<PyTensor>>> {
-        self.base_object(py)
+    fn _base<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        member(this, "_base.__get__", None, |own, py| own.base_object(py))
     }
 
     /// Whether this tensor was made in inference mode.
@@ -276,23 +321,27 @@ impl PyTensor {
     }
 
     /// The same elements with no history.
-    fn detach(&self, py: Python) -> Handle {
-        Handle(self.tensor(py).detach())
+    fn detach<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        member(this, "detach", None, |own, py| Ok(Handle(own.tensor(py).detach())))
     }
 
     /// Cuts this tensor off from its history, and returns it.
-    fn detach_(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
-        guarded(|| Ok(this.get().tensor(this.py()).detach_()?)).map(|()| this)
+    fn detach_<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        member(this, "detach_", None, |own, py| guarded(|| Ok(own.tensor(py).detach_()?)).map(|()| this))
     }
 
     /// Makes `backward` fill `grad` although this is no leaf.
-    fn retain_grad(&self, py: Python) -> PyResult<()> {
-        guarded(|| Ok(self.tensor(py).retain_grad()?))
+    fn retain_grad<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        member(this, "retain_grad", None, |own, py| {
+            guarded(|| Ok(own.tensor(py).retain_grad()?)).map(|()| py.None())
+        })
     }
 
     /// Calls `hook(grad)` whenever this tensor's gradient has been computed; it may return another to use.
-    fn register_hook(&self, py: Python, hook: Py<PyAny>) -> PyResult<PyHookHandle> {
-        guarded(|| Ok(PyHookHandle(self.tensor(py).register_hook(tensor_hook(hook))?)))
+    fn register_hook<'py>(this: &Bound<'py, Self>, hook: &Object<'py>) -> PyResult<Object<'py>> {
+        member(this, "register_hook", Some(hook), |own, py| {
+            guarded(|| Ok(PyHookHandle(own.tensor(py).register_hook(tensor_hook(hook.clone().unbind()))?)))
+        })
     }
 
     fn _register_accumulated_hook(&self, py: Python, hook: Py<PyAny>) -> PyResult<PyHookHandle> {

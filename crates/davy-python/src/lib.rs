@@ -1,6 +1,7 @@
 //! Internal to davy: the Python extension module, `davy._C`. It has no code for any one op; those
 //! come from the table in `davy_core::schema`.
 
+mod autocast;
 mod autograd;
 mod compile;
 mod dlpack;
@@ -8,10 +9,13 @@ mod errors;
 mod files;
 mod foreign;
 mod generator;
+mod graph_tools;
 mod numpy;
 mod operators;
 mod overloads;
+mod overrides;
 mod parse;
+mod profiler;
 mod program;
 mod registry;
 mod replicas;
@@ -22,6 +26,7 @@ mod subscript;
 mod symbolic;
 mod tensor;
 mod types;
+mod watch;
 
 use pyo3::prelude::*;
 
@@ -29,7 +34,8 @@ use pyo3::prelude::*;
 #[pymodule(name = "_C", gil_used = true)]
 fn extension(module: &Bound<PyModule>) -> PyResult<()> {
     let detach = |work: &mut (dyn FnMut() + Send)| Python::attach(|py| py.detach(work));
-    davy_core::host::install(davy_core::host::Host { detach, warn: errors::warn, origin: compile::origin });
+    let (origin, stack) = (compile::origin, graph_tools::stack);
+    davy_core::host::install(davy_core::host::Host { detach, warn: errors::warn, origin, stack });
     module.add("_version", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<tensor::PyTensor>()?;
     module.add_class::<generator::PyGenerator>()?;
@@ -38,6 +44,10 @@ fn extension(module: &Bound<PyModule>) -> PyResult<()> {
     settings::register(module)?;
     symbolic::register(module)?;
     autograd::register(module)?;
+    graph_tools::register(module)?;
+    overrides::register(module)?;
+    autocast::register(module)?;
+    profiler::register(module)?;
     compile::register(module)?;
     files::register(module)?;
     program::register(module)?;

@@ -9,10 +9,11 @@ use pyo3::types::PyTuple;
 use smallvec::SmallVec;
 
 use crate::errors::{Outcome, type_name};
+use crate::overrides::{self, Occasion};
 use crate::parse::{annotation, convert, convert_spread, is_list};
-use crate::results;
 use crate::symbolic::as_operand;
 use crate::tensor::{PyTensor, wrap_from};
+use crate::{results, watch};
 
 pub struct Overload {
     pub schema: &'static Schema,
@@ -27,6 +28,8 @@ pub struct Overload {
 pub struct Overloads {
     pub name: &'static str,
     pub list: Vec<Overload>,
+    /// The function as `__torch_function__` is shown it.
+    pub public: PyOnceLock<Py<PyAny>>,
 }
 
 pub struct Call<'a, 'py> {
@@ -195,7 +198,12 @@ fn describe_all<'py>(items: impl Iterator<Item = Bound<'py, PyAny>>) -> String {
 impl Overloads {
     /// `None` if no overload takes these arguments.
     #[inline]
-    pub fn try_call<'py>(&self, py: Python<'py>, call: &Call<'_, 'py>) -> Outcome<Option<Bound<'py, PyAny>>> {
+    pub fn try_call<'py>(
+        &self,
+        py: Python<'py>,
+        call: &Call<'_, 'py>,
+        watched: bool,
+    ) -> Outcome<Option<Bound<'py, PyAny>>> {
         let mut values = Values::new();
         for overload in &self.list {
             if overload.bind(call, &mut values)?.is_some() {
@@ -206,7 +214,11 @@ impl Overloads {
             if let Some((_, out)) = out {
                 overload.take_dtype_from(out, &mut values);
             }
-            let result = (overload.schema.run)(&values).map_err(|error| error.in_op(self.name))?;
+            let result = match watched {
+                false => (overload.schema.run)(&values),
+                true => watch::run(self.name, overload.schema, &values, out.is_some()),
+            };
+            let result = result.map_err(|error| error.in_op(self.name))?;
             let object = match (result, out) {
                 (result, Some((_, out))) => self.write_out(result, out, overload.schema.exact_out)?,
                 (Value::Tensor(tensor), None) => {
@@ -240,15 +252,34 @@ impl Overloads {
         }
         let (positional, named) = replaced.split_at(call.positional.len());
         let keywords: Vec<_> = call.keywords.iter().map(|pair| pair.0).zip(named).collect();
-        self.try_call(py, &Call { positional, keywords: &keywords })
+        self.try_call(py, &Call { positional, keywords: &keywords }, watch::is_on())
     }
 
     #[inline]
     pub fn call<'py>(&self, py: Python<'py>, call: &Call<'_, 'py>) -> Outcome<Bound<'py, PyAny>> {
-        match self.try_call(py, call)? {
-            Some(result) => Ok(result),
+        let watched = watch::is_on();
+        if watched && let Some(answer) = self.offer(py, Occasion::Watched, call)? {
+            return Ok(answer);
+        }
+        if let Some(result) = self.try_call(py, call, watched)? {
+            return Ok(result);
+        }
+        match self.offer(py, Occasion::Refused, call)? {
+            Some(answer) => Ok(answer),
             None => Err(PyTypeError::new_err(self.explain(call)?).into()),
         }
+    }
+
+    #[inline(never)]
+    fn offer<'py>(
+        &self,
+        py: Python<'py>,
+        occasion: Occasion,
+        call: &Call<'_, 'py>,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let function =
+            || Ok(self.public.get(py).expect("Python calls only what is registered").bind(py).clone());
+        overrides::offer(py, occasion, Some(self.name), &function, call)
     }
 
     #[cold]

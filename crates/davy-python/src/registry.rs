@@ -11,6 +11,7 @@ use davy_core::schema::{self, Place};
 use pyo3::exceptions::PyValueError;
 use pyo3::ffi;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString, PyTuple};
 use smallvec::SmallVec;
 
@@ -31,7 +32,9 @@ static SLOTS: LazyLock<Vec<(Place, Overloads)>> = LazyLock::new(|| {
             sets.entry((place, name)).or_default().push(Overload::new(schema, is_on_tensor(place)));
         }
     }
-    sets.into_iter().map(|((place, name), list)| (place, Overloads { name, list })).collect()
+    sets.into_iter()
+        .map(|((place, name), list)| (place, Overloads { name, list, public: PyOnceLock::new() }))
+        .collect()
 });
 
 fn is_on_tensor(place: Place) -> bool {
@@ -113,7 +116,7 @@ unsafe extern "C" fn enter(
 
 /// A docstring from which `inspect.signature` can read the first overload.
 fn docstring(place: Place, overloads: &Overloads) -> String {
-    let Overloads { name, list } = overloads;
+    let Overloads { name, list, .. } = overloads;
     let mut signature = list[0].signature(false);
     if is_on_tensor(place) {
         signature = signature.replacen("input", "$self, /", 1);
@@ -142,15 +145,17 @@ pub fn register(extension: &Bound<PyModule>) -> PyResult<()> {
     let class = py.get_type::<PyTensor>();
     let modules = py.import("sys")?.getattr("modules")?;
     let property = py.import("builtins")?.getattr("property")?;
-    for (slot, &(place, Overloads { name, .. })) in SLOTS.iter().enumerate() {
+    for (slot, &(place, Overloads { name, ref public, .. })) in SLOTS.iter().enumerate() {
         let definition = definition(slot)?;
         if is_on_tensor(place) {
             // SAFETY: the definition is valid for ever, and the call returns a new reference.
             let method = unsafe {
                 Bound::from_owned_ptr_or_err(py, ffi::PyDescr_NewMethod(class.as_type_ptr(), definition))
             }?;
-            class
-                .setattr(name, if place == Place::PROPERTY { property.call1((method,))? } else { method })?;
+            let member = if place == Place::PROPERTY { property.call1((method,))? } else { method };
+            let shown = if place == Place::PROPERTY { member.getattr("__get__")? } else { member.clone() };
+            public.get_or_init(py, || shown.unbind());
+            class.setattr(name, member)?;
             continue;
         }
         let module = match place {
@@ -165,6 +170,7 @@ pub fn register(extension: &Bound<PyModule>) -> PyResult<()> {
                 ffi::PyCFunction_NewEx(definition, module.as_ptr(), home.as_ptr()),
             )
         }?;
+        public.get_or_init(py, || function.clone().unbind());
         module.add(name, function)?;
     }
     extension.add_function(wrap_pyfunction!(_schemas, extension)?)

@@ -10,10 +10,13 @@ use pyo3::types::{PyInt, PyList, PySlice, PyTuple};
 use smallvec::SmallVec;
 
 use crate::errors::{Outcome, guarded, type_name};
+use crate::overloads::Call;
+use crate::overrides::{member, offer_member};
 use crate::parse::{convert, to_dim, to_number};
 use crate::sequences::{from_data, is_sequence};
 use crate::symbolic::{Symbolic, as_operand};
 use crate::tensor::{PyTensor, to_tensor, wrap_from};
+use crate::watch;
 
 /// A part of a slice. Python lets these be any integer, so a huge one is clamped.
 fn bound(part: Bound<PyAny>, open: i64) -> Outcome<Dim> {
@@ -98,16 +101,26 @@ fn entries(subscript: &Bound<PyAny>) -> Outcome<SmallVec<[Index; 4]>> {
 
 #[pymethods]
 impl PyTensor {
-    fn __getitem__<'py>(this: &Bound<'py, Self>, subscript: &Bound<PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        let py = this.py();
-        guarded(|| Ok(wrap_from(py, this.get().tensor(py).get(&entries(subscript)?)?, Some(this.as_any()))?))
+    fn __getitem__<'py>(
+        this: &Bound<'py, Self>,
+        subscript: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        member(this, "__getitem__", Some(subscript), |own, py| {
+            guarded(|| Ok(wrap_from(py, own.tensor(py).get(&entries(subscript)?)?, Some(this.as_any()))?))
+        })
     }
 
     fn __setitem__<'py>(
         this: &Bound<'py, Self>,
-        subscript: &Bound<PyAny>,
+        subscript: &Bound<'py, PyAny>,
         value: &Bound<'py, PyAny>,
     ) -> PyResult<()> {
+        if watch::is_on() {
+            let positional = &[this.as_any().clone(), subscript.clone(), value.clone()];
+            if offer_member("__setitem__", &Call { positional, keywords: &[] })?.is_some() {
+                return Ok(());
+            }
+        }
         guarded(|| {
             let refuse = || {
                 PyTypeError::new_err(format!(

@@ -9,7 +9,10 @@ use pyo3::types::{PyDict, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::errors::{guarded, type_name};
-use crate::types::{PyDType, PyDevice, dtype_object};
+use crate::overloads::Call;
+use crate::overrides::{Object, class_overrides, member, offer_member};
+use crate::types::{PyDevice, dtype_object};
+use crate::watch::{self, Watch};
 use crate::{results, sequences};
 
 /// An n-dimensional array that can record its history for gradients.
@@ -20,6 +23,8 @@ pub struct PyTensor {
     grad_object: RefCell<Option<Py<PyTensor>>>,
     /// For a view, the object from which its line of views began, to be given out as `_base`.
     base_object: Option<Py<PyTensor>>,
+    /// Held by an instance of a subclass with a `__torch_function__`.
+    _watch: Option<Watch>,
 }
 
 // SAFETY: the cells are touched only with the GIL held, and no borrow lasts across a call into Python.
@@ -28,7 +33,7 @@ unsafe impl Sync for PyTensor {}
 impl From<Tensor> for PyTensor {
     #[inline]
     fn from(tensor: Tensor) -> PyTensor {
-        PyTensor { handle: tensor.into(), grad_object: None.into(), base_object: None }
+        PyTensor { handle: tensor.into(), grad_object: None.into(), base_object: None, _watch: None }
     }
 }
 
@@ -117,22 +122,43 @@ impl<'py> IntoPyObject<'py> for Handle {
     }
 }
 
+/// An instance of `class` whose handle is `tensor`.
+fn instance<'py>(class: &Bound<'py, PyType>, tensor: &Tensor) -> PyResult<Object<'py>> {
+    let py = class.py();
+    let object = py
+        .get_type::<PyTensor>()
+        .call_method1(pyo3::intern!(py, "__new__"), (class, Handle(tensor.detach())))?;
+    object.cast::<PyTensor>()?.get().update(py, tensor);
+    Ok(object)
+}
+
 #[pymethods]
 impl PyTensor {
     #[new]
+    #[classmethod]
     #[pyo3(signature = (*arguments, **keywords))]
-    fn new(arguments: &Bound<PyTuple>, keywords: Option<&Bound<PyDict>>) -> PyResult<PyTensor> {
+    fn new(
+        class: &Bound<PyType>,
+        arguments: &Bound<PyTuple>,
+        keywords: Option<&Bound<PyDict>>,
+    ) -> PyResult<PyTensor> {
         // A lone tensor is the way in for subclasses; the other forms are rare, and sorted out in Python.
         let lone =
             arguments.get_item(0).ok().filter(|_| arguments.len() == 1).and_then(|first| to_tensor(&first));
-        match lone.filter(|_| keywords.is_none()) {
-            Some(tensor) if tensor.requires_grad() => guarded(|| Ok(tensor.alias()?.into())),
-            Some(tensor) => Ok(tensor.detach().into()),
+        let tensor = match lone.filter(|_| keywords.is_none()) {
+            Some(tensor) if tensor.requires_grad() => guarded(|| Ok(tensor.alias()?))?,
+            Some(tensor) => tensor.detach(),
             None => {
                 let construct = arguments.py().import("davy._creation")?.getattr("_legacy_tensor")?;
-                Ok(construct.call(arguments, keywords)?.extract::<Handle>()?.0.into())
+                construct.call(arguments, keywords)?.extract::<Handle>()?.0
             }
-        }
+        };
+        Ok(PyTensor { _watch: class_overrides(class)?.then(Watch::begin), ..tensor.into() })
+    }
+
+    /// A view of the whole tensor as an instance of `cls`. Gradients flow through it.
+    fn as_subclass<'py>(&self, cls: &Bound<'py, PyType>) -> PyResult<Object<'py>> {
+        instance(cls, &guarded(|| Ok(self.tensor(cls.py()).alias()?))?)
     }
 
     /// An instance of `cls` that shares the elements of `data` and has no history.
@@ -143,9 +169,7 @@ impl PyTensor {
         data: Handle,
         require_grad: bool,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let object =
-            cls.py().get_type::<PyTensor>().call_method1("__new__", (cls, Handle(data.0.detach())))?;
-        guarded(|| Ok(object.extract::<Handle>()?.0.requires_grad_(require_grad)?)).map(|_| object)
+        instance(cls, &guarded(|| Ok(data.0.detach().requires_grad_(require_grad)?))?)
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
@@ -159,70 +183,82 @@ impl PyTensor {
 
     /// The size of each dimension.
     #[getter]
-    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        Ok(results::size(py, self.tensor(py).shape())?)
+    fn shape<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        member(this, "shape.__get__", None, |own, py| Ok(results::size(py, own.tensor(py).shape())?))
     }
 
     /// The type of the elements.
     #[getter]
-    fn dtype(&self, py: Python) -> PyResult<Py<PyDType>> {
-        dtype_object(py, self.tensor(py).dtype())
+    fn dtype<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        member(this, "dtype.__get__", None, |own, py| dtype_object(py, own.tensor(py).dtype()))
     }
 
     /// Where the tensor lives.
     #[getter]
-    fn device(&self, py: Python) -> PyDevice {
-        self.tensor(py).device().into()
+    fn device<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        member(this, "device.__get__", None, |own, py| Ok(PyDevice::from(own.tensor(py).device())))
     }
 
     /// The number of dimensions.
     #[getter]
-    fn ndim(&self, py: Python) -> usize {
-        self.tensor(py).dim()
+    fn ndim<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        member(this, "ndim.__get__", None, |own, py| Ok(own.tensor(py).dim()))
     }
 
     /// The number of dimensions.
-    fn dim(&self, py: Python) -> usize {
-        self.ndim(py)
+    fn dim<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        member(this, "dim", None, |own, py| Ok(own.tensor(py).dim()))
     }
 
-    fn __len__(&self, py: Python) -> PyResult<usize> {
-        let first = self.tensor(py).shape().first().cloned();
-        let first =
-            first.ok_or_else(|| PyTypeError::new_err("len: a tensor with no dimensions has no length"))?;
+    fn __len__(this: &Bound<Self>) -> PyResult<usize> {
+        let first = member(this, "__len__", None, |own, py| match own.tensor(py).shape().first() {
+            Some(first) => Ok(crate::symbolic::size_object(py, first)?),
+            None => Err(PyTypeError::new_err("len: a tensor with no dimensions has no length")),
+        });
         // A symbolic size refuses to become a number, and says what to do instead.
-        first
-            .get()
-            .map_or_else(|| crate::symbolic::size_object(py, &first)?.extract(), |len| Ok(len as usize))
+        first?.extract()
     }
 
-    fn __bool__(&self, py: Python) -> PyResult<bool> {
-        guarded(|| Ok(self.tensor(py).is_nonzero().map_err(|error| error.in_op("bool"))?))
+    fn __bool__(this: &Bound<Self>) -> PyResult<bool> {
+        let truth =
+            |tensor: Tensor| guarded(|| Ok(tensor.is_nonzero().map_err(|error| error.in_op("bool"))?));
+        member(this, "__bool__", None, |own, py| truth(own.tensor(py)))?.is_truthy()
     }
 
     /// The one element, as a Python number.
-    fn item<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let tensor = self.tensor(py);
-        guarded(|| match davy_core::capture::is_tracing() && crate::parse::is_one_integer(&tensor) {
-            true => crate::symbolic::size_object(py, &tensor.to_size()?),
-            false => Ok(results::number(py, tensor.item()?)?),
+    fn item<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        member(this, "item", None, |own, py| {
+            let tensor = own.tensor(py);
+            guarded(|| match davy_core::capture::is_tracing() && crate::parse::is_one_integer(&tensor) {
+                true => crate::symbolic::size_object(py, &tensor.to_size()?),
+                false => Ok(results::number(py, tensor.item()?)?),
+            })
         })
     }
 
     /// The elements as nested lists of Python numbers.
-    fn tolist<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        guarded(|| sequences::to_lists(py, &self.tensor(py)))
+    fn tolist<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        member(this, "tolist", None, |own, py| guarded(|| sequences::to_lists(py, &own.tensor(py))))
     }
 
     /// A NumPy array that shares the elements. With `force`, a tensor that requires gradients is detached first.
     #[pyo3(signature = (*, force=false))]
-    fn numpy<'py>(&self, py: Python<'py>, force: bool) -> PyResult<Bound<'py, PyAny>> {
-        guarded(|| crate::numpy::export(py, &self.tensor(py), force))
+    fn numpy<'py>(this: &Bound<'py, Self>, force: bool) -> PyResult<Object<'py>> {
+        let py = this.py();
+        if watch::is_on() {
+            let flag = pyo3::types::PyBool::new(py, force);
+            let keywords = &[("force", flag.as_any())][..usize::from(force)];
+            let call = Call { positional: std::slice::from_ref(this.as_any()), keywords };
+            if let Some(answer) = offer_member("numpy", &call)? {
+                return Ok(answer);
+            }
+        }
+        guarded(|| crate::numpy::export(py, &this.get().tensor(py), force))
     }
 
     /// The address of the first element, or 0 if there is none. From now on the storage cannot grow.
-    fn data_ptr(&self, py: Python) -> PyResult<usize> {
-        guarded(|| Ok(address(&self.tensor(py))?.0.addr()))
+    fn data_ptr<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        member(this, "data_ptr", None, |own, py| guarded(|| Ok(address(&own.tensor(py))?.0.addr())))
     }
 
     /// The whole storage, as a tensor of bytes.

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import types
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
 from davy import _C, _ops
 from davy._C import Tensor
+from davy.autograd import function, grad_mode, graph
+from davy.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from davy.autograd.function import Function
 from davy.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 
@@ -14,19 +18,27 @@ __all__ = [
     "Function",
     "Variable",
     "backward",
+    "detect_anomaly",
     "enable_grad",
+    "function",
     "grad",
+    "grad_mode",
+    "graph",
     "inference_mode",
     "no_grad",
+    "set_detect_anomaly",
     "set_grad_enabled",
 ]
 
-_Tensors = Tensor | Iterable[Tensor]
+_Tensors = Tensor | graph.GradientEdge | Iterable[Tensor | graph.GradientEdge]
 _Seeds = Tensor | Iterable[Tensor | None] | None
 
 
 def _listed(tensors: Any) -> list[Any]:
-    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    if isinstance(tensors, Tensor):
+        return [tensors]
+    items = [tensors] if isinstance(tensors, graph.GradientEdge) else tensors
+    return [_C._stand_in(x.node, x.output_nr) if isinstance(x, graph.GradientEdge) else x for x in items]
 
 
 def backward(
@@ -85,5 +97,11 @@ class _EveryTensor(type):
 class Variable(metaclass=_EveryTensor):
     """An older way to write `data.detach().requires_grad_(requires_grad)`."""
 
-    def __new__(cls, data: Tensor, requires_grad: bool = False) -> Any:
-        return data.detach().requires_grad_(requires_grad)
+    _execution_engine = types.SimpleNamespace(queue_callback=graph.queue_callback)
+
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = False, volatile: bool = False) -> Any:
+        if data is not None and not isinstance(data, Tensor):
+            raise TypeError(f"Variable: data must be a tensor, not {type(data).__name__}")
+        if volatile:
+            warnings.warn("Variable: volatile has no effect; use no_grad()", stacklevel=2)
+        return Tensor._make_subclass(Tensor, _ops.empty(0) if data is None else data, requires_grad)

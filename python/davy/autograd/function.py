@@ -63,6 +63,14 @@ def _spread(tensors: list[Any], positions: list[bool]) -> tuple[Any, ...]:
     return tuple(next(remaining) if is_tensor else None for is_tensor in positions)
 
 
+def _with_class_of(old: Tensor, new: Tensor) -> Tensor:
+    if type(old) is Tensor or not _C._has_torch_function_unary(old):
+        return new
+    result = new.as_subclass(type(old))
+    vars(result).update(vars(old))
+    return result
+
+
 def _run_backward(
     cls: type[Function], ctx: FunctionCtx, layout: list[list[bool]], grads: list[Any], saved: list[Any]
 ) -> list[Tensor | None]:
@@ -133,7 +141,7 @@ class Function:
             f"{cls.__name__}Backward", backward, ctx._materialize, [*map(_tensors, groups)]
         )
         replaced = zip(outputs, _spread(recorded, _positions(outputs)), strict=True)
-        outputs = tuple(old if new is None else new for old, new in replaced)
+        outputs = tuple(old if new is None else _with_class_of(old, new) for old, new in replaced)
         return outputs if isinstance(result, tuple) else outputs[0]
 
 

@@ -1,9 +1,14 @@
 """The older spellings of `davy.amp`, with the device fixed."""
 
+import functools
+
 import davy
 from davy import amp
 
-__all__ = ["GradScaler", "autocast"]
+__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd"]
+
+custom_fwd = functools.partial(amp.custom_fwd, device_type="cuda")
+custom_bwd = functools.partial(amp.custom_bwd, device_type="cuda")
 
 
 class GradScaler(amp.GradScaler):

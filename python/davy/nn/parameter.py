@@ -17,11 +17,26 @@ def _tensor_or_empty(kind: str, data: Tensor | None) -> Tensor:
     return data
 
 
-class Parameter(Tensor):
+class _MarkedAsParameter(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        if super().__instancecheck__(value):
+            return True
+        return cls is Parameter and isinstance(value, Tensor) and getattr(value, "_is_param", False)
+
+
+class Parameter(Tensor, metaclass=_MarkedAsParameter):
     """A leaf that shares `data`'s memory and appears in its module's `parameters()`."""
 
+    __torch_function__ = davy._C._disabled_torch_function_impl
+
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
-        return Tensor._make_subclass(cls, _tensor_or_empty("Parameter", data), requires_grad)
+        data = _tensor_or_empty("Parameter", data)
+        if cls is not Parameter or type(data) is Tensor or issubclass(type(data), Parameter):
+            return Tensor._make_subclass(cls, data, requires_grad)
+        # An instance of another subclass keeps its class, and is marked.
+        marked: Any = Tensor._make_subclass(type(data), data, requires_grad)
+        vars(marked).update(vars(data), _is_param=True)
+        return marked
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = Tensor._make_subclass(type(self), self.detach().clone(), self.requires_grad)

@@ -1,15 +1,16 @@
 //! The backward pass. Nodes run from the newest to the oldest, which is a topological order.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
 use super::node::{Form, Rule};
-use super::{Edge, Grads, Identity, Node, locked};
+use super::{Edge, Grads, Identity, Node, Running, anomaly, locked};
 use crate::capture::{self, Scope};
 use crate::modes::{self, Modes};
-use crate::{Dim, Error, Result, Tensor};
+use crate::{Dim, Error, Result, Tensor, profile};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BackwardOptions {
@@ -69,7 +70,7 @@ struct Limits {
     /// For each wanted tensor, its edge and its place in the results, sorted by node.
     wanted: Vec<(Edge, usize)>,
     /// The nodes that are wanted or lead to one that is.
-    useful: BTreeSet<u64>,
+    useful: Rc<BTreeSet<u64>>,
 }
 
 impl Pass {
@@ -137,12 +138,12 @@ impl Pass {
             }
         }
         self.pending.retain(|key, _| useful.contains(key));
-        self.limits = Some(Limits { wanted, useful });
+        self.limits = Some(Limits { wanted, useful: useful.into() });
         Ok(())
     }
 
     fn send(&mut self, edge: &Edge, grad: Tensor) -> Result<()> {
-        let arrival = || (edge.node.clone(), smallvec![None; edge.node.outputs.len().max(1)]);
+        let arrival = || (edge.node.clone(), smallvec![None; edge.node.outputs.len()]);
         let slot = &mut self.pending.entry(edge.node.sequence).or_insert_with(arrival).1[edge.output];
         *slot = Some(match slot.take() {
             None => grad,
@@ -153,9 +154,14 @@ impl Pass {
         Ok(())
     }
 
+    fn run(&mut self) -> Result<()> {
+        let roots = self.pending.values().map(|(node, _)| node.clone()).collect();
+        Running::during(roots, self.limits.as_ref().map(|limits| limits.useful.clone()), || self.visit_all())
+    }
+
     /// From the first node of a compiled region on, the pass is deferred too. Running what is pending
     /// at both ends keeps an error in the data from leaving any `grad` without values.
-    fn run(&mut self) -> Result<()> {
+    fn visit_all(&mut self) -> Result<()> {
         capture::flush()?;
         let mut scope = None;
         let visited = modes::with(self.modes(), || {
@@ -163,7 +169,8 @@ impl Pass {
                 if let (None, Some(backend)) = (&scope, node.backend) {
                     scope = Some(Scope::enter(backend));
                 }
-                self.visit(&node, grads).map_err(|error| error.in_op(&node.name()))?;
+                let _span = profile::span(|| format!("autograd::engine::evaluate_function: {}", node.name()));
+                self.visit(&node, grads).map_err(|error| anomaly::blame(&node, error))?;
             }
             Ok(())
         });
@@ -205,7 +212,10 @@ impl Pass {
             accumulate(leaf, grad, strides, !self.options.create_graph)?;
             return hooks.iter().try_for_each(|hooks| hooks.after(&mut Grads::new(), &grads));
         }
+        let span = profile::span(|| node.name());
         let mut results = node.differentiate(&grads, &needs, self.options.retain_graph)?;
+        drop(span);
+        anomaly::check(&results, &needs)?;
         hooks.iter().try_for_each(|hooks| hooks.after(&mut results, &grads))?;
         // A result may be one of these, and can be reused only when nothing else holds it.
         drop(grads);

@@ -120,7 +120,7 @@ impl Tensor {
     }
 
     /// Where this tensor's gradient goes.
-    pub(super) fn edge(&self) -> Option<Edge> {
+    pub fn edge(&self) -> Option<Edge> {
         self.refresh_view();
         let identity = self.0.identity.get().filter(|identity| identity.requires_grad.load(Relaxed))?;
         let mut state = locked(&identity.state);
@@ -156,6 +156,11 @@ impl Tensor {
 
     pub(super) fn epoch(&self) -> u64 {
         self.0.identity.get().map_or(0, |identity| identity.epoch.load(Relaxed))
+    }
+
+    /// Counts a write that davy did not make.
+    pub fn count_write(&self) {
+        self.0.data.version().fetch_add(1, Relaxed);
     }
 
     /// Cuts this tensor off from its history.

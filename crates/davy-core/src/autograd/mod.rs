@@ -4,22 +4,28 @@
 //! its [`Identity`], and a node to those of its inputs through [`Edge`]s. Nodes never point to the
 //! identity of a result, so graphs have no cycles.
 
+mod anomaly;
 mod engine;
 mod function;
 mod hooks;
 mod identity;
 mod node;
+mod packing;
 mod record;
+mod running;
 mod view;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use anomaly::{anomaly_mode, set_anomaly_mode};
 pub use engine::{BackwardOptions, backward, grad};
 pub use function::{Function, FunctionCall};
 pub use hooks::{HookHandle, NodeHook, TensorHook};
 pub(crate) use identity::Identity;
 pub use node::{Backward, Edge, Grads, Node};
+pub use packing::{Pack, Unpack, pop_packer, push_packer};
 pub(crate) use record::Recording;
+pub use running::Running;
 pub(crate) use view::ViewOf;
 
 /// Nothing that could run the user's code, such as dropping a tensor, may happen under these locks.

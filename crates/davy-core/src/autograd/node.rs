@@ -6,12 +6,14 @@ use std::sync::{Arc, Mutex};
 
 use smallvec::SmallVec;
 
+use super::anomaly::Birth;
 use super::hooks::Hooks;
+use super::packing::Packed;
 use super::{Function, Identity, locked};
 use crate::capture;
 use crate::graph::Backend;
 use crate::placement::Placement;
-use crate::primitive::Primitive;
+use crate::primitive::{Primitive, pytorch_name};
 use crate::{DType, Device, Dim, Options, Result, Tensor, modes};
 
 /// One gradient for each input or output. `None` is zero, or not needed.
@@ -22,6 +24,25 @@ pub type Grads = SmallVec<[Option<Tensor>; 4]>;
 pub struct Edge {
     pub node: Arc<Node>,
     pub output: usize,
+}
+
+impl Edge {
+    /// Zeros that take no memory, and whose gradient is the one that reaches this edge.
+    pub fn stand_in(&self) -> Result<Tensor> {
+        let Some(form) = self.node.outputs.get(self.output) else {
+            bail!(Index, "{} has no output {}", self.node.name(), self.output)
+        };
+        ensure!(
+            form.dtype.is_float_or_complex(),
+            Runtime,
+            "an output of type {} has no gradient",
+            form.dtype
+        );
+        let zero = Tensor::zeros_with(&[], Options::new(form.dtype, form.device))?;
+        let tensor = zero.expand(&form.placement.shape)?.detach();
+        tensor.set_producer(self.clone());
+        Ok(tensor)
+    }
 }
 
 /// What a gradient must look like.
@@ -76,11 +97,17 @@ pub(super) enum Origin {
 }
 
 #[derive(Clone)]
-pub(super) struct Saved {
+enum Kept {
     /// Without its history, which could lead back to the node that holds it.
-    pub tensor: Tensor,
-    pub version: u64,
-    pub origin: Origin,
+    Tensor(Tensor),
+    Packed(Arc<Packed>),
+}
+
+#[derive(Clone)]
+pub(super) struct Saved {
+    kept: Kept,
+    version: u64,
+    origin: Origin,
 }
 
 impl Saved {
@@ -91,8 +118,21 @@ impl Saved {
                 error!(Runtime, "a tensor made in inference mode cannot be kept for the backward pass");
             return Err(error.hint("clone() gives an ordinary tensor"));
         }
-        let kept = if let Origin::Leaf = origin { tensor.clone() } else { tensor.detach() };
-        Ok(Saved { tensor: kept, version: tensor.version(), origin })
+        let (kept, origin) = match (Packed::new(tensor)?, origin) {
+            (Some(packed), Origin::Leaf) => (Kept::Packed(packed), Origin::Elsewhere(tensor.edge())),
+            (Some(packed), origin) => (Kept::Packed(packed), origin),
+            (None, Origin::Leaf) => (Kept::Tensor(tensor.clone()), Origin::Leaf),
+            (None, origin) => (Kept::Tensor(tensor.detach()), origin),
+        };
+        Ok(Saved { kept, version: tensor.version(), origin })
+    }
+
+    /// The tensor, once [`Node::unpack`] has been through it.
+    fn tensor(&self) -> &Tensor {
+        let Kept::Tensor(tensor) = &self.kept else {
+            unreachable!("a derivative sees only unpacked tensors")
+        };
+        tensor
     }
 }
 
@@ -113,6 +153,7 @@ pub struct Node {
     pub(super) state: Mutex<State>,
     /// What ran the op if it was deferred, and so should run its derivative too.
     pub(super) backend: Option<&'static dyn Backend>,
+    pub(super) birth: Option<Box<Birth>>,
 }
 
 impl Node {
@@ -125,6 +166,8 @@ impl Node {
     ) -> Arc<Node> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let state = Mutex::new(State { saved: Some(saved), hooks: None });
+        // An accumulator is made under a lock, and by no call of its own.
+        let birth = if let Rule::Accumulate { .. } = rule { None } else { Birth::now() };
         Arc::new(Node {
             sequence: NEXT.fetch_add(1, Relaxed),
             rule,
@@ -132,6 +175,7 @@ impl Node {
             outputs,
             state,
             backend: capture::busy_backend(),
+            birth,
         })
     }
 
@@ -139,7 +183,7 @@ impl Node {
         let dense = !leaf.is_contiguous() && leaf.layout().is_ok_and(|layout| layout.is_dense());
         let strides = if dense { leaf.placement().strides.to_vec() } else { Vec::new() };
         let rule = Rule::Accumulate { leaf: leaf.identity().clone(), strides };
-        Node::new(rule, Vec::new(), SmallVec::new(), SavedList::new())
+        Node::new(rule, Vec::new(), SmallVec::from_buf([Form::of(leaf)]), SavedList::new())
     }
 
     /// As PyTorch would print it, such as `MulBackward0`.
@@ -147,11 +191,7 @@ impl Node {
         let capitalise = |word: &str| word[..1].to_uppercase() + &word[1..];
         match &self.rule {
             Rule::Primitive(op) => {
-                let name = match op.name() {
-                    "linear" | "matmul" if self.inputs.len() == 3 => "addmm",
-                    "linear" | "matmul" => "mm",
-                    name => name,
-                };
+                let name = pytorch_name(&**op, self.inputs.len());
                 name.split('_').filter(|word| !word.is_empty()).map(capitalise).collect::<String>()
                     + "Backward0"
             }
@@ -181,7 +221,7 @@ impl Node {
                     grad => Ok(grad.clone()),
                 };
                 let grads = grads.iter().zip(&self.outputs).map(fill).collect::<Result<_>>()?;
-                Ok(function.backward(grads, saved.into_iter().map(|saved| saved.tensor).collect())?.into())
+                Ok(function.backward(grads, saved.iter().map(Saved::tensor).cloned().collect())?.into())
             }
             Rule::Accumulate { .. } => Ok(Grads::new()),
         }
@@ -197,7 +237,12 @@ impl Node {
             return Err(error.hint("pass retain_graph=True to go through a graph a second time"));
         };
         let with_history = modes::is_grad_enabled() || matches!(self.rule, Rule::Function(_));
-        for Saved { tensor, version, origin } in &mut saved {
+        for Saved { kept, version, origin } in &mut saved {
+            if let Kept::Packed(packed) = kept {
+                let tensor = packed.unpack()?;
+                (*version, *kept) = (tensor.version(), Kept::Tensor(tensor));
+            }
+            let Kept::Tensor(tensor) = kept else { continue };
             if tensor.version() != *version {
                 let (shape, now) = (tensor.shape(), tensor.version());
                 let error = error!(
@@ -304,12 +349,8 @@ impl Backward<'_> {
     }
 
     fn find(&self, wanted: impl Fn(&Origin) -> bool) -> &Tensor {
-        &self
-            .saved
-            .iter()
-            .find(|saved| wanted(&saved.origin))
-            .expect("`saves` names what `backward` reads")
-            .tensor
+        let saved = self.saved.iter().find(|saved| wanted(&saved.origin));
+        saved.expect("`saves` names what `backward` reads").tensor()
     }
 
     /// The shape of any input, saved or not.

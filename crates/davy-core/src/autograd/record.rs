@@ -49,20 +49,23 @@ impl Recording {
         Ok(Recording { inputs, saved, saves })
     }
 
-    fn node<'a>(mut self, op: Arc<dyn Primitive>, outputs: impl Iterator<Item = &'a Tensor>) -> Arc<Node> {
+    fn node<'a>(
+        mut self,
+        op: Arc<dyn Primitive>,
+        outputs: impl Iterator<Item = &'a Tensor>,
+    ) -> Result<Arc<Node>> {
         let mut forms = SmallVec::new();
         for (index, output) in outputs.enumerate() {
             forms.push(Form::of(output));
             if self.saves.has_output(index) {
-                let origin = Origin::Output(index);
-                self.saved.push(Saved { tensor: output.detach(), version: output.version(), origin });
+                self.saved.push(Saved::new(output, Origin::Output(index))?);
             }
         }
-        Node::new(Rule::Primitive(op), self.inputs, forms, self.saved)
+        Ok(Node::new(Rule::Primitive(op), self.inputs, forms, self.saved))
     }
 
-    pub fn finish(self, op: Arc<dyn Primitive>, outputs: &[Tensor]) {
-        let node = self.node(op, outputs.iter());
+    pub fn finish(self, op: Arc<dyn Primitive>, outputs: &[Tensor]) -> Result<()> {
+        let node = self.node(op, outputs.iter())?;
         for (output, tensor) in outputs.iter().enumerate() {
             // A view of a view that autograd did not see has no history either.
             if node.carries_grad(output)
@@ -71,10 +74,11 @@ impl Recording {
                 tensor.set_producer(Edge { node: node.clone(), output });
             }
         }
+        Ok(())
     }
 
     pub fn finish_in_place(self, op: Arc<dyn Primitive>, targets: &[&Tensor]) -> Result<()> {
-        let node = self.node(op, targets.iter().copied());
+        let node = self.node(op, targets.iter().copied())?;
         let mut tracked = targets.iter().enumerate().filter(|&(output, _)| node.carries_grad(output));
         tracked.try_for_each(|(output, target)| target.rewrite_history(Edge { node: node.clone(), output }))
     }
@@ -89,6 +93,6 @@ impl Node {
 /// The new history of `base`, after a view of it was overwritten with `written`.
 pub(super) fn write_through_view(base: &Tensor, written: &Tensor) -> Result<Edge> {
     let op = WriteThroughView { base: base.geometry(), view: written.geometry() };
-    let node = Recording::new(&op, &[base, written], &[])?.node(Arc::new(op), [base].into_iter());
+    let node = Recording::new(&op, &[base, written], &[])?.node(Arc::new(op), [base].into_iter())?;
     Ok(Edge { node, output: 0 })
 }

@@ -127,6 +127,7 @@ pub(super) fn run_pending(session: &Session) -> Result<()> {
     if idle {
         return Ok(());
     }
+    let _span = crate::profile::span(|| "davy::compiled_region".into());
     let (_released, failure) = host::detached(|| {
         let mut recorder = session.recorder();
         (execute(session, &mut recorder), recorder.failure.take())

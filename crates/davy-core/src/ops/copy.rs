@@ -26,6 +26,7 @@ pub(super) fn spec_like(like: &Tensor, dtype: DType, format: MemoryFormat) -> Re
     let spec = Spec::shaped_as(dtype, like);
     Ok(match format {
         MemoryFormat::Contiguous => spec,
+        MemoryFormat::Preserve if like.channels_last_format().is_some() => spec.channels_last(),
         MemoryFormat::Preserve => spec.ordered_like(&[like]),
         _ => spec.ordered(&format.order(like.dim())?),
     })
@@ -144,7 +145,10 @@ impl Tensor {
     ) -> Result<Tensor> {
         let (dtype, device) = (dtype.unwrap_or(self.dtype()), device.unwrap_or(self.device()));
         let format = memory_format.unwrap_or(MemoryFormat::Preserve);
-        let ordered = format == MemoryFormat::Preserve || self.lies_as_with(Some(format))?;
+        // Sizes of 1 let a tensor lie in two formats, but later ops follow the one that its strides name.
+        let named = || self.channels_last_format().unwrap_or(MemoryFormat::Contiguous);
+        let ordered =
+            format == MemoryFormat::Preserve || (self.lies_as_with(Some(format))? && named() == format);
         if !copy && ordered && (dtype, device) == (self.dtype(), self.device()) {
             return Ok(self.clone());
         }

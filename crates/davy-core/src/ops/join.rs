@@ -29,7 +29,13 @@ impl Primitive for Cat {
             );
             shape[dim] = &shape[dim] + &other[dim];
         }
-        Spec::new(self.dtype, shape).only()
+        let spec = Spec::new(self.dtype, shape);
+        if inputs.iter().all(|input| input.channels_last_format().is_some()) {
+            spec.channels_last()
+        } else {
+            spec
+        }
+        .only()
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

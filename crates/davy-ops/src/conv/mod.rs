@@ -89,6 +89,7 @@ fn convolve(
     } else {
         real(op, &batch, weight, bias)
     }?;
+    let output = output.laid_out_like(&[&batch, weight])?;
     if given.len() == batched { Ok(output) } else { output.squeeze_with(Some(&[0])) }
 }
 

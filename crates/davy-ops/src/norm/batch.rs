@@ -300,14 +300,11 @@ impl BatchNormOps for Tensor {
             Value,
             "eps must be positive, or zero outside training, but is {eps}"
         );
-        if self.is_contiguous() || self.dim() < 4 {
+        if self.is_contiguous() || self.channels_last_format().is_none() {
             return normalise(self, running, [weight, bias], training, momentum, eps);
         }
         let last = self.dim() as i64 - 1;
         let pixels = self.permute(&[0].into_iter().chain(2..=last).chain([1]).collect::<Vec<_>>())?;
-        if !pixels.is_contiguous() {
-            return normalise(self, running, [weight, bias], training, momentum, eps);
-        }
         // With the channels last in memory, every pixel is a sample, and the result lies alike.
         let output =
             normalise(&pixels.flatten_with(0, -2)?, running, [weight, bias], training, momentum, eps)?;

@@ -209,6 +209,6 @@ impl LayerNormOps for Tensor {
             Value,
             "each group has one value in all for the shape {shape:?}, and so no variance"
         );
-        normalise_groups(self, &num_groups.into(), width, [weight, bias], eps)
+        normalise_groups(self, &num_groups.into(), width, [weight, bias], eps)?.laid_out_like(&[self])
     }
 }

@@ -115,9 +115,8 @@ fn check_dtype(input: &Tensor, takes_integers: bool) -> Result<()> {
 fn maxima(input: &Tensor, pooling: Pooling, return_indices: bool) -> Result<Vec<Tensor>> {
     check_dtype(input, pooling.axes[0].is_some())?;
     let indexed = return_indices || (input.requires_grad() && modes::is_grad_enabled());
-    let mut outputs = apply_many(MaxPool { pooling, indexed }, &[input])?.into_vec();
-    outputs.truncate(1 + usize::from(return_indices));
-    Ok(outputs)
+    let outputs = apply_many(MaxPool { pooling, indexed }, &[input])?.into_iter();
+    outputs.take(1 + usize::from(return_indices)).map(|output| output.laid_out_like(&[input])).collect()
 }
 
 fn adaptive_maxima(
@@ -152,14 +151,15 @@ fn averages(
     apply(
         AveragePool { pooling, divisor: divisor.map_or(counted, Divisor::Fixed), transposed: false },
         &[input],
-    )
+    )?
+    .laid_out_like(&[input])
 }
 
 fn adaptive_averages(rank: usize, input: &Tensor, output_size: &[Option<i64>]) -> Result<Tensor> {
     let pooling = adaptive(rank, input, output_size).map_err(|error| error.with_kind(ErrorKind::Value))?;
     check_dtype(input, false)?;
     if pooling.shape.iter().rev().take(rank).all(|size| *size == 1) {
-        return input.mean_with(Some(&[-3, -2, -1][3 - rank..]), true, None);
+        return input.mean_with(Some(&[-3, -2, -1][3 - rank..]), true, None)?.laid_out_like(&[input]);
     }
     check_filled(input, rank)?;
     averages(input, pooling, false, None)

@@ -1,0 +1,265 @@
+//! Mixed precision: converts the arguments of the ops that Python calls, as a table of their names says.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use davy_core::schema::{Schema, Value};
+use davy_core::{DType, Device, Result, Tensor, capture, modes};
+use pyo3::prelude::*;
+
+use crate::parse::Parsed;
+use crate::watch::Watch;
+
+enum Policy {
+    /// The region's type, for products.
+    Lower,
+    /// `float32`, for ops that need its range or precision.
+    Single,
+    /// `float32` if an argument has it.
+    Widest,
+    /// The type of a recurrent layer's state, which the gates do not narrow.
+    AsState,
+}
+
+/// PyTorch's choices on a CPU, with the ops that it builds from those. Overloads, places and aliases
+/// share a name's entry, and in-place forms have none.
+fn policy(name: &str, values: &[Value]) -> Option<Policy> {
+    Some(match (name, values) {
+        (
+            "linear"
+            | "matmul"
+            | "mm"
+            | "bmm"
+            | "addmm"
+            | "addbmm"
+            | "baddbmm"
+            | "vecdot"
+            | "tensordot"
+            | "multi_dot"
+            | "chain_matmul"
+            | "cov"
+            | "corrcoef"
+            | "conv1d"
+            | "conv2d"
+            | "conv3d"
+            | "conv_tbc"
+            | "conv_transpose1d"
+            | "conv_transpose2d"
+            | "conv_transpose3d"
+            | "prelu"
+            | "scaled_dot_product_attention"
+            | "multi_head_attention_forward"
+            | "lstm"
+            | "rnn_tanh"
+            | "rnn_relu"
+            | "rnn_tanh_cell"
+            | "rnn_relu_cell",
+            _,
+        )
+        | ("matrix_power", [_, Value::Int(2..)]) => Policy::Lower,
+        ("einsum", [Value::Str(equation), ..]) if contracts(equation) => Policy::Lower,
+        ("inner", [Value::Tensor(a), Value::Tensor(b)])
+            if a.dim().min(b.dim()) > 0 && a.dim() + b.dim() > 2 =>
+        {
+            Policy::Lower
+        }
+        (
+            "binary_cross_entropy"
+            | "binary_cross_entropy_with_logits"
+            | "cosine_embedding_loss"
+            | "cross_entropy"
+            | "ctc_loss"
+            | "hinge_embedding_loss"
+            | "huber_loss"
+            | "kl_div"
+            | "l1_loss"
+            | "margin_ranking_loss"
+            | "mse_loss"
+            | "multi_margin_loss"
+            | "multilabel_margin_loss"
+            | "nll_loss"
+            | "poisson_nll_loss"
+            | "smooth_l1_loss"
+            | "soft_margin_loss"
+            | "triplet_margin_loss"
+            | "adaptive_avg_pool3d"
+            | "adaptive_max_pool3d"
+            | "adaptive_max_pool3d_with_indices"
+            | "avg_pool3d"
+            | "lp_pool3d"
+            | "max_pool3d"
+            | "fractional_max_pool2d"
+            | "fractional_max_pool3d"
+            | "fractional_max_pool2d_with_indices"
+            | "fractional_max_pool3d_with_indices"
+            | "max_unpool1d"
+            | "max_unpool2d"
+            | "max_unpool3d"
+            | "grid_sample"
+            | "grid_sampler"
+            | "grid_sampler_2d"
+            | "grid_sampler_3d"
+            | "cdist"
+            | "polar"
+            | "prod"
+            | "quantile"
+            | "nanquantile"
+            | "trace"
+            | "view_as_complex"
+            | "stft"
+            | "fft"
+            | "ifft"
+            | "fft2"
+            | "ifft2"
+            | "fftn"
+            | "ifftn"
+            | "rfft"
+            | "irfft"
+            | "rfft2"
+            | "irfft2"
+            | "rfftn"
+            | "irfftn"
+            | "hfft"
+            | "ihfft"
+            | "cholesky"
+            | "cholesky_ex"
+            | "cholesky_inverse"
+            | "cholesky_solve"
+            | "cond"
+            | "eig"
+            | "eigh"
+            | "eigvals"
+            | "eigvalsh"
+            | "geqrf"
+            | "householder_product"
+            | "inv"
+            | "inv_ex"
+            | "inverse"
+            | "lstsq"
+            | "lu_solve"
+            | "matrix_rank"
+            | "orgqr"
+            | "ormqr"
+            | "pinverse"
+            | "qr"
+            | "solve"
+            | "svd"
+            | "svdvals"
+            | "tensorinv"
+            | "tensorsolve"
+            | "triangular_solve",
+            _,
+        ) => Policy::Single,
+        ("pad", [_, _, Value::Str(mode), ..]) if mode == "reflect" || mode == "replicate" => Policy::Single,
+        ("index_copy", _) => Policy::Widest,
+        ("gru" | "gru_cell" | "lstm_cell", _) => Policy::AsState,
+        _ => return None,
+    })
+}
+
+/// Whether an equation sums over a subscript that two operands share. An outer product does not.
+fn contracts(equation: &str) -> bool {
+    let (operands, output) = equation.split_once("->").unwrap_or((equation, ""));
+    let shared = |label: char| operands.split(',').filter(|operand| operand.contains(label)).count() > 1;
+    operands.chars().any(|label| label.is_ascii_alphabetic() && !output.contains(label) && shared(label))
+}
+
+/// A weight in the region's type.
+struct Conversion {
+    original: Tensor,
+    version: u64,
+    converted: Tensor,
+}
+
+#[derive(Default)]
+struct Region {
+    /// The lower type, and whether weights are converted once, if this thread's ops are converted at all.
+    active: Option<(DType, bool, Watch)>,
+    /// By the original's storage.
+    copies: HashMap<usize, Conversion>,
+}
+
+thread_local! {
+    static REGION: RefCell<Region> = RefCell::default();
+}
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(_set_autocast, module)?)?;
+    module.add_function(wrap_pyfunction!(clear_autocast_cache, module)?)
+}
+
+#[pyfunction]
+fn _set_autocast(lower: Option<Parsed<DType>>, keeps_copies: bool) {
+    REGION
+        .with_borrow_mut(|region| region.active = lower.map(|lower| (lower.0, keeps_copies, Watch::begin())));
+}
+
+/// Forgets the converted weights of this thread.
+#[pyfunction]
+fn clear_autocast_cache() {
+    drop(REGION.with_borrow_mut(|region| std::mem::take(&mut region.copies)));
+}
+
+fn is_eligible(tensor: &Tensor) -> bool {
+    tensor.dtype().is_float() && tensor.dtype() != DType::Float64 && tensor.device() == Device::Cpu
+}
+
+fn tensors(value: &Value) -> &[Tensor] {
+    match value {
+        Value::Tensor(tensor) => std::slice::from_ref(tensor),
+        Value::Tensors(tensors) => tensors,
+        _ => &[],
+    }
+}
+
+/// Converts a weight once, unless it has been written since or the gradient mode has changed.
+fn convert_weight(weight: &Tensor, dtype: DType) -> Result<Tensor> {
+    let serves = |copy: &&Conversion| {
+        copy.original.is(weight)
+            && (copy.version, copy.converted.dtype()) == (weight.version(), dtype)
+            && copy.converted.shape() == weight.shape()
+            && copy.converted.requires_grad() == modes::is_grad_enabled()
+            && copy.converted.is_inference() == modes::get().inference
+    };
+    let key = weight.storage().id();
+    let known = |region: &Region| region.copies.get(&key).filter(serves).map(|copy| copy.converted.clone());
+    if let Some(converted) = REGION.with_borrow(known) {
+        return Ok(converted);
+    }
+    let (version, converted) = (weight.version(), weight.to_dtype(dtype)?);
+    let copy = Conversion { original: weight.clone(), version, converted: converted.clone() };
+    drop(REGION.with_borrow_mut(|region| region.copies.insert(key, copy)));
+    Ok(converted)
+}
+
+/// The arguments with which the op runs, if they are not `values`.
+pub fn cast(name: &str, schema: &Schema, values: &[Value]) -> Result<Option<Vec<Value>>> {
+    let active = REGION.try_with(|region| region.borrow().active.as_ref().map(|active| (active.0, active.1)));
+    let Ok(Some((lower, keeps_copies))) = active else { return Ok(None) };
+    let eligible = || values.iter().flat_map(tensors).filter(|tensor| is_eligible(tensor));
+    let dtype = match policy(name, values) {
+        None => return Ok(None),
+        Some(Policy::Lower) => lower,
+        Some(Policy::Widest) if eligible().all(|tensor| tensor.dtype() == lower) => lower,
+        Some(Policy::Single | Policy::Widest) => DType::Float32,
+        Some(Policy::AsState) => {
+            let state = schema.params.iter().position(|param| param.name == "hx").map(|at| &values[at]);
+            let state = state.into_iter().flat_map(tensors).find(|tensor| is_eligible(tensor));
+            state.or_else(|| eligible().next()).map_or(lower, Tensor::dtype)
+        }
+    };
+    let keeps_copies = keeps_copies && dtype == lower && !capture::is_tracing();
+    let convert = |tensor: &Tensor| match () {
+        () if !is_eligible(tensor) || tensor.dtype() == dtype => Ok(tensor.clone()),
+        () if keeps_copies && tensor.requires_grad() && !tensor.is_view() && tensor.is_leaf() => {
+            convert_weight(tensor, dtype)
+        }
+        () => tensor.to_dtype(dtype),
+    };
+    let convert_all = |value: &Value| match value {
+        Value::Tensor(tensor) => convert(tensor).map(Value::Tensor),
+        Value::Tensors(tensors) => tensors.iter().map(convert).collect::<Result<_>>().map(Value::Tensors),
+        other => Ok(other.clone()),
+    };
+    values.iter().map(convert_all).collect::<Result<_>>().map(Some)
+}
