@@ -4,9 +4,24 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from davy._C import EndOfData
+
+if TYPE_CHECKING:
+    from davy.data import BatchQueue
+
+
+class Step(tuple[Any, ...]):
+    """One batch from each lane of a queue. An `Executor` gives each to a replica of its own."""
+
+    __slots__ = ()
+
+
+def _is_queue(data: object) -> TypeGuard[BatchQueue]:
+    from davy.data import BatchQueue
+
+    return isinstance(data, BatchQueue)
 
 
 class Batches:
@@ -28,11 +43,17 @@ class Batches:
                     return next(self._iterator)
                 except (StopIteration, EndOfData):
                     pass
-                self.end()
+                self._close_iterator()
             raise EndOfData("the data has no more batches; reset() starts it again")
 
     def end(self, error: BaseException | None = None) -> None:
-        """Closes the iterator. If that fails too, it is a note on `error`, unless that is the end of data."""
+        # First, since a caller that waits for the queue holds the lock.
+        if _is_queue(data := self._data):
+            data.close()
+        self._close_iterator(error)
+
+    def _close_iterator(self, error: BaseException | None = None) -> None:
+        """If that fails too, it is a note on `error`, unless that is the end of data."""
         with self._lock:
             iterator, self._iterator, self._ended = self._iterator, None, True
             try:
@@ -47,6 +68,15 @@ class Batches:
                 error.add_note(f"closing the data then failed too: {later!r}")
 
     def restart(self, data: Iterable[Any] | None) -> None:
+        if _is_queue(old := self._data):
+            # A queue that is given again has been reset by its owner, and may be filling.
+            if data is None:
+                old.reset()
+            elif data is not old:
+                old.close()
+            with self._lock:
+                self._data, self._iterator, self._ended = old if data is None else data, None, False
+            return
         with self._lock:
             if (
                 data is None

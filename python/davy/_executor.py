@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
 
-from davy._batches import Batches
+from davy._batches import Batches, Step
 from davy._C import Tensor
 from davy._creation import as_tensor
 from davy._rollback import restored_on_failure
@@ -141,7 +141,8 @@ class Executor:
                 raise RuntimeError(
                     f"Executor: '{name}' was converted or given other memory; make a new executor"
                 )
-        inputs = self._ordered(self._batches.take() if feed is None else feed)
+        feed = self._batches.take() if feed is None else feed
+        inputs = [self._ordered(share) for share in (feed if isinstance(feed, Step) else [feed])]
 
         def compute(more: Iterable[str] = ()) -> list[list[Tensor]]:
             return self._program.graph.run_replicas(

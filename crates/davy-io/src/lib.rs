@@ -2,3 +2,6 @@
 //! Use the `davy` crate; nothing here is stable.
 
 #![forbid(unsafe_code)]
+
+pub mod queue;
+pub mod text;

@@ -21,7 +21,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
 }
 
 /// Given the number, `OSError` picks its subclass, such as `FileNotFoundError`.
-fn about(path: &Path, error: Error) -> Failure {
+pub fn about(path: &Path, error: Error) -> Failure {
     match std::error::Error::source(&error).and_then(|source| source.downcast_ref::<io::Error>()) {
         Some(cause) => {
             PyOSError::new_err((cause.raw_os_error(), cause.kind().to_string(), path.as_os_str().to_owned()))

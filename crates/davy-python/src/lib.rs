@@ -17,6 +17,7 @@ mod overrides;
 mod parse;
 mod profiler;
 mod program;
+mod queue;
 mod registry;
 mod replicas;
 mod results;
@@ -25,6 +26,7 @@ mod settings;
 mod subscript;
 mod symbolic;
 mod tensor;
+mod text;
 mod types;
 mod watch;
 
@@ -51,6 +53,8 @@ fn extension(module: &Bound<PyModule>) -> PyResult<()> {
     compile::register(module)?;
     files::register(module)?;
     program::register(module)?;
+    queue::register(module)?;
+    text::register(module)?;
     module.add_function(wrap_pyfunction!(sequences::_from_data, module)?)?;
     module.add_function(wrap_pyfunction!(numpy::from_numpy, module)?)?;
     module.add_function(wrap_pyfunction!(dlpack::_from_dlpack, module)?)?;

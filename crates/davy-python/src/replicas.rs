@@ -29,7 +29,7 @@ impl PyProgram {
     /// Each fetch is a name, and whether the replicas' tensors are merged into one.
     fn run_replicas(
         &self,
-        inputs: Vec<Handle>,
+        feeds: Vec<Vec<Handle>>,
         replicas: usize,
         fetches: Vec<(String, bool)>,
     ) -> PyResult<Vec<Vec<Handle>>> {
@@ -43,8 +43,9 @@ impl PyProgram {
                     .ok_or_else(|| error!(Value, "no value is called '{name}'"))?;
                 wanted.push(Fetch { name, value, merged: *merged });
             }
-            let inputs = Vec::from_iter(inputs.into_iter().map(|input| input.0));
-            let fetched = self.0.run_replicas(&inputs, replicas, &wanted)?;
+            let tensors = |feed: Vec<Handle>| feed.into_iter().map(|input| input.0).collect();
+            let feeds = Vec::from_iter(feeds.into_iter().map(tensors));
+            let fetched = self.0.run_replicas(&feeds, replicas, &wanted)?;
             Ok(fetched.into_iter().map(|parts| parts.into_iter().map(Handle).collect()).collect())
         })
     }

@@ -16,6 +16,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod data;
 pub mod nn;
 pub mod optim;
 mod program;

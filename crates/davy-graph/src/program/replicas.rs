@@ -53,9 +53,11 @@ impl Program {
 
     /// Runs the program on up to `replicas` shares of the batch, side by side, and returns the tensors of
     /// each fetch. Nothing is written unless all succeed, and the state is then the first replica's.
+    ///
+    /// One feed is shared out by rows. Several are the shares themselves.
     pub fn run_replicas(
         &self,
-        inputs: &[Tensor],
+        feeds: &[Vec<Tensor>],
         replicas: usize,
         fetches: &[Fetch],
     ) -> Result<Vec<Vec<Tensor>>> {
@@ -65,10 +67,10 @@ impl Program {
             let rule =
                 |fetch: &Fetch| (fetch.merged && replicas > 1).then(|| self.merge_of(fetch)).transpose();
             let rules = fetches.iter().map(rule).collect::<Result<Vec<_>>>()?;
-            let shares = shares(if replicas > 1 { self.rows(inputs)? } else { 0 }, replicas);
+            let (shares, inputs) = self.share_out(feeds, replicas)?;
             let wanted = Vec::from_iter(fetches.iter().map(|fetch| fetch.value));
             let (results, mut writes): (Vec<_>, Vec<_>) =
-                self.compute_shares(inputs, &shares, &wanted)?.into_iter().unzip();
+                self.compute_shares(&inputs, &shares, &wanted)?.into_iter().unzip();
 
             let lasting: HashSet<_> = self.held.iter().map(|held| held.first).collect();
             let mut fetched = Vec::new();
@@ -76,6 +78,11 @@ impl Program {
                 let mut parts = Vec::from_iter(results.iter().map(|tensors| tensors[index].clone()));
                 match rule.filter(|_| parts.len() > 1) {
                     Some(Merge::Join(dim)) => parts = vec![Tensor::cat_with(&parts, dim)?],
+                    Some(Merge::Mean) if parts.iter().any(|part| part.shape() != parts[0].shape()) => {
+                        let name = fetches[index].name;
+                        return Err(error!(Value, "the replicas' '{name}' cannot be merged: its shapes differ")
+                            .hint("fetch it with return_merged=False"));
+                    }
                     Some(Merge::Mean) => parts = vec![weighted_mean(&parts, &shares)?],
                     Some(Merge::First) => parts.truncate(1),
                     None => {}
@@ -108,27 +115,51 @@ impl Program {
         Ok(batch.substitute(&bindings).known()? as usize)
     }
 
+    /// The rows and the inputs of each replica that runs.
+    fn share_out(&self, feeds: &[Vec<Tensor>], replicas: usize) -> Result<(Vec<Range<usize>>, Vec<Vec<Tensor>>)> {
+        let count = feeds.len();
+        ensure!((1..=replicas).contains(&count), Value, "{count} batches cannot be dealt to {replicas} replicas");
+        if let [whole] = feeds {
+            let shares = shares(if replicas > 1 { self.rows(whole)? } else { 0 }, replicas);
+            let part = |share: &Range<usize>| {
+                let inputs = whole.iter().zip(self.is_split()).map(|(input, split)| match split {
+                    true => input.narrow(0, share.start, share.len()),
+                    false => Ok(input.clone()),
+                });
+                inputs.collect()
+            };
+            let inputs = if shares.len() == 1 { feeds.to_vec() } else { shares.iter().map(part).collect::<Result<_>>()? };
+            return Ok((shares, inputs));
+        }
+        let (mut shares, mut inputs, mut start) = (Vec::new(), Vec::new(), 0);
+        for (lane, feed) in feeds.iter().enumerate() {
+            let rows = self.rows(feed).map_err(|error| error.within(format!("the batch of lane {lane}")))?;
+            // A mean over no rows is NaN, which a weight of 0 would not remove.
+            if rows > 0 || (start == 0 && lane == count - 1) {
+                shares.push(start..start + rows);
+                inputs.push(feed.clone());
+            }
+            start += rows;
+        }
+        Ok((shares, inputs))
+    }
+
     fn compute_shares(
         &self,
-        inputs: &[Tensor],
+        inputs: &[Vec<Tensor>],
         shares: &[Range<usize>],
         wanted: &[&Ref],
     ) -> Result<Vec<(Vec<Tensor>, Writes)>> {
         if shares.len() == 1 {
-            return Ok(vec![self.compute(inputs, wanted)?]);
+            return Ok(vec![self.compute(&inputs[0], wanted)?]);
         }
         let draws = self.nodes.iter().any(|node| node.op.is_random());
         let seed = if draws { Generator::global().draw(|engine| engine.next_u64()) } else { 0 };
         let modes = modes::get();
         let compute = |replica: usize| {
             let share = &shares[replica];
-            let part = |(input, split): (&Tensor, bool)| match split {
-                true => input.narrow(0, share.start, share.len()),
-                false => Ok(input.clone()),
-            };
-            let parts = inputs.iter().zip(self.is_split()).map(part).collect::<Result<Vec<_>>>()?;
             let stream = Generator::new(seed.wrapping_add(replica as u64));
-            Generator::redirect_global(&stream, || self.compute(&parts, wanted)).map_err(|error| {
+            Generator::redirect_global(&stream, || self.compute(&inputs[replica], wanted)).map_err(|error| {
                 error.within(format!("replica {replica}, on rows {} to {}", share.start, share.end - 1))
             })
         };
