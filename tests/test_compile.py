@@ -1,3 +1,4 @@
+import copy
 import threading
 
 import numpy as np
@@ -320,3 +321,26 @@ def test_a_large_array_is_copied_when_tensor_is_called():
         return [copy.mean().item() for copy in copies]
 
     assert davy.compile(program)(np.zeros((300, 300))) == [0, 0, 1, 1, 2, 2]
+
+
+def test_a_module_compiles_in_place_and_its_copies_stand_alone():
+    class Spy(nn.Linear):
+        def forward(self, x):
+            return super().forward(x), davy._C._is_deferring()
+
+    model, x = Spy(3, 2), davy.ones(3)
+    expected = model(x)[0]
+    assert model.compile() is None
+    twin = copy.deepcopy(model)
+    assert_same(model(x), (expected, True))
+    nn.init.zeros_(model.weight)
+    assert_same(twin(x), (expected, False))
+
+
+def test_a_compiled_container_is_still_one():
+    layers = nn.Sequential(nn.ReLU(), nn.Tanh())
+    compiled = davy.compile(layers)
+    assert len(compiled) == 2 and compiled[1] is layers[1] and list(compiled) == list(layers)
+    compiled.note = 1
+    del compiled.note
+    assert davy.compile(nn.ReLU()) and not hasattr(layers, "note")

@@ -196,3 +196,13 @@ def test_random_programs_of_views_and_writes(seed):
     run = record(function, (tensor(4, 3, 5), tensor(3)), None, [[{0: N, 2: M}, None]]).module()
     for n, m in [(0, 2), (1, 1), (3, 0), (2, 7), (5, 4)]:
         assert_same(run(tensor(n, 3, m), tensor(3)), function(tensor(n, 3, m), tensor(3)))
+
+
+def test_sizes_take_shifts_and_masks():
+    def function(x):
+        n = x.shape[0]
+        return davy.ones(n << 2), davy.ones(n >> 1), davy.ones(n & 3), x * (n / 2 // 1 + n / 3 % 1)
+
+    program = record(function, (tensor(3),), None, ({0: N},)).module()
+    for n in (0, 1, 7):
+        assert_same(program(tensor(n)), function(tensor(n)))

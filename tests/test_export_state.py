@@ -1,5 +1,8 @@
 """What a module does to its own tensors, besides writing them in place."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from oracle import assert_same
@@ -91,3 +94,18 @@ def test_an_executor_notices_replaced_weights_and_rows_that_it_cannot_order():
     model.weight = davy.nn.Parameter(davy.zeros(2, 2))
     with pytest.raises(RuntimeError, match="'weight'"):
         executor.run([davy.ones(4, 2)])
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda module: pickle.loads(pickle.dumps(module))])
+def test_a_copy_of_a_program_has_state_of_its_own(copied):
+    x = davy.ones(2, 2)
+    module = export(Stateful(data_assigned), (x,)).module()
+    twin = copied(module)
+    first = module(x)
+    assert_same(twin(x), first)
+
+
+def test_an_empty_tensor_grows_to_take_a_result():
+    model = Stateful(lambda self, x: davy.add(x, 1, out=x.new_empty(0)) * 2)
+    program = export(model, (davy.ones(3, 2),), dynamic_shapes=({0: davy.export.Dim("n")},))
+    assert_same(program.module()(x := davy.randn(5, 2)), model(x))

@@ -1,6 +1,7 @@
 """Batch-norm folding and epilogue fusion, against eager mode."""
 
 import gc
+import random
 
 import pytest
 from oracle import assert_same, values
@@ -234,3 +235,32 @@ def test_an_exported_program_folds_too_also_inside_a_compiled_call():
         module, before = davy.export.export(net, (x,)).module(), davy._C._plan_counts()["folds"]
         assert_same([wrap(module)(x), module(x)], [net(x)] * 2)
         assert davy._C._plan_counts()["folds"] - before == 1
+
+
+STEPS = [
+    lambda a, b: a + b,
+    lambda a, b: a * b - 1,
+    lambda a, b: 3 - a,
+    lambda a, b: a.clamp(-2, 2),
+    lambda a, b: davy.where(a > b, a, b * 2),
+    lambda a, b: a.sigmoid().to(a.dtype),
+    lambda a, b: (a * 2).relu_(),
+    lambda a, b: a - a.amax(-1, keepdim=True),
+]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "int64", "int32"])
+@pytest.mark.parametrize("seed", range(12))
+def test_random_elementwise_chains_give_eagers_bits(dtype, seed):
+    rows, width = [(67, 601), (3, 13001), (5003, 7)][seed % 3]
+    shapes = [(rows, width)] * 5 + [(width,), (rows, 1), ()]
+    inputs = [tensor(*shape, dtype=dtype, seed=index) for index, shape in enumerate(shapes)]
+
+    def chain():
+        rng, made = random.Random(seed), [inputs[0] * 1]
+        for _ in range(rng.randrange(2, 30)):
+            made.append(rng.choice(STEPS)(made[-1], rng.choice(rng.choice([made, inputs]))))
+        return made[-1], rng.choice(made), made[-1] > 0
+
+    counts = check(chain)
+    assert counts["kernels"] < counts["nodes"]

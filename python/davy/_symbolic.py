@@ -108,6 +108,20 @@ class SymInt(_C._Symbolic):
             return math.prod([self] * exponent)
         return _real_operator("**", operator.pow)(self, exponent)
 
+    __rpow__ = __rlshift__ = __rrshift__ = __or__ = __ror__ = __xor__ = __rxor__ = _frozen
+
+    def __lshift__(self, bits: Any) -> Any:
+        return self * (1 << bits)
+
+    def __rshift__(self, bits: Any) -> Any:
+        return self // (1 << bits)
+
+    def __and__(self, mask: Any) -> Any:
+        is_low_bits = isinstance(mask, int) and mask >= 0 and mask & (mask + 1) == 0
+        return self % (mask + 1) if is_low_bits else _frozen(self)
+
+    __rand__ = __and__
+
     def __divmod__(self, other: Any) -> Any:
         return self // other, self % other
 
@@ -133,7 +147,7 @@ class SymFloat:
     """A real number that is computed from symbolic sizes, such as `n ** -0.5`. It serves as an operand."""
 
     __module__ = "davy"
-    __int__ = __float__ = __bool__ = __round__ = _frozen
+    __int__ = __float__ = __bool__ = __round__ = __trunc__ = _frozen
     __floor__: Any = _frozen
     __ceil__: Any = _frozen
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _frozen
@@ -142,6 +156,8 @@ class SymFloat:
     __sub__, __rsub__ = (_real_operator("-", operator.sub, side) for side in (False, True))
     __mul__, __rmul__ = (_real_operator("*", operator.mul, side) for side in (False, True))
     __truediv__, __rtruediv__ = (_real_operator("/", operator.truediv, side) for side in (False, True))
+    __floordiv__, __rfloordiv__ = (_real_operator("//", operator.floordiv, side) for side in (False, True))
+    __mod__, __rmod__ = (_real_operator("%", operator.mod, side) for side in (False, True))
     __pow__, __rpow__ = (_real_operator("**", operator.pow, side) for side in (False, True))
 
     def __init__(self, value: Tensor, text: str, operands: tuple[Any, ...] = ()) -> None:

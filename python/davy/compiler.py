@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -38,7 +38,28 @@ class _Compiled(Module):
         self._orig_mod = module
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return _C._call_deferred(self._orig_mod, args, kwargs)
+        return _C._call_deferred(self._modules["_orig_mod"], args, kwargs)
+
+    def __len__(self) -> int:
+        return len(self._wrapped())
+
+    def __bool__(self) -> bool:
+        return bool(self._wrapped())
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._wrapped())
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._wrapped()[key]
+
+    def _wrapped(self) -> Any:
+        return self._modules["_orig_mod"]
+
+    def __delattr__(self, name: str) -> None:
+        if name in self.__dict__ or name in self._modules:
+            super().__delattr__(name)
+        else:
+            delattr(self._wrapped(), name)
 
     def __getattr__(self, name: str) -> Any:
         if "_orig_mod" not in self.__dict__.get("_modules", ()):
@@ -58,6 +79,18 @@ class _Compiled(Module):
             super().__setattr__(name, value)
         else:
             setattr(self._orig_mod, name, value)
+
+
+class _CompiledForward:
+    """What `Module.compile` puts in the place of one module's `forward`."""
+
+    def __init__(self, module: Module, settings: dict[str, Any]) -> None:
+        self.own = vars(module).get("forward")
+        self.__wrapped__ = module.forward
+        self._call = compile(module.forward, **settings)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
 
 
 def _through(call: Callable[..., Any], function: Callable[..., Any]) -> Callable[..., Any]:

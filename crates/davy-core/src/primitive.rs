@@ -3,6 +3,7 @@
 use std::any::Any;
 
 use davy_kernels::copy::copy;
+use davy_kernels::elementwise::{Constant, Loop};
 use davy_kernels::view::{Finish, View, ViewMut};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -76,6 +77,12 @@ pub trait Primitive: Any + Send + Sync {
         false
     }
 
+    /// For an elementwise op whose kernel is one loop that cannot fail: that loop, for a graph to join
+    /// with its neighbours.
+    fn formula(&self) -> Option<Formula> {
+        None
+    }
+
     /// Whether it sums products into one contiguous output, so that a graph should apply the elementwise
     /// ops after it through [`cpu_then`](Self::cpu_then).
     fn is_product(&self) -> bool {
@@ -127,6 +134,14 @@ pub(crate) fn pytorch_name(op: &dyn Primitive, inputs: usize) -> &'static str {
         "linear" | "matmul" => "mm",
         name => name,
     }
+}
+
+pub struct Formula {
+    pub kernel: Loop,
+    /// The type that the loop reads.
+    pub lane: DType,
+    /// For each operand of the loop, its value if it is a number and not the next input.
+    pub numbers: SmallVec<[Option<Constant>; 3]>,
 }
 
 /// Turns `x` into `(x - centre) * scale + shift`.

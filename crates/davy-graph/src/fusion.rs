@@ -1,5 +1,5 @@
 //! Runs a chain of nodes tile by tile, so that what passes between them stays in the cache and is never
-//! stored whole. Each node runs its own kernel, so the bits are those of eager mode.
+//! stored whole. Each node runs its own loop, so the bits are those of eager mode.
 
 use std::sync::Mutex;
 
@@ -7,9 +7,11 @@ use davy_core::graph::{Node, Ref};
 use davy_core::prelude::{DType, Result, Tiling, View, ViewMut};
 use davy_kernels::layout::{Layout, Offsets, Sizes};
 use davy_kernels::memory::Block;
+use davy_kernels::pipeline::Pipeline;
 use davy_kernels::pool;
 use smallvec::SmallVec;
 
+use crate::formulas::{self, Joined};
 use crate::passes::{Facts, Task, is_pure};
 
 /// Elements of the largest operand in a tile: enough to hide a kernel's set-up, and within the L1 cache.
@@ -126,22 +128,40 @@ impl<'a> Chain<'a> {
         let last = self.leading.len() - 1;
         let dim = (0..last).find(|&dim| self.slab(dim) <= TILE).unwrap_or(last);
         let step = (TILE / self.slab(dim)).clamp(1, self.leading[dim]);
-        let mut fused =
-            Fused { grid: self.leading[..=dim].into(), step, stages: Vec::new(), scratch: Vec::new() };
+        let mut fused = Fused {
+            first: self.members[0].0.node,
+            grid: self.leading[..=dim].into(),
+            step,
+            stages: Vec::new(),
+            scratch: Vec::new(),
+        };
         let (mut inputs, mut outputs, mut free) = (Vec::new(), Vec::new(), Vec::new());
-        for (member, (task, tiling)) in self.members.iter().enumerate() {
-            let mut read = |(input, &first): (&Ref, &usize)| {
-                let place = self
-                    .maker(input.value)
-                    .map(|maker| fused.stages[maker].output.place)
-                    .unwrap_or_else(|| {
-                        inputs.push(input.clone());
-                        Place::Input(inputs.len() - 1)
-                    });
+        let tasks: Vec<_> = self.tasks().collect();
+        let (mut places, mut next) = (vec![None; tasks.len()], 0);
+        while next < tasks.len() {
+            let (task, tiling) = &self.members[next];
+            let (kernel, reads): (_, Vec<_>) = match formulas::join(&tasks[next..], self.nodes, &escapes) {
+                Some(Joined { tasks, pipeline, inputs }) => {
+                    next += tasks;
+                    let first_dim = |input: &Ref| tiling.depth - sizes(input).len();
+                    let reads = inputs.into_iter().map(|input| (input, first_dim(input)));
+                    (Kernel::Joined(pipeline), reads.collect())
+                }
+                None => {
+                    next += 1;
+                    let reads = task.inputs.iter().zip(tiling.first_dims.iter().copied());
+                    (Kernel::Node(task.node), reads.collect())
+                }
+            };
+            let mut read = |&(input, first): &(&Ref, usize)| {
+                let place = self.maker(input.value).and_then(|maker| places[maker]).unwrap_or_else(|| {
+                    inputs.push(input.clone());
+                    Place::Input(inputs.len() - 1)
+                });
                 fused.operand(place, input, first)
             };
-            let reads = task.inputs.iter().zip(&tiling.first_dims).map(&mut read).collect();
-            let result = self.output(member);
+            let operands = reads.iter().map(&mut read).collect();
+            let result = self.output(next - 1);
             let place = if escapes(result.value) {
                 outputs.push(result.clone());
                 Place::Output(outputs.len() - 1)
@@ -153,17 +173,17 @@ impl<'a> Chain<'a> {
                 fused.scratch.resize(fused.scratch.len().max(slot + 1), 0);
                 fused.scratch[slot] = fused.scratch[slot].max(output.bytes(0));
             }
-            fused.stages.push(Stage { node: task.node, inputs: reads, output });
+            fused.stages.push(Stage { kernel, inputs: operands, output });
+            places[next - 1] = Some(place);
 
             // A scratch tile is free again once its last reader has run.
-            let reads_of = |task: &Task, maker: usize| {
-                task.inputs.iter().any(|input| input.value == self.output(maker).value)
-            };
-            for maker in (0..member).filter(|&maker| reads_of(task, maker)) {
-                if let Place::Scratch(slot) = fused.stages[maker].output.place
-                    && !self.tasks().skip(member + 1).any(|later| reads_of(later, maker))
+            for (maker, place) in places.iter_mut().enumerate() {
+                let mut later = tasks[next..].iter().flat_map(|task| &task.inputs);
+                if let Some(Place::Scratch(slot)) = *place
+                    && !later.any(|input| input.value == self.output(maker).value)
                 {
                     free.push(slot);
+                    *place = None;
                 }
             }
         }
@@ -193,13 +213,20 @@ impl Operand {
     }
 }
 
+enum Kernel {
+    Node(usize),
+    Joined(Pipeline),
+}
+
 struct Stage {
-    node: usize,
+    kernel: Kernel,
     inputs: Vec<Operand>,
     output: Operand,
 }
 
 pub struct Fused {
+    /// The first of the nodes that it stands for.
+    pub first: usize,
     /// A tile has one position of each of these dimensions, but `step` of the last.
     grid: Sizes,
     step: usize,
@@ -228,11 +255,6 @@ impl Fused {
             layouts: [tile(self.step), tile((self.grid[cut] - 1) % self.step + 1)],
             strides,
         }
-    }
-
-    /// The nodes that it stands for.
-    pub fn nodes(&self) -> impl Iterator<Item = usize> {
-        self.stages.iter().map(|stage| stage.node)
     }
 
     pub fn run(&self, nodes: &[Node], inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -296,7 +318,7 @@ impl Fused {
             Place::Output(index) => self.scratch.len() + index,
             Place::Scratch(index) | Place::Input(index) => index,
         };
-        for Stage { node, inputs: operands, output } in &self.stages {
+        for Stage { kernel, inputs: operands, output } in &self.stages {
             let target = std::mem::take(&mut slots[slot_of(output.place)]);
             let view = |operand: &'_ Operand| match operand.place {
                 Place::Input(index) => {
@@ -307,7 +329,11 @@ impl Fused {
             };
             let views: SmallVec<[View; 6]> =
                 operands.iter().map(|x| View::new(view(x), &x.layouts[kind], x.dtype)).collect();
-            nodes[*node].op.cpu(&views, &mut [ViewMut::new(target, &output.layouts[kind], output.dtype)])?;
+            let mut tile = ViewMut::new(target, &output.layouts[kind], output.dtype);
+            match kernel {
+                Kernel::Node(node) => nodes[*node].op.cpu(&views, &mut [tile])?,
+                Kernel::Joined(pipeline) => pipeline.run(&views, &mut tile),
+            }
             drop(views);
             slots[slot_of(output.place)] = target;
         }

@@ -5,6 +5,7 @@
 mod cache;
 mod epilogue;
 mod folding;
+mod formulas;
 mod fusion;
 mod layer;
 mod passes;

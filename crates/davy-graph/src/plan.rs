@@ -110,7 +110,7 @@ impl Step {
         match &self.action {
             Action::Node(node) | Action::Update(node, _) | Action::Constant(node, _) => *node,
             Action::Layer(layer) => layer.product,
-            Action::Fused(fused) => fused.nodes().next().expect("a chain has members"),
+            Action::Fused(fused) => fused.first,
         }
     }
 

@@ -80,13 +80,29 @@ pub fn each<T: Pod, U: Outcome, const N: usize>(
     for k in 0..N {
         typed[k] = &cast_slice(inputs[k])[..len];
     }
-    for i in 0..len {
+    #[inline(always)]
+    fn at<T: Pod, const N: usize>(inputs: &[&[T]; N], i: usize) -> [T; N] {
         let mut values = [T::zeroed(); N];
         for k in 0..N {
-            // SAFETY: every input was cut to `len`. A check here would leave a scalar tail on each tile.
-            values[k] = unsafe { *typed[k].get_unchecked(i) };
+            // SAFETY: `i` is below `len`, to which every input was cut. A check here would leave a scalar
+            // tail on each tile.
+            values[k] = unsafe { *inputs[k].get_unchecked(i) };
         }
-        output[i] = body(values).stored();
+        values
+    }
+    if const { N == 1 && size_of::<T>() == 4 } {
+        // The long formulas are among these. Two at a time hide each other's latency.
+        let (front, back) = output.split_at_mut(len / 2);
+        for (i, (first, second)) in front.iter_mut().zip(back).enumerate() {
+            (*first, *second) = (body(at(&typed, i)).stored(), body(at(&typed, len / 2 + i)).stored());
+        }
+        if len % 2 == 1 {
+            output[len - 1] = body(at(&typed, len - 1)).stored();
+        }
+        return;
+    }
+    for i in 0..len {
+        output[i] = body(at(&typed, i)).stored();
     }
 }
 
@@ -100,6 +116,11 @@ impl Constant {
         let mut words = [0; 2];
         cast_slice_mut::<u64, T>(&mut words)[0] = value;
         Constant(words)
+    }
+
+    /// Sets each element of `buffer`, which has this one's type.
+    pub(crate) fn fill(self, buffer: &mut [u8], dtype: DType) {
+        with_width!(dtype, T => cast_slice_mut::<u8, T>(buffer).fill(cast_slice(&self.0)[0]));
     }
 }
 
@@ -123,6 +144,20 @@ thread_local! {
 
 /// Runs `kernel`, which reads elements of type `lane`, over `sources` broadcast to `output`.
 pub fn map(output: &mut ViewMut, sources: &[Source], lane: DType, kernel: Loop) {
+    map_with(output, sources, lane, AnyLoop { run: &kernel.run, result: kernel.result });
+}
+
+/// A [`Loop`] that may have state.
+#[derive(Clone, Copy)]
+pub(crate) struct AnyLoop<'a> {
+    pub run: &'a LoopBody<'a>,
+    pub result: DType,
+}
+
+type LoopBody<'a> = dyn Fn(&mut [u8], &[&[u8]]) + Sync + 'a;
+
+#[inline(always)]
+pub(crate) fn map_with(output: &mut ViewMut, sources: &[Source], lane: DType, kernel: AnyLoop) {
     let (layout, dtype, numel) = (output.layout(), output.dtype(), output.numel());
     if numel == 0 {
         return;
@@ -176,7 +211,7 @@ struct Plan<'a> {
     dtype: DType,
     sources: &'a [Source<'a>],
     lane: DType,
-    kernel: Loop,
+    kernel: AnyLoop<'a>,
     /// `None` if every operand is contiguous or a single element.
     walk: Option<&'a Walk>,
     /// Elements per tile.
@@ -188,9 +223,8 @@ impl Plan<'_> {
         let [Tile(result), Tile(staging), buffers @ ..] = tiles else { unreachable!() };
         let (lane, width) = (self.lane, self.lane.size());
         for (source, Tile(buffer)) in self.sources.iter().zip(&mut *buffers) {
-            if let Some(Constant(value)) = self.repeated(source) {
-                let buffer = &mut buffer[..positions.len().min(self.tile) * width];
-                with_width!(lane, T => cast_slice_mut::<u8, T>(buffer).fill(cast_slice(&value)[0]));
+            if let Some(value) = self.repeated(source) {
+                value.fill(&mut buffer[..positions.len().min(self.tile) * width], lane);
             }
         }
         let mut start = positions.start;

@@ -24,6 +24,7 @@ pub mod memory;
 pub mod norm;
 pub mod optim;
 pub mod padding;
+pub mod pipeline;
 pub mod pool;
 pub mod pooling;
 pub mod random;

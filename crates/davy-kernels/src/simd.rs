@@ -58,6 +58,18 @@ impl Level {
     }
 }
 
+/// Starts to fetch a cache line. Any address will do.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast())
+    };
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 /// Compiles `body` once for each [`Level`] and runs the copy for `level`.
 ///
 /// Only inlined code gets the level's instructions: mark what `body` calls `#[inline(always)]`, and

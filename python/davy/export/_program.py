@@ -66,6 +66,9 @@ class ExportedProgram:
         """A module that is called as the exported one was, and shares the program's state."""
         return _ProgramModule(self)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_bytes, (_C._program_to_bytes(self._program, {}),)
+
     def __str__(self) -> str:
         return str(self._program)
 
@@ -77,6 +80,10 @@ class ExportedProgram:
         for name, _, layout in self._signature["arguments"]:
             match(layout, given.arguments[name], name, inputs.append)
         return inputs
+
+
+def _from_bytes(contents: bytes) -> ExportedProgram:
+    return ExportedProgram(_C._program_from_bytes(contents)[0])
 
 
 class _NoDerivative(Function):
@@ -144,6 +151,9 @@ class _ProgramModule(_Holder):
                 if tracked or (unforeseen and (output.is_floating_point() or output.is_complex())):
                     outputs[index] = _NoDerivative.apply([output], *sources)
         return rebuild(signature["result"], iter(outputs))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ProgramModule, (self._exported,)
 
     def train(self, mode: bool = True) -> NoReturn:
         raise NotImplementedError("an exported program keeps its mode; call train() or eval() before export")

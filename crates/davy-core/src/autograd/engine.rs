@@ -160,7 +160,7 @@ impl Pass {
     }
 
     /// From the first node of a compiled region on, the pass is deferred too. Running what is pending
-    /// at both ends keeps an error in the data from leaving any `grad` without values.
+    /// first keeps an error in the forward pass from leaving any `grad` without values.
     fn visit_all(&mut self) -> Result<()> {
         capture::flush()?;
         let mut scope = None;

@@ -30,18 +30,19 @@ fn open_sessions() -> MutexGuard<'static, Vec<Weak<Session>>> {
     OPEN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Lets other threads find a session that is about to owe them values.
+pub(super) fn announce(session: &Arc<Session>) {
+    let mut open = open_sessions();
+    open.retain(|session| session.strong_count() > 0);
+    open.push(Arc::downgrade(session));
+}
+
 /// While one lives, this thread's ops are deferred. Inside another scope or a trace, it does nothing.
 pub struct Scope(Option<Entered>);
 
 impl Scope {
     pub fn enter(backend: &'static dyn Backend) -> Scope {
-        let entered = current().is_none().then(|| Entered::new(Some(backend)));
-        if let Some(entered) = &entered {
-            let mut open = open_sessions();
-            open.retain(|session| session.strong_count() > 0);
-            open.push(Arc::downgrade(&entered.session));
-        }
-        Scope(entered)
+        Scope(current().is_none().then(|| Entered::new(Some(backend))))
     }
 
     /// Runs what is still pending.
@@ -84,11 +85,17 @@ pub(super) fn takes(session: &Session, call: &Call) -> Result<bool> {
     if seen_outside || failed || pending >= MAX_PENDING {
         return run_pending(session).map(|()| false);
     }
+    Ok(pending > 0 || is_worth_deferring(call)?)
+}
+
+/// Whether a call should wait even if no other does.
+#[inline]
+pub(super) fn is_worth_deferring(call: &Call) -> Result<bool> {
     let largest = call
         .outputs
         .iter()
         .try_fold(0, |largest, output| output.placement.layout().map(|layout| layout.numel().max(largest)))?;
-    Ok(pending > 0 || (largest >= WORTH_DEFERRING && !call.in_place) || DEFER_EVERYTHING.load(Relaxed))
+    Ok((largest >= WORTH_DEFERRING && !call.in_place) || DEFER_EVERYTHING.load(Relaxed))
 }
 
 /// Copies of the small inputs that could change behind davy's back before their node runs.
@@ -120,10 +127,11 @@ pub(super) fn await_other_threads(storage: &Storage, own: Option<&Arc<Session>>)
 }
 
 pub(super) fn run_pending(session: &Session) -> Result<()> {
-    let idle = session
-        .recorder
-        .try_lock()
-        .is_ok_and(|recorder| recorder.nodes.is_empty() && recorder.failure.is_none());
+    let idle = session.unused.load(Relaxed)
+        || session
+            .recorder
+            .try_lock()
+            .is_ok_and(|recorder| recorder.nodes.is_empty() && recorder.failure.is_none());
     if idle {
         return Ok(());
     }

@@ -6,7 +6,7 @@ mod recorder;
 mod trace;
 
 use std::cell::RefCell;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use deferred::catch_up;
@@ -26,6 +26,8 @@ struct Session {
     recorder: Mutex<Recorder>,
     /// What runs the nodes. A trace has none.
     backend: Option<&'static dyn Backend>,
+    /// True until a node is recorded, so that a call whose ops are all small takes no locks.
+    unused: AtomicBool,
 }
 
 impl Session {
@@ -51,6 +53,13 @@ fn current() -> Option<Arc<Session>> {
     is_on_anywhere().then(|| CURRENT.try_with(|current| current.borrow().clone()).ok().flatten()).flatten()
 }
 
+/// Whether this thread's session has nothing to do with ops that are not worth deferring.
+#[inline]
+fn is_idle() -> bool {
+    let idle = |session: &Arc<Session>| session.backend.is_some() && session.unused.load(Relaxed);
+    CURRENT.try_with(|current| current.borrow().as_ref().is_some_and(idle)).unwrap_or(false)
+}
+
 /// Makes a session this thread's until it is dropped.
 struct Entered {
     session: Arc<Session>,
@@ -60,7 +69,8 @@ struct Entered {
 impl Entered {
     fn new(backend: Option<&'static dyn Backend>) -> Entered {
         SESSIONS.fetch_add(1, Relaxed);
-        let session = Arc::new(Session { recorder: Mutex::default(), backend });
+        let session =
+            Arc::new(Session { recorder: Mutex::default(), backend, unused: AtomicBool::new(true) });
         Entered { outer: CURRENT.replace(Some(session.clone())), session }
     }
 }
@@ -101,7 +111,7 @@ pub fn backend() -> Option<&'static dyn Backend> {
 /// As [`backend`], but only if ops are waiting for it now.
 #[inline]
 pub(crate) fn busy_backend() -> Option<&'static dyn Backend> {
-    current().filter(|session| !session.recorder().nodes.is_empty())?.backend
+    current().filter(|session| !session.unused.load(Relaxed) && !session.recorder().nodes.is_empty())?.backend
 }
 
 /// An op on its way through `apply`.
@@ -120,6 +130,12 @@ pub(crate) fn offer(call: &Call) -> Result<Option<Taker>> {
     if !is_on_anywhere() {
         return Ok(None);
     }
+    if is_idle()
+        && !call.inputs.iter().any(|input| input.storage().is_awaited())
+        && !deferred::is_worth_deferring(call)?
+    {
+        return Ok(None);
+    }
     let session = current();
     call.inputs.iter().for_each(|input| deferred::await_other_threads(input.storage(), session.as_ref()));
     let Some(session) = session else { return Ok(None) };
@@ -131,6 +147,9 @@ impl Taker {
     pub fn record(self, op: Arc<dyn Primitive>, call: &Call, results: &mut Tensors) -> Result<()> {
         let Taker(session) = self;
         let deferring = session.backend.is_some();
+        if session.unused.swap(false, Relaxed) && deferring {
+            deferred::announce(&session);
+        }
         // This runs the host's code, so it comes before the lock.
         let origin = (!deferring || op.is_fallible()).then(crate::host::origin).flatten();
         let snapshots = if deferring { deferred::snapshots(call.inputs)? } else { Vec::new() };

@@ -9,6 +9,7 @@ pub use inventory::submit;
 use smallvec::SmallVec;
 
 use crate::prelude::*;
+use crate::primitive::Formula;
 
 /// How a function's types follow from those of its operands.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -311,6 +312,12 @@ impl Primitive for Pointwise {
 
     fn is_elementwise(&self) -> bool {
         true
+    }
+
+    fn formula(&self) -> Option<Formula> {
+        let lane = self.dtype.lane();
+        let numbers = self.numbers.iter().map(|number| number.map(|number| number.constant(lane))).collect();
+        (!self.is_fallible()).then_some(Formula { kernel: self.kernel, lane, numbers })
     }
 
     fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {

@@ -14,6 +14,11 @@ impl Tensor {
         ensure!(!self.requires_grad(), Runtime, "a tensor that requires gradients cannot be resized");
         let wanted = Tensor::empty_with(size, Options::new(self.dtype(), Device::Meta), memory_format)?;
         let geometry = Geometry { offset: self.geometry().offset, ..wanted.geometry() };
+        // A program's buffers have fixed sizes, but nothing is lost when an empty tensor gets a new one.
+        if crate::capture::is_tracing() && self.numel() == 0 {
+            self.set_data(&Tensor::empty_with(size, self.options(), memory_format)?)?;
+            return Ok(self.clone());
+        }
         if wanted.numel() != 0 {
             self.storage().grow((geometry.end() * self.dtype().size()).known()? as usize)?;
         }

@@ -5,9 +5,9 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Simd, SimdFloatElement};
 
 use crate::dispatch;
-use crate::gemm::prefetch;
 use crate::pool::SharedSlice;
 use crate::simd::Level;
+use crate::simd::prefetch;
 
 /// No vector has more lanes.
 pub const MAX_LANES: usize = 16;

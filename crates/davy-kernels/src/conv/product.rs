@@ -5,8 +5,8 @@ use fearless_simd::prelude::*;
 
 use super::lanes::{Float, LINE, Vector, lanes_of, load, store};
 use crate::dispatch;
-use crate::gemm::prefetch;
 use crate::simd::Level;
+use crate::simd::prefetch;
 
 /// Pairs of offsets, and a bound on them that spares the loops from checking each.
 #[derive(Debug, Default)]

@@ -7,8 +7,9 @@ use super::Real;
 use super::job::{Job, Source, Target};
 use super::matrix::View;
 use super::pack::{copy_view, with_workspace};
-use super::tile::{load, prefetch};
+use super::tile::load;
 use crate::dispatch;
+use crate::simd::prefetch;
 
 /// The most rows that this method takes.
 pub const MAX_ROWS: usize = 12;

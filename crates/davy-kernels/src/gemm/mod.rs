@@ -27,7 +27,6 @@ pub use self::matrix::{Matrix, MatrixMut};
 pub use self::narrow::times_narrow_columns;
 pub use self::pack::copy;
 pub use self::tile::panel_width;
-pub(crate) use self::tile::prefetch;
 use crate::dtype::{Complex64, Element};
 use crate::memory::OutOfMemory;
 use crate::pool;

@@ -7,10 +7,11 @@ use fearless_simd::{Simd, SimdBase};
 
 use super::job::Source;
 use super::matrix::View;
-use super::tile::{load, panel_width, prefetch, store, vectors};
+use super::tile::{load, panel_width, store, vectors};
 use super::{Matrix, MatrixMut, Real};
 use crate::dispatch;
 use crate::simd::Level;
+use crate::simd::prefetch;
 
 /// The size of a thread's workspace. It does not grow with the input.
 const WORKSPACE_BYTES: usize = 512 << 10;

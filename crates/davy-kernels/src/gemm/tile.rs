@@ -7,6 +7,7 @@ use super::job::Target;
 use super::matrix::View;
 use crate::dispatch;
 use crate::simd::Level;
+use crate::simd::prefetch;
 
 /// The most rows in a tile.
 pub const ROWS: usize = 6;
@@ -62,18 +63,6 @@ pub unsafe fn load<S: Simd, V: SimdBase<S>>(simd: S, from: *const V::Element) ->
 pub unsafe fn store<S: Simd, V: SimdBase<S>>(value: V, to: *mut V::Element) {
     // SAFETY: the caller promises room for a whole vector.
     unsafe { to.cast::<V::Array>().write_unaligned(value.to_array()) };
-}
-
-/// Starts to fetch a cache line. Any address will do.
-#[inline(always)]
-pub fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast())
-    };
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = address;
 }
 
 /// The right operand as the micro-kernels read it: panels whose rows are contiguous.

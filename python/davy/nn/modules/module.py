@@ -104,7 +104,16 @@ class Module(Stateful):
         return self.forward(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__.copy()
+        state = self.__dict__.copy()
+        # A copy must not call the original, so it is not compiled.
+        if isinstance(state.get("forward"), davy.compiler._CompiledForward) and (own := state.pop("forward").own):
+            state["forward"] = own
+        return state
+
+    def compile(self, **settings: Any) -> None:
+        """From now on, runs this module's `forward` as `davy.compile` with these settings would."""
+        if not isinstance(self.forward, davy.compiler._CompiledForward):
+            self.__dict__["forward"] = davy.compiler._CompiledForward(self, settings)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update({table: OrderedDict() for table in _HOOK_TABLES} | state)
