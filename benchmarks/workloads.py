@@ -162,6 +162,25 @@ def text_cnn_train(wrap: Wrap) -> Step:
 
 
 @workload
+def bilstm_train(wrap: Wrap) -> Step:
+    embed, lstm = nn.Embedding(8000, 128), nn.LSTM(128, 128, batch_first=True, bidirectional=True)
+    head = nn.Sequential(nn.Linear(256, 96), nn.Tanh(), nn.Linear(96, 2))
+    tokens, lengths, labels = (
+        torch.randint(8000, (32, 50)),
+        torch.randint(5, 51, (32,)),
+        torch.randint(2, (32,)),
+    )
+    optimizer = torch.optim.Adagrad(nn.ModuleList([embed, lstm, head]).parameters(), lr=1e-5)
+
+    def classify(tokens: Tensor) -> Tensor:
+        packed = nn.utils.rnn.pack_padded_sequence(embed(tokens), lengths, True, enforce_sorted=False)
+        return head(torch.cat(lstm(packed)[1][0].unbind(), dim=1))
+
+    model = wrap(classify)
+    return training(optimizer, lambda: F.cross_entropy(model(tokens), labels))
+
+
+@workload
 def gpt_train(wrap: Wrap) -> Step:
     model, (tokens, targets) = (
         wrap(Transformer(65, 128, 4, 4, 65, causal=True)),

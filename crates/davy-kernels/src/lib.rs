@@ -28,6 +28,7 @@ pub mod pipeline;
 pub mod pool;
 pub mod pooling;
 pub mod random;
+pub mod recurrent;
 pub mod reduce;
 mod rows;
 pub mod scan;

@@ -66,6 +66,9 @@ pub use random::*;
 mod range;
 pub use range::*;
 
+mod recurrent;
+pub use recurrent::*;
+
 mod reduce;
 pub use reduce::*;
 

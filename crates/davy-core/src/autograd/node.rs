@@ -384,6 +384,11 @@ impl Backward<'_> {
     /// Differentiates `composite`, the op written in other ops, which lets a fused kernel have
     /// higher derivatives. All inputs must have been saved. It returns the op's first output.
     pub fn through(&self, composite: impl FnOnce(&[Tensor]) -> Result<Tensor>) -> Result<Grads> {
+        self.through_many(|inputs| Ok(vec![composite(inputs)?]))
+    }
+
+    /// As [`through`](Self::through), for a `composite` that returns all the differentiable outputs.
+    pub fn through_many(&self, composite: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>) -> Result<Grads> {
         let options = super::BackwardOptions { retain_graph: true, create_graph: self.is_recorded() };
         modes::with(modes::Modes { grad: true, ..modes::get() }, || {
             // Each input gets a node of its own, since two of them may be one tensor.
@@ -395,9 +400,13 @@ impl Backward<'_> {
             let inputs = (0..self.input_count()).map(separate).collect::<Result<Vec<_>>>()?;
             let needed: Vec<_> =
                 (0..inputs.len()).filter(|&i| self.needs(i)).map(|i| inputs[i].clone()).collect();
-            let output = composite(&inputs)?;
-            let mut grads =
-                super::grad(&[output], &[Some(self.grad().clone())], &needed, options)?.into_iter();
+            let pairs = composite(&inputs)?.into_iter().zip(self.grads.iter().cloned());
+            let (outputs, seeds): (Vec<_>, Vec<_>) =
+                pairs.filter(|(output, seed)| seed.is_some() && output.requires_grad()).unzip();
+            if outputs.is_empty() {
+                return Ok(self.needs.iter().map(|_| None).collect());
+            }
+            let mut grads = super::grad(&outputs, &seeds, &needed, options)?.into_iter();
             Ok(self.needs.iter().map(|&needs| if needs { grads.next().flatten() } else { None }).collect())
         })
     }

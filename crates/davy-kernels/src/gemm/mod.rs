@@ -11,6 +11,7 @@ mod job;
 mod matrix;
 mod narrow;
 mod pack;
+mod packed;
 mod plain;
 mod plan;
 #[cfg(test)]
@@ -26,6 +27,7 @@ use self::job::Job;
 pub use self::matrix::{Matrix, MatrixMut};
 pub use self::narrow::times_narrow_columns;
 pub use self::pack::copy;
+pub(crate) use self::packed::Packed;
 pub use self::tile::panel_width;
 use crate::dtype::{Complex64, Element};
 use crate::memory::OutOfMemory;

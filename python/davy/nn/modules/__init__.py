@@ -16,6 +16,7 @@ from davy.nn.modules.module import Module as Module
 from davy.nn.modules.normalization import *
 from davy.nn.modules.padding import *
 from davy.nn.modules.pooling import *
+from davy.nn.modules.rnn import *
 from davy.nn.modules.sparse import *
 
 if not TYPE_CHECKING:
