@@ -52,7 +52,10 @@ def signatures(schema: dict[str, Any]) -> list[str]:
 def definitions(place: str) -> str:
     by_name = collections.defaultdict(list)
     for schema in davy._C._schemas():
-        if schema["place"] == place:
+        # A method that Python wraps has the wrapper's signature.
+        if schema["place"] == place and not (
+            place == "method" and schema["name"] in vars(davy._tensor._Methods)
+        ):
             by_name[schema["name"]] += [(schema, signature) for signature in signatures(schema)]
     lines = []
     for name, forms in by_name.items():

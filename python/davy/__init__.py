@@ -32,6 +32,12 @@ from davy._creation import as_tensor, from_dlpack, is_tensor, tensor
 from davy.autograd import enable_grad, inference_mode, no_grad, set_grad_enabled
 from davy.random import default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from davy.storage import UntypedStorage
+from davy.storage import BFloat16Storage, BoolStorage, ByteStorage, CharStorage, ComplexDoubleStorage
+from davy.storage import ComplexFloatStorage, DoubleStorage, FloatStorage, HalfStorage, IntStorage
+from davy.storage import LongStorage, ShortStorage, Storage, TypedStorage, is_storage
+from davy._buffers import asarray, from_file, frombuffer
+from davy import safetensors, serialization
+from davy.serialization import load, save
 from davy._preferences import are_deterministic_algorithms_enabled, use_deterministic_algorithms
 from davy._preferences import get_float32_matmul_precision, set_float32_matmul_precision
 from davy._preferences import is_deterministic_algorithms_warn_only_enabled

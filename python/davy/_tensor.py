@@ -8,10 +8,11 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
-from davy import _C, _creation, autograd, overrides
+from davy import _C, _creation, _utils, autograd, overrides
 from davy._C import Tensor
 from davy._printing import format_tensor
-from davy.storage import UntypedStorage
+from davy._utils import _rebuild_from_type_v2 as _rebuild_from_type_v2
+from davy.storage import TypedStorage, UntypedStorage, _placed_in
 
 _CASTS = {
     **{"bool": _C.bool, "byte": _C.uint8, "char": _C.int8, "short": _C.int16, "int": _C.int32},
@@ -37,23 +38,7 @@ def _one_number(tensor: Tensor) -> Any:
     return tensor.item()
 
 
-def _over_bytes(
-    raw: Tensor, dtype: _C.dtype, size: Sequence[int], stride: Sequence[int], offset: int
-) -> Tensor:
-    whole = raw[: len(raw) - len(raw) % dtype.itemsize]
-    return whole.view(dtype).as_strided(size, stride, offset).detach()
-
-
-def _rebuild(
-    cls: type[Tensor], data: bytes | None, dtype: _C.dtype, size: Sequence[int], requires_grad: bool
-) -> Tensor:
-    import numpy
-
-    if data is None:
-        values = _C.Tensor(device="meta").new_zeros(size, dtype=dtype)
-    else:
-        values = _creation.tensor(numpy.frombuffer(data, numpy.uint8)).view(-1).view(dtype).view(size)
-    return Tensor._make_subclass(cls, values, requires_grad)
+_set_to_tensor: Any = Tensor.set_
 
 
 class _Methods:
@@ -104,7 +89,34 @@ class _Methods:
 
     def untyped_storage(self: Any) -> UntypedStorage:
         """The memory that this tensor shares with its views."""
-        return UntypedStorage(self)
+        return UntypedStorage._of(self)
+
+    def storage(self: Any) -> TypedStorage:
+        """That memory as elements of this tensor's type."""
+        return TypedStorage(wrap_storage=UntypedStorage._of(self), dtype=self.dtype)
+
+    def storage_type(self: Any) -> Any:
+        """The older class for this tensor's storage, such as `FloatStorage`."""
+        return self.storage()._legacy_class()
+
+    def is_shared(self: Any) -> bool:
+        """Whether other processes can see writes to this tensor."""
+        return UntypedStorage._of(self).is_shared()
+
+    def share_memory_(self: Any) -> Tensor:
+        """Moves the storage to memory that child processes and `multiprocessing` share instead of copying."""
+        UntypedStorage._of(self).share_memory_()
+        return cast(Tensor, self)
+
+    def set_(
+        self: Any, source: Any = None, storage_offset: Any = None, size: Any = None, stride: Any = None
+    ) -> Tensor:
+        """Makes this tensor share a storage or another tensor, all of it or the given part."""
+        if not isinstance(source, Tensor | None) or any(
+            x is not None for x in (storage_offset, size, stride)
+        ):
+            source = _placed_in(self, source, storage_offset, size, stride)
+        return cast(Tensor, _set_to_tensor(self, source))
 
     def cpu(self: Any, memory_format: _C.memory_format | None = None) -> Tensor:
         """This tensor on the CPU."""
@@ -223,11 +235,9 @@ class _Methods:
     def __deepcopy__(self: Any, memo: dict[Any, Any]) -> Tensor:
         if not self.is_leaf:
             raise RuntimeError("deepcopy: only a tensor with no history can be copied; use detach() first")
-        # Tensors that share a storage share its copy. The original is kept, so that its id stays its own.
-        key = ("storage", self._storage_id())
-        if key not in memo:
-            memo[key] = (self._storage_bytes().clone(), self.detach())
-        values = _over_bytes(memo[key][0], self.dtype, self.shape, self.stride(), self.storage_offset())
+        # Tensors that share a storage share its copy, since the memo knows the storage's one object.
+        owner = copy.deepcopy(UntypedStorage._of(self), memo)._owner
+        values = _C._over_storage(owner, self.dtype, self.shape, self.stride(), self.storage_offset(), False)
         twin = memo[id(self)] = Tensor._make_subclass(builtins.type(self), values, self.requires_grad)
         twin.grad = copy.deepcopy(self.grad, memo)
         twin.__dict__.update(copy.deepcopy(self.__dict__, memo))
@@ -239,10 +249,7 @@ class _Methods:
         return twin
 
     def __reduce_ex__(self: Any, protocol: Any) -> Any:
-        packed = self.detach().clone(memory_format=_C.contiguous_format).view(-1).view(_C.uint8)
-        data = packed.numpy().tobytes() if self.is_cpu else None
-        arguments = (builtins.type(self), data, self.dtype, tuple(self.shape), self.requires_grad)
-        return _rebuild, arguments, self.__dict__ or None
+        return _utils._reduce_tensor(self)
 
 
 for _name, _member in vars(_Methods).items():

@@ -1,5 +1,7 @@
 //! The bytes behind tensors, and the one function through which ops reach them.
 
+mod mapping;
+
 use std::any::Any;
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -14,6 +16,7 @@ use smallvec::SmallVec;
 
 use crate::tensor::Data;
 use crate::{DType, Device, Placement, Result, Tensor, capture, host};
+pub use mapping::Sharing;
 
 /// Work on more elements than this lets go of the interpreter's lock.
 const LONG_WORK: usize = 1 << 15;
@@ -53,7 +56,7 @@ struct Foreign {
     start: NonNull<u8>,
     len: usize,
     writable: bool,
-    _owner: Box<dyn Any + Send + Sync>,
+    owner: Box<dyn Any + Send + Sync>,
 }
 
 // SAFETY: `Storage::foreign` requires the bytes to be usable from any thread.
@@ -152,7 +155,7 @@ impl Storage {
         writable: bool,
         owner: Box<dyn Any + Send + Sync>,
     ) -> Storage {
-        Storage::new(Memory::Foreign(Foreign { start, len, writable, _owner: owner }), len, Device::Cpu)
+        Storage::new(Memory::Foreign(Foreign { start, len, writable, owner }), len, Device::Cpu)
     }
 
     #[inline]
@@ -238,29 +241,53 @@ impl Storage {
 
     /// Makes room for `len` bytes, keeping the contents and adding zeros.
     pub fn grow(&self, len: usize) -> Result<()> {
-        if len <= self.nbytes() {
-            return Ok(());
-        }
+        if len <= self.nbytes() { Ok(()) } else { self.change_length(|old| old.max(len)) }
+    }
+
+    /// As [`grow`](Self::grow), but it also shrinks. A tensor that then reaches past the end cannot be used.
+    pub fn resize(&self, len: usize) -> Result<()> {
+        ensure!(!capture::is_tracing(), NotImplemented, "a storage cannot be resized during an export");
+        self.change_length(|_| len)
+    }
+
+    fn change_length(&self, choose: impl FnOnce(usize) -> usize + Send) -> Result<()> {
         capture::settle(self)?;
         host::detached(|| {
             let mut memory = self.0.memory.write().unwrap_or_else(PoisonError::into_inner);
+            let (old, len) = (self.nbytes(), choose(self.nbytes()));
             match &mut *memory {
+                _ if len == old => {}
                 Memory::Meta => {}
-                Memory::Owned(block) if len <= block.len() => {}
-                Memory::Owned(block) if !self.0.exposed.load(Relaxed) || block.is_empty() => {
-                    let mut larger = Block::zeroed(len)?;
-                    larger[..block.len()].copy_from_slice(block);
-                    *block = larger;
+                Memory::Owned(block) if !self.is_exposed() || block.is_empty() => {
+                    let (mut new, kept) = (Block::zeroed(len)?, len.min(block.len()));
+                    new[..kept].copy_from_slice(&block[..kept]);
+                    *block = new;
+                    self.0.writes.fetch_add(1, Relaxed);
                 }
                 _ => {
-                    let message =
-                        error!(Runtime, "the storage cannot grow from {} to {len} bytes", self.nbytes());
+                    let verb = if len > old { "grow" } else { "shrink" };
+                    let message = error!(Runtime, "the storage cannot {verb} from {old} to {len} bytes");
                     return Err(message.hint("its address is in use outside davy; clone() the tensor first"));
                 }
             }
-            self.0.len.fetch_max(len, Relaxed);
+            self.0.len.store(len, Relaxed);
             Ok(())
         })
+    }
+
+    /// Some of these bytes, as a storage of their own. From now on this one's address is stable.
+    pub fn part(&self, range: Range<usize>) -> Result<Storage> {
+        let exposed = (self.device() != Device::Meta).then(|| self.expose()).transpose()?;
+        let len = self.nbytes();
+        ensure!(range.start <= range.end && range.end <= len, Index, "bytes {range:?} are not among {len}");
+        let Some((start, writable)) = exposed else { return Ok(Storage::meta(range.len())) };
+        match NonNull::new(start.wrapping_add(range.start)).filter(|_| !range.is_empty()) {
+            // SAFETY: in bounds, and an exposed storage keeps the memory that it has handed out.
+            Some(start) => {
+                Ok(unsafe { Storage::foreign(start, range.len(), writable, Box::new(self.clone())) })
+            }
+            None => Ok(Storage::owned(Block::new(0)?)),
+        }
     }
 }
 

@@ -151,7 +151,7 @@ impl Tensor {
         Ok(tensor)
     }
 
-    pub(crate) fn check_within_storage(&self) -> Result<()> {
+    pub fn check_within_storage(&self) -> Result<()> {
         let Some(layout) = self.placement().static_layout() else { return Ok(()) };
         let room = self.storage().nbytes() / self.dtype().size();
         ensure!(

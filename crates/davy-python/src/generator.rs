@@ -86,11 +86,12 @@ impl PyGenerator {
         guarded(|| Ok(restore(&this.get().0, &new_state.0)?)).map(|()| this)
     }
 
-    fn __getstate__(&self) -> Vec<u8> {
-        self.0.state()
+    /// In PyTorch's form: the seed, an offset that only GPUs have, and the position.
+    fn __getstate__(&self) -> PyResult<(u64, Option<u64>, Handle)> {
+        Ok((self.initial_seed(), None, self.get_state()?))
     }
 
-    fn __setstate__(&self, state: &[u8]) -> PyResult<()> {
-        guarded(|| Ok(self.0.set_state(state)?))
+    fn __setstate__(&self, state: (u64, Option<u64>, Handle)) -> PyResult<()> {
+        guarded(|| Ok(restore(&self.0, &state.2.0)?))
     }
 }

@@ -3,6 +3,7 @@
 
 mod autocast;
 mod autograd;
+mod checkpoint;
 mod compile;
 mod dlpack;
 mod errors;
@@ -23,6 +24,8 @@ mod replicas;
 mod results;
 mod sequences;
 mod settings;
+mod storage;
+mod stream;
 mod subscript;
 mod symbolic;
 mod tensor;
@@ -51,6 +54,8 @@ fn extension(module: &Bound<PyModule>) -> PyResult<()> {
     autocast::register(module)?;
     profiler::register(module)?;
     compile::register(module)?;
+    checkpoint::register(module)?;
+    storage::register(module)?;
     files::register(module)?;
     program::register(module)?;
     queue::register(module)?;

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use davy_core::{DType, Device, Geometry, Tensor, shape};
+use davy_core::{Device, Tensor};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple, PyType};
@@ -263,9 +263,7 @@ impl PyTensor {
 
     /// The whole storage, as a tensor of bytes.
     fn _storage_bytes(&self, py: Python) -> PyResult<Handle> {
-        let storage = self.tensor(py).storage().clone();
-        let geometry = Geometry::contiguous(shape![storage.nbytes()].into());
-        guarded(|| Ok(Handle(Tensor::from_storage(storage, DType::UInt8, geometry)?)))
+        guarded(|| Ok(crate::storage::as_bytes(self.tensor(py).storage().clone())?))
     }
 
     /// The same number for all tensors that share a storage, while that lives.
@@ -281,5 +279,7 @@ pub fn address(tensor: &Tensor) -> davy_core::Result<(*mut u8, bool)> {
         return Ok((std::ptr::null_mut(), true));
     }
     let (start, writable) = tensor.storage().expose()?;
+    // The storage may have shrunk since the tensor was made.
+    tensor.check_within_storage()?;
     Ok((start.wrapping_add(layout.offset() * tensor.dtype().size()), writable))
 }

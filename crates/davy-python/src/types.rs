@@ -31,7 +31,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
 
 /// The type of a tensor's elements.
 #[pyclass(frozen, name = "dtype", module = "davy")]
-pub struct PyDType(DType);
+pub struct PyDType(pub DType);
 
 pub fn dtype_object(py: Python, dtype: DType) -> PyResult<Py<PyDType>> {
     static OBJECTS: PyOnceLock<Vec<Py<PyDType>>> = PyOnceLock::new();

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import davy
 from davy import Tensor
+from davy._utils import _reduce_parameter
 
 __all__ = ["Buffer", "Parameter"]
 
@@ -42,6 +43,9 @@ class Parameter(Tensor, metaclass=_MarkedAsParameter):
         twin = memo[id(self)] = Tensor._make_subclass(type(self), self.detach().clone(), self.requires_grad)
         vars(twin).update(copy.deepcopy(vars(self), memo))
         return twin
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _reduce_parameter(self)
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

@@ -70,7 +70,7 @@ impl Tensor {
         }
         let Some(base) = self.live_base() else { return };
         let recording = modes::Modes { grad: true, inference: false, ..modes::get() };
-        // The geometry was valid for this storage when the view was made, and storages never shrink.
+        // This fails only if the storage has shrunk, and then the view cannot be read either.
         if let Ok(twin) = modes::with(recording, || base.restrided(self.dtype(), self.geometry())) {
             self.replace_producer(twin.producer());
         }

@@ -230,6 +230,10 @@ class Module(Stateful):
         """Casts every parameter and buffer, integer ones too."""
         return self._apply(lambda tensor: tensor.type(dst_type))
 
+    def share_memory(self) -> Self:
+        """Moves every parameter and buffer to memory that other processes can share."""
+        return self._apply(lambda tensor: tensor.share_memory_())
+
     def _get_name(self) -> str:
         return self.__class__.__name__
 

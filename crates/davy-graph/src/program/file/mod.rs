@@ -5,18 +5,19 @@ mod validate;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
-use std::io::{BufWriter, Cursor, Read, Seek, Write};
+use std::io::{Cursor, Read, Seek, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use davy_core::{DType, Error, ErrorKind, Result, ensure, error, host};
+use davy_core::{Error, ErrorKind, Result, ensure, error, host};
+use davy_io::checkpoint::atomic;
+use davy_io::checkpoint::safetensors::{Label, stored_type};
 use davy_kernels::memory::OutOfMemory;
 use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 
 use super::run::{bytes_of, directly};
 use super::{Held, Program, State};
-use container::Label;
 
 /// Texts that the user keeps beside a program, by name.
 pub type ExtraFiles = BTreeMap<String, String>;
@@ -28,23 +29,6 @@ struct Document<P> {
     tensors: Vec<String>,
     extra_files: ExtraFiles,
     program: P,
-}
-
-fn stored_type(dtype: DType) -> Option<Dtype> {
-    Some(match dtype {
-        DType::Bool => Dtype::BOOL,
-        DType::UInt8 => Dtype::U8,
-        DType::Int8 => Dtype::I8,
-        DType::Int16 => Dtype::I16,
-        DType::Int32 => Dtype::I32,
-        DType::Int64 => Dtype::I64,
-        DType::Float16 => Dtype::F16,
-        DType::BFloat16 => Dtype::BF16,
-        DType::Float32 => Dtype::F32,
-        DType::Float64 => Dtype::F64,
-        DType::Complex64 => Dtype::C64,
-        _ => return None,
-    })
 }
 
 /// The state's own name, type and shape, if that describes all these bytes, in order.
@@ -64,22 +48,12 @@ fn invalid(error: impl std::fmt::Display) -> Error {
 impl Program {
     /// Writes the file under another name first, so that `path` has either all of it or what it had before.
     pub fn save(&self, path: &Path, extra_files: ExtraFiles) -> Result<()> {
-        let old = fs::metadata(path).ok();
-        if old.as_ref().is_some_and(|old| !old.is_file()) {
-            // A device or a pipe must be written, not replaced.
+        if atomic::is_special(path) {
+            // The header is written last, which needs a file that can seek.
             let bytes = self.to_bytes(extra_files)?;
             return host::detached(|| Ok(fs::write(path, bytes)?));
         }
-        let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-        let create = |name: &Path| fs::File::create_new(name);
-        let mut draft = tempfile::Builder::new().make_in(target.parent().unwrap_or(&target), create)?;
-        old.map_or(Ok(()), |old| draft.as_file().set_permissions(old.permissions()))?;
-        directly(|| {
-            let mut out = BufWriter::new(draft.as_file_mut());
-            self.write(&mut out, extra_files)?;
-            Ok(out.into_inner().map_err(|failure| failure.into_error())?.sync_all()?)
-        })?;
-        Ok(draft.persist(target).map(drop).map_err(|failure| failure.error)?)
+        directly(|| atomic::replace(path, |out| self.write(out, extra_files)))
     }
 
     /// The contents of the file.
