@@ -13,9 +13,11 @@ import weakref
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from oracle import DTYPES, assert_same, values
+from test_layers import CASES, LOSSES, build
 
 import davy
 
@@ -125,6 +127,22 @@ def test_whole_modules_and_optimisers_cross(writer, reader):
     assert_same(train(reader, twin, its_optimiser), train(writer, model, optimiser), tolerance=1e-7)
 
 
+@pytest.mark.parametrize(("writer", "reader"), [(davy, torch), (torch, davy)], ids=lambda side: side.__name__)
+@pytest.mark.filterwarnings("ignore")
+def test_every_layer_runs_on_the_other_side(writer, reader):
+    cases = [*CASES, ("MultiheadAttention(4,2)", [(3, 4)] * 3)]
+
+    def run(torch, layers):
+        torch.manual_seed(0)
+        calls = zip(layers, cases, strict=True)
+        return [(repr(layer), layer(*map(torch.randn, shapes))) for layer, (_, shapes) in calls]
+
+    layers, losses = [build(writer, text) for text, _ in cases], [build(writer, text) for text in LOSSES]
+    twins, their_losses = reader.load(saved(writer, (layers, losses)), weights_only=False)
+    assert_same(run(reader, twins), run(writer, layers), tolerance=1e-4)
+    assert_same(*([dict(sorted(vars(loss).items())) for loss in side] for side in (their_losses, losses)))
+
+
 @directions
 def test_functions_and_generators_cross(writer, reader):
     def named(torch):
@@ -150,6 +168,13 @@ def test_safe_globals(writer, reader):
     assert layer(reader.ones(2)).shape == (2,) and options.rate == 0.5
     with pytest.raises(pickle.UnpicklingError, match=r"torch\.nn\.modules\.linear\.Linear"):
         reader.load(io.BytesIO(file))
+
+
+def test_numpy_values_load_once_allowed():
+    state = [np.random.RandomState(0).get_state()[1], np.float64(2.5)]
+    needed = [np._core.multiarray._reconstruct, np._core.multiarray.scalar, np.ndarray, np.dtype]
+    with davy.serialization.safe_globals([*needed, *(type(value.dtype) for value in state)]):
+        np.testing.assert_equal(davy.load(saved(torch, state)), state)
 
 
 def test_the_environment_can_force_weights_only(monkeypatch):

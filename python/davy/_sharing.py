@@ -48,7 +48,7 @@ def _nameless_file() -> int:
 
 def share(storage: UntypedStorage) -> None:
     try:
-        # Mapping succeeds only for a storage that has values, and that needs no room on the meta device.
+        # A meta storage is refused below, and must take no room first.
         nbytes, descriptor = 0 if storage._owner.is_meta else storage.nbytes(), _nameless_file()
         try:
             _reserve(descriptor, nbytes)

@@ -34,7 +34,7 @@ def _place(storage: _Storage, dtype: _C.dtype, offset: int, size: _Sizes, stride
 
 def _resolved(storage: _Storage, dtype: _C.dtype, conjugate: bool, negate: bool) -> _Storage:
     """PyTorch may store a tensor with a note that its values are yet to be conjugated or negated."""
-    made = vars(storage).setdefault("_resolved", {})
+    made = vars(storage.untyped()).setdefault("_resolved", {})
     if (key := (dtype, conjugate, negate)) not in made:
         values = _typed(storage.untyped(), dtype)._elements()
         values = values.conj() if conjugate else values

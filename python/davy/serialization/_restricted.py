@@ -100,8 +100,7 @@ class Restricted(pickle._Unpickler):
         super().__init__(_Bounded(file, length), **options)
         self.resolve, self.vouched = resolve, _allowed.by_name()
         self.vouched_ids = set(map(id, self.vouched.values()))
-        # One list could be given to `set` many times, so the items that calls copy are counted.
-        self.allowance = 8 * length
+        self.allowance = 8 * length + 1_000_000
         self.nested: dict[int, tuple[int, int, object]] = {}
         self.outside_error: BaseException | None = None
 
@@ -142,7 +141,7 @@ class Restricted(pickle._Unpickler):
         if (found := self.allowed(module, name)) is not None:
             return found
         if _names.is_in("torch", module) and _names.find(module, name) is None:
-            raise _names.missing(module, name)
+            raise UnpicklingError(*_names.missing(module, name).args)
         raise _refusal(f"names {module}.{name}", f"allow that with add_safe_globals([{name}]), or ")
 
     def is_plain_call(self, function: Any, arguments: tuple[Any, ...]) -> bool:
@@ -159,17 +158,27 @@ class Restricted(pickle._Unpickler):
                 plain = all(type(pair) in (list, tuple) for pair in arguments[0])
         else:
             return _among(function, _REBUILDERS)
-        self.allowance -= len(arguments[0]) if plain and arguments else 0
-        return plain and self.allowance >= 0
+        return plain
+
+    def count_copies(self, sources: tuple[Any, ...]) -> None:
+        """One list could be given to `set` many times, so the items that calls may copy have a limit."""
+        for source in sources:
+            if type(source) in (list, tuple, dict, OrderedDict, Counter, str, bytes):
+                self.allowance -= len(source)
+            if type(source) is tuple and len(source) == 2:  # a state of attributes and slots
+                self.allowance -= sum(len(table) for table in source if isinstance(table, dict))
+        if self.allowance < 0:
+            raise _refusal("copies far more items than it holds")
 
     def call(self, function: Any, arguments: Any) -> Any:
         if type(arguments) is not tuple:
             raise TypeError(f"a call's arguments are a {type(arguments).__name__}")
+        if id(function) in self.vouched_ids and not _among(function, _OWN):
+            return self.outside(function, *arguments)
+        self.count_copies(arguments)
         if function is _utils._rebuild_from_type_v2:
             inner, cls, inner_arguments, state = arguments
             return function(self.call, cls, (inner, inner_arguments), state)
-        if id(function) in self.vouched_ids:
-            return self.outside(function, *arguments)
         if not self.is_plain_call(function, arguments):
             name = getattr(function, "__name__", None)
             name = name if isinstance(name, str) else f"a {type(function).__name__}"
@@ -203,6 +212,7 @@ class Restricted(pickle._Unpickler):
         if type(target) is not OrderedDict:
             self.outside(_utils._with_state, target, state)
         elif type(state) is dict and not any(hasattr(OrderedDict, name) for name in state):
+            self.count_copies((state,))
             vars(target).update(state)
         else:
             raise _refusal("replaces the methods of an OrderedDict")
