@@ -76,6 +76,13 @@ SPECIAL = {
     "bitwise_.*|remainder|floor_divide": {"input": whole(N, 4), "other": whole(N, 4, low=1)},
     "view_as_real|imag|conj|angle|mH": {"input": T(N, 4, dtype="complex64")},
     "view_as_complex": {"input": T(N, 2)},
+    "igammac?|gammaincc?": {"input": T(N, 4, learns=False)},
+    "zeta": {"input": T(N, 4, low=2, high=3, learns=False)},
+    "polygamma|.*_polynomial_.*": {"n": 2},
+    "_standard_gamma_grad|_dirichlet_grad": {
+        **dict.fromkeys(["input", "output", "x", "alpha"], T(N, 4, learns=False)),
+        "total": T(N, 4, low=1, high=2, learns=False),
+    },
     "is_nonzero": {"input": T(1)},
     "clamp|clip": {"min": 0.3, "max": 0.6},
     "nonzero|argwhere|unique.*": {"input": whole(N, 4), "return_inverse": True, "return_counts": True},

@@ -13,6 +13,7 @@ from davy._C import channels_last, channels_last_3d, contiguous_format, preserve
 from davy._C import from_numpy, get_num_threads, is_grad_enabled, is_inference_mode_enabled, set_num_threads
 from davy._C import get_default_device, get_default_dtype, set_default_device, set_default_dtype
 from davy._ops import *
+from davy._ops import _dirichlet_grad, _sample_dirichlet, _standard_gamma, _standard_gamma_grad
 from davy._types import Size, broadcast_shapes, finfo, iinfo
 from davy._types import Version as _Version
 from davy import version

@@ -142,6 +142,19 @@ thread_local! {
     static TILES: RefCell<Box<[Tile]>> = RefCell::new(vec![Tile::zeroed(); MAX_OPERANDS + 2].into());
 }
 
+/// As [`each`], for a function of `f64`s, which serves `dtype`, `f32` or `f64`, through its pointer.
+pub fn each_widened(output: &mut [u8], inputs: &[&[u8]], dtype: DType, body: fn(&[f64]) -> f64) {
+    crate::with_real!(dtype, T => {
+        let mut typed: [&[T]; MAX_OPERANDS] = [&[]; MAX_OPERANDS];
+        typed.iter_mut().zip(inputs).for_each(|(typed, input)| *typed = cast_slice(input));
+        let mut values = [0.0; MAX_OPERANDS];
+        for (i, slot) in cast_slice_mut::<_, T>(output).iter_mut().enumerate() {
+            values.iter_mut().zip(&typed[..inputs.len()]).for_each(|(value, input)| *value = input[i].cast());
+            *slot = body(&values).cast();
+        }
+    });
+}
+
 /// Runs `kernel`, which reads elements of type `lane`, over `sources` broadcast to `output`.
 pub fn map(output: &mut ViewMut, sources: &[Source], lane: DType, kernel: Loop) {
     map_with(output, sources, lane, AnyLoop { run: &kernel.run, result: kernel.result });

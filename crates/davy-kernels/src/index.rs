@@ -44,6 +44,9 @@ pub enum Combine {
     Replace,
     Add,
     Multiply,
+    /// The greater of the two, or NaN if one is. Not for complex numbers.
+    Max,
+    Min,
 }
 
 impl Selection {
@@ -129,6 +132,10 @@ impl Selection {
                 Combine::Replace => self.put_as::<T>(target.data(), &values.dense()?, |_, new| new),
                 Combine::Add => self.put_as::<T>(target.data(), &values.dense()?, plus),
                 Combine::Multiply => self.put_as::<T>(target.data(), &values.dense()?, times),
+                Combine::Max | Combine::Min => {
+                    let max = combine == Combine::Max;
+                    self.put_as::<T>(target.data(), &values.dense()?, |old, new| extreme(old, new, max))
+                }
             });
         }
         Ok(())
@@ -169,4 +176,14 @@ fn times<T: Element>(a: T, b: T) -> T {
         DType::Float64 => (a.cast::<f64>() * b.cast::<f64>()).cast(),
         _ => (a.cast::<Complex64>() * b.cast::<Complex64>()).cast(),
     }
+}
+
+#[inline(always)]
+fn extreme<T: Element>(old: T, new: T, max: bool) -> T {
+    let (low, high) = if max { (old, new) } else { (new, old) };
+    let wins = match T::DTYPE.lane() {
+        DType::Int64 => low.cast::<i64>() < high.cast(),
+        _ => low.cast::<f64>() < high.cast() || new.cast::<f64>().is_nan(),
+    };
+    if wins { new } else { old }
 }

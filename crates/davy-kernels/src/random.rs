@@ -5,12 +5,14 @@
 
 mod engine;
 mod normal;
+mod rejection;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use serde::{Deserialize, Serialize};
 
 pub use self::engine::Engine;
-pub use self::normal::{normal_in_blocks, normal_in_turn};
+pub use self::normal::{log_normal, normal_in_blocks, normal_in_turn};
+pub use self::rejection::{binomial, gamma, poisson};
 use crate::dtype::{DType, Element, bf16, convert, f16};
 use crate::simd::Level;
 use crate::{dispatch, with_real};
@@ -144,6 +146,16 @@ pub fn exponential(engine: &mut Engine, rate: f64, output: &mut [u8], dtype: DTy
         let unit = unit_f64(pair);
         -1.0 / rate * if exact { (-unit).ln_1p() } else { (1.0 - unit).ln() }
     });
+}
+
+pub fn cauchy(engine: &mut Engine, median: f64, sigma: f64, output: &mut [u8], dtype: DType) {
+    let angle = |pair: u64| std::f64::consts::PI * (unit_f64(pair) - 0.5);
+    from_pairs(engine, output, dtype, move |pair| median + sigma * angle(pair).tan());
+}
+
+/// The number of trials up to and with the first success.
+pub fn geometric(engine: &mut Engine, p: f64, output: &mut [u8], dtype: DType) {
+    from_pairs(engine, output, dtype, move |pair| (unit_f64(pair).ln() / (-p).ln_1p()).ceil());
 }
 
 /// The numbers from zero up, shuffled.

@@ -30,6 +30,35 @@ pub fn scan(step: Step, dtype: DType, extents: Extents, reverse: bool, output: &
     }
 }
 
+/// `ln(eˣ + eʸ)`.
+pub fn log_add_complex(x: Complex64, y: Complex64) -> Complex64 {
+    let (low, high) = if x.re < y.re { (x, y) } else { (y, x) };
+    if low.re == f64::NEG_INFINITY { high } else { high + (1.0 + (low - high).exp()).ln() }
+}
+
+fn log_add(total: f64, [term]: [f64; 1]) -> f64 {
+    let gap = if total == term { 0.0 } else { -(total - term).abs() };
+    total.max(term) + gap.exp().ln_1p()
+}
+
+/// Writes the logarithm of each running sum of exponentials. `dtype` is `f64` or complex.
+pub fn log_scan(input: &[u8], dtype: DType, extents: Extents, reverse: bool, output: &mut [u8]) {
+    const NOTHING: f64 = f64::NEG_INFINITY;
+    if dtype.is_complex() {
+        let step = |total, [term]: [Complex64; 1]| log_add_complex(total, term);
+        accumulate::<Complex64, _, 1>(
+            [input],
+            extents,
+            reverse,
+            cast_slice_mut(output),
+            NOTHING.into(),
+            step,
+        );
+    } else {
+        accumulate::<f64, _, 1>([input], extents, reverse, cast_slice_mut(output), NOTHING, log_add);
+    }
+}
+
 /// Carries totals of type `A`, so that `f32` is rounded only when it is stored.
 fn scan_as<T: Element, A: Number>(step: Step, extents: Extents, reverse: bool, output: &mut [T]) {
     match step {
@@ -65,9 +94,15 @@ fn accumulate<T: Element, A: Number, const N: usize>(
         let rows = (0..len).map(|row| if reverse { len - 1 - row } else { row });
         if inner == 1 {
             let (mut total, (inputs, slots)) = (identity, part(start, len));
-            for row in rows {
-                total = step(total, inputs.map(|input| input[row].cast()));
-                slots[row] = total.cast();
+            let advance = |(row, slot): (usize, &mut T)| {
+                total = step(total, std::array::from_fn(|input| inputs[input][row].cast()));
+                *slot = total.cast();
+            };
+            let slots = slots.iter_mut().enumerate();
+            if reverse {
+                slots.rev().for_each(advance)
+            } else {
+                slots.for_each(advance)
             }
             return;
         }

@@ -162,7 +162,8 @@ impl Primitive for Put {
     }
 
     fn backward(&self, call: &Backward) -> Result<Grads> {
-        ensure!(self.combine != Combine::Multiply, Runtime, "reduce='multiply' has no derivative");
+        let linear = matches!(self.combine, Combine::Replace | Combine::Add);
+        ensure!(linear, Runtime, "reduce='multiply' has no derivative");
         let indices: Vec<_> = (2..call.input_count()).map(|input| call.input(input)).collect();
         let grad = call.grad();
         call.each(|input| match input {

@@ -84,6 +84,9 @@ pub use softmax::*;
 mod sort;
 pub use sort::*;
 
+mod special;
+pub use special::*;
+
 mod statistics;
 pub use statistics::*;
 

@@ -2,12 +2,14 @@
 
 mod draw;
 mod dropout;
+mod sample;
 mod spans;
 
 use davy_core::prelude::*;
 
 use self::draw::{Distribution, draw};
 pub use self::dropout::DropoutOps;
+pub use self::sample::SampleOps;
 use crate::{ExtremeOps, SortOps};
 
 fn integer(options: Options) -> Options {
@@ -63,6 +65,34 @@ impl RandomOps for Tensor {
         #[keyword] generator: Option<&Generator>,
     ) -> Result<Tensor> {
         draw(self, Distribution::Exponential { rate: lambd }, None, generator)
+    }
+
+    /// Fills this tensor with Cauchy numbers, half of which lie within `sigma` of `median`.
+    #[op(method)]
+    fn cauchy_(
+        &self,
+        #[default(0.0)] median: f64,
+        #[default(1.0)] sigma: f64,
+        #[keyword] generator: Option<&Generator>,
+    ) -> Result<Tensor> {
+        draw(self, Distribution::Cauchy { median, sigma }, None, generator)
+    }
+
+    /// Fills this tensor with numbers whose logarithms are normally distributed.
+    #[op(method)]
+    fn log_normal_(
+        &self,
+        #[default(1.0)] mean: f64,
+        #[default(2.0)] std: f64,
+        #[keyword] generator: Option<&Generator>,
+    ) -> Result<Tensor> {
+        draw(self, Distribution::LogNormal { mean, std }, None, generator)
+    }
+
+    /// Fills this tensor with the numbers of trials until one succeeds, each with probability `p`.
+    #[op(method)]
+    fn geometric_(&self, p: f64, #[keyword] generator: Option<&Generator>) -> Result<Tensor> {
+        draw(self, Distribution::Geometric { p }, None, generator)
     }
 
     /// Sets each element to one with its probability in `p`, and otherwise to zero.

@@ -74,6 +74,7 @@ inventory::collect!(Registered);
 ///
 /// A `real` body is compiled for `f32`, vectorised for each SIMD level, and for `f64`; `T` names the
 /// type. An `int` body sees `i64` and serves bools too, and a `complex` one sees `Complex64`.
+/// A `wide` body takes the place of `real` in a rare function: it sees `f64`, and is compiled once.
 /// Each partial derivative lists the operands, or the result, that it reads as tensors, and just
 /// those are saved. `refuses(y == 0, "message")` before `backward` makes some integers an error.
 /// Of functions that share a name, all but one start with a key of their own: `#[key = "floor_div"]`.
@@ -120,6 +121,19 @@ macro_rules! pointwise {
     (@lane real $operands:tt $body:expr) => {
         &[$crate::pointwise!(@loop f32, vectorised, $operands $body), $crate::pointwise!(@loop f64, plain, $operands $body)]
     };
+    (@lane wide ($($operand:ident),+) $body:expr) => {{
+        use $crate::DType::{Float32, Float64};
+        use $crate::kernels::elementwise::{Loop, each_widened};
+        const ARITY: usize = [$(stringify!($operand)),+].len();
+        fn body(values: &[f64]) -> f64 {
+            let &[$($operand),+, ..] = values else { unreachable!() };
+            $body
+        }
+        &[
+            (Float32, Loop { run: |to, from| each_widened(to, &from[..ARITY], Float32, body), result: Float32 }),
+            (Float64, Loop { run: |to, from| each_widened(to, &from[..ARITY], Float64, body), result: Float64 }),
+        ]
+    }};
     (@lane int $operands:tt $body:expr) => { &[$crate::pointwise!(@loop i64, plain, $operands $body)] };
     (@lane complex $operands:tt $body:expr) => {
         &[$crate::pointwise!(@loop $crate::kernels::dtype::Complex64, plain, $operands $body)]

@@ -11,17 +11,26 @@ use crate::simd::Level;
 
 const BLOCK: usize = 16;
 
-/// Draws one value at a time, in `f64`. The second of a pair waits in the engine, also between calls.
+/// The second of a pair waits in the engine, also between calls.
+pub(super) fn standard_normal(engine: &mut Engine) -> f64 {
+    engine.spare_normal.take().unwrap_or_else(|| {
+        let angle = std::f64::consts::TAU * unit_f64(engine.next_u64());
+        let radius = (-2.0 * (-unit_f64(engine.next_u64())).ln_1p()).sqrt();
+        engine.spare_normal = Some(radius * angle.sin());
+        radius * angle.cos()
+    })
+}
+
+/// Draws one value at a time, in `f64`.
 pub fn normal_in_turn(engine: &mut Engine, mean: f64, std: f64, output: &mut [u8], dtype: DType) {
-    let mut next = || {
-        engine.spare_normal.take().unwrap_or_else(|| {
-            let angle = std::f64::consts::TAU * unit_f64(engine.next_u64());
-            let radius = (-2.0 * (-unit_f64(engine.next_u64())).ln_1p()).sqrt();
-            engine.spare_normal = Some(radius * angle.sin());
-            radius * angle.cos()
-        })
-    };
-    fill(output, dtype, &mut |tile: &mut [f64]| tile.fill_with(|| next().mul_add(std, mean)));
+    let mut next = || standard_normal(engine).mul_add(std, mean);
+    fill(output, dtype, &mut |tile: &mut [f64]| tile.fill_with(&mut next));
+}
+
+/// The exponentials of what [`normal_in_turn`] draws.
+pub fn log_normal(engine: &mut Engine, mean: f64, std: f64, output: &mut [u8], dtype: DType) {
+    let mut next = || standard_normal(engine).mul_add(std, mean).exp();
+    fill(output, dtype, &mut |tile: &mut [f64]| tile.fill_with(&mut next));
 }
 
 /// Draws sixteen values at a time if there are that many. A ragged end draws the last sixteen anew.

@@ -40,6 +40,22 @@ pub(super) enum Distribution {
         #[serde(with = "floats")]
         hit: f64,
     },
+    Cauchy {
+        #[serde(with = "floats")]
+        median: f64,
+        #[serde(with = "floats")]
+        sigma: f64,
+    },
+    LogNormal {
+        #[serde(with = "floats")]
+        mean: f64,
+        #[serde(with = "floats")]
+        std: f64,
+    },
+    Geometric {
+        #[serde(with = "floats")]
+        p: f64,
+    },
     /// Takes probabilities.
     BernoulliEach,
     Integers(Span),
@@ -58,7 +74,7 @@ struct Draw {
     generator: Generator,
 }
 
-fn global() -> Generator {
+pub(super) fn global() -> Generator {
     Generator::or_global(None)
 }
 
@@ -150,6 +166,9 @@ impl Primitive for Draw {
             Distribution::Normal { .. } => "normal",
             Distribution::Exponential { .. } => "exponential",
             Distribution::Bernoulli { .. } | Distribution::BernoulliEach => "bernoulli",
+            Distribution::Cauchy { .. } => "cauchy",
+            Distribution::LogNormal { .. } => "log_normal",
+            Distribution::Geometric { .. } => "geometric",
             Distribution::Integers(_) => "random",
             Distribution::Permutation => "randperm",
             Distribution::Categorical => "multinomial",
@@ -195,6 +214,18 @@ impl Primitive for Draw {
                 );
                 suits(!dtype.is_complex())?;
                 return Spec::new(dtype, broadcast_shapes(target.shape(), p.shape())?).only();
+            }
+            Distribution::Cauchy { sigma, .. } => {
+                ensure!(sigma > 0.0, Runtime, "sigma must be positive, not {sigma}");
+                suits(dtype.is_float()).map_err(|error: Error| error.with_kind(ErrorKind::Runtime))?;
+            }
+            Distribution::LogNormal { std, .. } => {
+                ensure!(std > 0.0, Runtime, "std must be positive, not {std}");
+                suits(dtype.is_float())?;
+            }
+            Distribution::Geometric { p } => {
+                ensure!(p > 0.0 && p < 1.0, Runtime, "p must lie between 0 and 1, not {p}");
+                suits(dtype != DType::Bool && !dtype.is_complex())?;
             }
             Distribution::Permutation => {
                 suits(dtype != DType::Bool && !dtype.is_complex())?;
@@ -251,6 +282,15 @@ impl Primitive for Draw {
             }
             Distribution::Bernoulli { p, hit } => {
                 fill_in_memory_order(target, |run| random::bernoulli(engine, p, hit, run, dtype))
+            }
+            Distribution::Cauchy { median, sigma } => {
+                fill_in_memory_order(target, |run| random::cauchy(engine, median, sigma, run, dtype))
+            }
+            Distribution::LogNormal { mean, std } => {
+                fill_in_memory_order(target, |run| random::log_normal(engine, mean, std, run, dtype))
+            }
+            Distribution::Geometric { p } => {
+                fill_in_memory_order(target, |run| random::geometric(engine, p, run, dtype))
             }
             Distribution::Integers(span) => {
                 fill_in_memory_order(target, |run| random::integers(engine, span, run, dtype))
