@@ -4,13 +4,13 @@ from typing import Any
 
 import davy
 from davy import _C, Tensor
-from davy.optim._fused import FusedOptimizer, step_counter
+from davy.optim._built_in import BuiltIn, step_counter
 from davy.optim.optimizer import ParamsT
 
 __all__ = ["Adagrad"]
 
 
-class Adagrad(FusedOptimizer):
+class Adagrad(BuiltIn):
     """Steps against the gradient, divided by the root of the sum of all its squares so far."""
 
     def __init__(

@@ -4,13 +4,13 @@ from typing import Any
 
 import davy
 from davy import _C, Tensor
-from davy.optim._fused import FusedOptimizer, step_counter
+from davy.optim._built_in import BuiltIn, step_counter
 from davy.optim.optimizer import ParamsT
 
 __all__ = ["Adam"]
 
 
-class Adam(FusedOptimizer):
+class Adam(BuiltIn):
     """Steps against the running mean of the gradient, divided by its running root mean square."""
 
     def __init__(
@@ -43,11 +43,6 @@ class Adam(FusedOptimizer):
             fused=fused,
             decoupled_weight_decay=decoupled_weight_decay,
         )
-
-    def _check_options(self, options: dict[str, Any]) -> None:
-        super()._check_options(options)
-        if len(betas := options["betas"]) != 2 or not all(0 <= beta < 1 for beta in betas):
-            raise ValueError(f"{type(self).__name__}: betas must be two numbers in [0, 1), but got {betas}")
 
     def _update(self, group: dict[str, Any]) -> None:
         lr, (beta1, beta2), eps = float(group["lr"]), map(float, group["betas"]), group["eps"]

@@ -1,10 +1,12 @@
 """The base class of optimisers: parameter groups, state and hooks."""
 
+import contextlib
+import contextvars
 import copy
 import functools
 import warnings
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from davy import Tensor
@@ -12,7 +14,7 @@ from davy.nn.modules._hooked_call import Hook, Hooks
 from davy.nn.modules.module import _clear_gradient
 from davy.utils.hooks import RemovableHandle, _add_hook
 
-__all__ = ["Optimizer"]
+__all__ = ["Optimizer", "register_optimizer_step_post_hook", "register_optimizer_step_pre_hook"]
 
 ParamsT: TypeAlias = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
 StateDict: TypeAlias = dict[str, Any]
@@ -28,6 +30,29 @@ _HOOK_TABLES = [
 
 # Called before any optimiser's step. Through these, `export` finds the state that a step writes.
 _step_watchers: list[Callable[["Optimizer"], None]] = []
+_before_every_step: Hooks = OrderedDict()
+_after_every_step: Hooks = OrderedDict()
+_keeps_dtype = contextvars.ContextVar("keeps_dtype", default=False)
+
+
+def register_optimizer_step_pre_hook(hook: Hook) -> RemovableHandle:
+    """As `Optimizer.register_step_pre_hook`, for every optimiser. It runs before their own hooks."""
+    return _add_hook(_before_every_step, hook)
+
+
+def register_optimizer_step_post_hook(hook: Hook) -> RemovableHandle:
+    """As `Optimizer.register_step_post_hook`, for every optimiser. It runs after their own hooks."""
+    return _add_hook(_after_every_step, hook)
+
+
+@contextlib.contextmanager
+def preserve_state_dtype_on_load(preserve_dtype: bool = True) -> Iterator[None]:
+    """Within it, `load_state_dict` leaves the state's tensors in the dtype that they were saved in."""
+    token = _keeps_dtype.set(preserve_dtype)
+    try:
+        yield
+    finally:
+        _keeps_dtype.reset(token)
 
 
 def _with_step_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,14 +61,14 @@ def _with_step_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
         for watcher in tuple(_step_watchers):
             watcher(self)
         # A subclass's call of `super().step()` is no second step, and wrappers often skip `__init__`.
-        before, after = (vars(self).get(table) for table in _HOOK_TABLES[:2])
-        if not (before or after) or type(self).step is not hooked:
+        before, after = (vars(self).get(table, {}) for table in _HOOK_TABLES[:2])
+        if not (before or after or _before_every_step or _after_every_step) or type(self).step is not hooked:
             return step(self, *args, **kwargs)
         args = (self, *args)
-        for hook in list(self._optimizer_step_pre_hooks.values()):
+        for hook in [*_before_every_step.values(), *before.values()]:
             args, kwargs = hook(self, args, kwargs) or (args, kwargs)
         loss = step(*args, **kwargs)
-        for hook in list(self._optimizer_step_post_hooks.values()):
+        for hook in [*after.values(), *_after_every_step.values()]:
             hook(self, args, kwargs)
         return loss
 
@@ -55,7 +80,7 @@ def _fitted(value: Any, parameter: Tensor, key: object = None) -> Any:
     if isinstance(value, Tensor):
         if key == "step":
             return value.detach().clone()
-        dtype = parameter.dtype if parameter.is_floating_point() else value.dtype
+        dtype = parameter.dtype if parameter.is_floating_point() and not _keeps_dtype.get() else value.dtype
         return value.detach().to(parameter.device, dtype, copy=True)
     if isinstance(value, dict):
         return {key: _fitted(item, parameter, key) for key, item in value.items()}

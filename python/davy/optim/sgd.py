@@ -4,13 +4,13 @@ from typing import Any
 
 import davy
 from davy import _C, Tensor
-from davy.optim._fused import FusedOptimizer
+from davy.optim._built_in import BuiltIn
 from davy.optim.optimizer import ParamsT
 
 __all__ = ["SGD"]
 
 
-class SGD(FusedOptimizer):
+class SGD(BuiltIn):
     """Steps against the gradient or, with `momentum`, against a decaying sum of gradients."""
 
     def __init__(

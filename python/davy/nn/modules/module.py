@@ -106,7 +106,9 @@ class Module(Stateful):
     def __getstate__(self) -> dict[str, Any]:
         state = self.__dict__.copy()
         # A copy must not call the original, so it is not compiled.
-        if isinstance(state.get("forward"), davy.compiler._CompiledForward) and (own := state.pop("forward").own):
+        if isinstance(state.get("forward"), davy.compiler._CompiledForward) and (
+            own := state.pop("forward").own
+        ):
             state["forward"] = own
         return state
 

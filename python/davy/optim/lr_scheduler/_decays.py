@@ -1,100 +1,37 @@
-"""Schedules for the learning rate. Call `step()` after the optimiser's.
-
-All but `LambdaLR` derive each rate from the present one, so several can drive one optimiser.
-"""
+"""Schedules that follow a formula in the epoch. All but `LambdaLR` derive each rate from the present
+one, so several can drive one optimiser."""
 
 import math
-import types
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from davy import Tensor
+from davy.optim.lr_scheduler._base import LRScheduler, per_group, require, saved_attributes
 from davy.optim.optimizer import Optimizer
 
-__all__ = [
-    "CosineAnnealingLR",
-    "ExponentialLR",
-    "LRScheduler",
-    "LambdaLR",
-    "LinearLR",
-    "MultiStepLR",
-    "StepLR",
-]
 
-
-def _snapshot(rate: Any) -> Any:
-    return rate.clone() if isinstance(rate, Tensor) else rate
-
-
-class LRScheduler:
-    """Subclass it and define `get_lr`. A `last_epoch` other than -1 resumes a schedule."""
-
-    _get_lr_called_within_step = False
-    _is_initial = False
-
-    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"{type(self).__name__} needs an Optimizer, but got {type(optimizer).__name__}")
-        for number, group in enumerate(optimizer.param_groups):
-            if last_epoch != -1 and "initial_lr" not in group:
-                raise KeyError(f"to resume at {last_epoch=}, parameter group {number} needs an 'initial_lr'")
-            group.setdefault("initial_lr", _snapshot(group["lr"]))
-        self.optimizer = optimizer
-        self.base_lrs = [_snapshot(group["initial_lr"]) for group in optimizer.param_groups]
-        self.last_epoch, self._step_count, self._is_initial = last_epoch, 0, True
-        self.step()
-        self._is_initial = False
-
-    def get_lr(self) -> list[Any]:
-        """Computes each group's rate for `last_epoch`. To read the rates, use `get_last_lr`."""
-        raise NotImplementedError(f"{type(self).__name__} defines no get_lr()")
-
-    def get_last_lr(self) -> list[Any]:
-        return self._last_lr
-
-    def step(self, epoch: int | None = None) -> None:
-        """Moves on by one epoch, or jumps to `epoch`."""
-        self._step_count += 1
-        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        compute = self.get_lr if epoch is None else getattr(self, "_get_closed_form_lr", self.get_lr)
-        self._get_lr_called_within_step = True
-        try:
-            rates = compute()
-        finally:
-            self._get_lr_called_within_step = False
-        for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
-            group["lr"] = group["lr"].fill_(float(rate)) if isinstance(group["lr"], Tensor) else rate
-        self._last_lr = [_snapshot(group["lr"]) for group in self.optimizer.param_groups]
-
-    def _scaled(self, factor: float) -> list[Any]:
-        """The present rates times `factor`, which a resumed optimiser has already seen at the start."""
-        return [group["lr"] * (1 if self._is_initial else factor) for group in self.optimizer.param_groups]
-
-    def state_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "optimizer"}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        vars(self).update(state_dict)
-
-
-_LRScheduler = LRScheduler
-
-
-class LambdaLR(LRScheduler):
-    """The initial rate times `lr_lambda(epoch)`; a list gives each group its own function."""
-
+class _ByFunction(LRScheduler):
     def __init__(
         self,
         optimizer: Optimizer,
         lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
         last_epoch: int = -1,
     ) -> None:
-        groups = len(optimizer.param_groups)
-        self.lr_lambdas = list(lr_lambda) if isinstance(lr_lambda, Sequence) else [lr_lambda] * groups
-        if len(self.lr_lambdas) != groups:
-            raise ValueError(f"LambdaLR: got {len(self.lr_lambdas)} functions for {groups} parameter groups")
+        self.lr_lambdas = per_group(self, "lr_lambda", lr_lambda, optimizer)
         super().__init__(optimizer, last_epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"lr_lambdas": [saved_attributes(each) for each in self.lr_lambdas]}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for function, attributes in zip(self.lr_lambdas, state_dict["lr_lambdas"], strict=True):
+            if attributes is not None:
+                vars(function).update(attributes)
+        super().load_state_dict(state_dict | {"lr_lambdas": self.lr_lambdas})
+
+
+class LambdaLR(_ByFunction):
+    """The initial rate times `lr_lambda(epoch)`; a list gives each group its own function."""
 
     def get_lr(self) -> list[Any]:
         return [
@@ -102,16 +39,15 @@ class LambdaLR(LRScheduler):
             for base, factor in zip(self.base_lrs, self.lr_lambdas, strict=True)
         ]
 
-    def state_dict(self) -> dict[str, Any]:
-        """Keeps the attributes of callable objects, and nothing of plain functions."""
-        kept = [None if isinstance(f, types.FunctionType) else dict(vars(f)) for f in self.lr_lambdas]
-        return super().state_dict() | {"lr_lambdas": kept}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        for function, attributes in zip(self.lr_lambdas, state_dict["lr_lambdas"], strict=True):
-            if attributes is not None:
-                vars(function).update(attributes)
-        super().load_state_dict(state_dict | {"lr_lambdas": self.lr_lambdas})
+class MultiplicativeLR(_ByFunction):
+    """Multiplies the rate by `lr_lambda(epoch)` every epoch; a list gives each group its own function."""
+
+    def get_lr(self) -> list[Any]:
+        if self._is_initial:
+            return self._scaled(1)
+        pairs = zip(self.optimizer.param_groups, self.lr_lambdas, strict=True)
+        return [group["lr"] * factor(self.last_epoch) for group, factor in pairs]
 
 
 class StepLR(LRScheduler):
@@ -222,3 +158,43 @@ class CosineAnnealingLR(LRScheduler):
         return [
             self.eta_min + (base - self.eta_min) * self._height(self.last_epoch) for base in self.base_lrs
         ]
+
+
+class ConstantLR(LRScheduler):
+    """Scales the rate by `factor` for the first `total_iters` epochs."""
+
+    def __init__(
+        self, optimizer: Optimizer, factor: float = 1 / 3, total_iters: int = 5, last_epoch: int = -1
+    ) -> None:
+        require(0 <= factor <= 1, self, "factor", "in [0, 1]", factor)
+        self.factor, self.total_iters = factor, total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[Any]:
+        epoch = self.last_epoch
+        change = self.factor if epoch == 0 else 1 / self.factor if epoch == self.total_iters else 1
+        return [group["lr"] * change for group in self.optimizer.param_groups]
+
+    def _get_closed_form_lr(self) -> list[Any]:
+        return [base * (self.factor if self.last_epoch < self.total_iters else 1) for base in self.base_lrs]
+
+
+class PolynomialLR(LRScheduler):
+    """Takes the rate to zero in `total_iters` epochs, as the share that is left to the power `power`."""
+
+    def __init__(
+        self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1
+    ) -> None:
+        self.total_iters, self.power = total_iters, power
+        super().__init__(optimizer, last_epoch)
+
+    def _left(self, epoch: int) -> float:
+        return 1 - min(epoch, self.total_iters) / self.total_iters
+
+    def get_lr(self) -> list[Any]:
+        epoch = self.last_epoch
+        falls = 0 < epoch <= self.total_iters
+        return self._scaled((self._left(epoch) / self._left(epoch - 1)) ** self.power if falls else 1)
+
+    def _get_closed_form_lr(self) -> list[Any]:
+        return [base * self._left(self.last_epoch) ** self.power for base in self.base_lrs]
