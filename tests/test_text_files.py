@@ -121,6 +121,13 @@ def test_small_files(write, contents, rows):
     assert list(TextFile(write(contents))) == rows
 
 
+def test_spellings_of_a_class_are_one_and_a_class_of_one_row_is_doubted(write):
+    spellings = ["1", "1.0", "1,00", "1.0e+00", "+1", "-1", "0.5", "Good", "good.", "GOOD", "bad", "bad"]
+    assert TextFile(write(raw(("a b", label) for label in spellings))).classes() == ["-1", "0.5", "1", "bad", "good"]
+    with pytest.warns(UserWarning, match="line 61: no other row has the label '30'"):
+        TextFile(write(raw([*rows_of(NUMBERS), ("Total", "30")]))).classes()
+
+
 def test_options_override_what_would_be_found(write):
     path = write('Title:Body:Stars:Liked\n"a" b:c d:5:no\ne f:g h:10:yes\n')
     assert list(TextFile(path, separator=":", quoting=False, text="title", label=3)) == [
@@ -176,5 +183,7 @@ def test_what_is_no_table_is_refused_at_once(write, tmp_path):
             TextFile(path)
     with pytest.raises(ValueError, match="line 1: .*16 MiB"):
         TextFile(write("x" * 17_000_000))
+    with pytest.raises(ValueError, match="line 1: .*10,000 fields"):
+        TextFile(write("x\t" * 20_000))
     with pytest.raises(ValueError, match="no encoding is called"):
         TextFile(write(GOOD), encoding="morse")

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use davy_core::{Error, Result, error};
 use davy_io::text::{
-    Column, Encoded, ReaderOptions, Row, TextFile, TextFormat, TextReader, Tokenizer, Vocabulary, interruptible,
+    Column, Encoded, ReaderOptions, Row, TextFile, TextFormat, TextReader, Tokenizer, Vocabulary,
+    interruptible,
 };
 use pyo3::prelude::*;
 
@@ -35,6 +36,9 @@ fn column(given: Option<Bound<PyAny>>) -> PyResult<Option<Column>> {
     given.map(convert).transpose()
 }
 
+/// A line and its label.
+type Doubt = (u64, String);
+
 #[pyclass(frozen, name = "_TextFile", module = "davy._C")]
 struct PyTextFile(TextFile);
 
@@ -59,15 +63,20 @@ impl PyTextFile {
 
     fn rows(&self, py: Python) -> PyResult<PyRows> {
         let rows = on_file(py, self.0.path(), || self.0.rows())?;
-        Ok(PyRows { path: self.0.path().into(), rows: Mutex::new(Box::new(rows)), process: std::process::id() })
+        Ok(PyRows {
+            path: self.0.path().into(),
+            rows: Mutex::new(Box::new(rows)),
+            process: std::process::id(),
+        })
     }
 
     fn count(&self, py: Python) -> PyResult<usize> {
         on_file(py, self.0.path(), || self.0.rows()?.map(|row| row.map(|_| 1)).sum())
     }
 
-    fn summary(&self, py: Python) -> PyResult<(usize, Vec<String>)> {
-        on_file(py, self.0.path(), || self.0.summary()).map(|summary| (summary.rows, summary.classes))
+    fn summary(&self, py: Python) -> PyResult<(usize, Vec<String>, Option<Doubt>)> {
+        let summary = on_file(py, self.0.path(), || self.0.summary())?;
+        Ok((summary.rows, summary.classes, summary.doubtful.into_iter().next()))
     }
 }
 
@@ -85,7 +94,8 @@ impl PyRows {
     fn some(&self, py: Python) -> PyResult<Vec<(String, String)>> {
         on_file(py, &self.path, || {
             let rows = self.rows.try_lock().ok().filter(|_| self.process == std::process::id());
-            let mut rows = rows.ok_or_else(|| error!(Runtime, "another process or thread is reading these rows"))?;
+            let mut rows =
+                rows.ok_or_else(|| error!(Runtime, "another process or thread is reading these rows"))?;
             rows.by_ref().take(64).map(|row| row.map(|row| (row.text, row.label))).collect()
         })
     }
@@ -185,7 +195,8 @@ impl PyTextReader {
         (options.batch_size, options.drop_last, options.max_length) = (batch_size, drop_last, max_length);
         (options.shuffle, options.seed, options.shuffle_buffer) = (shuffle, seed, shuffle_buffer);
         options.lanes = lanes;
-        let reader = guarded(|| Ok(TextReader::new(file.0.clone(), vocabulary.0.clone(), &classes, options)?))?;
+        let reader =
+            guarded(|| Ok(TextReader::new(file.0.clone(), vocabulary.0.clone(), &classes, options)?))?;
         Ok(PyTextReader(reader, file.0.path().into()))
     }
 

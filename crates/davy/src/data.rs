@@ -22,5 +22,6 @@
 
 pub use davy_io::queue::{Epoch, Queue};
 pub use davy_io::text::{
-    Batch, Batches, Column, ReaderOptions, Row, Summary, TextFile, TextFormat, TextReader, Tokenizer, Vocabulary,
+    Batch, Batches, Column, ReaderOptions, Row, Summary, TextFile, TextFormat, TextReader, Tokenizer,
+    Vocabulary,
 };

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -55,7 +56,10 @@ class TextFile:
 
     def classes(self) -> list[str]:
         """Checks every row, and gives the labels in lower case: numbers by value, then words by alphabet."""
-        self._count, classes = self._native.summary()
+        self._count, classes, doubt = self._native.summary()
+        if doubt is not None:
+            message = f"{self.path}, line {doubt[0]}: no other row has the label {doubt[1]!r}; is it a class?"
+            warnings.warn(message, stacklevel=2)
         return classes
 
     def __getstate__(self) -> tuple[str, tuple[Any, ...]]:

@@ -51,6 +51,9 @@ pub struct Summary {
     pub rows: usize,
     /// Numbers by value, then words by alphabet.
     pub classes: Vec<String>,
+    /// The line and label of each row that is alone in its class though most classes are large, as a
+    /// misspelt label or a row of totals would be.
+    pub doubtful: Vec<(u64, String)>,
 }
 
 /// A TSV or CSV file of texts and their labels. Each pass reads it anew, a row at a time.
@@ -70,7 +73,9 @@ impl TextFile {
         dialect.separator = match format.separator {
             None => layout::separator(&dialect)?,
             Some(given) if given.is_ascii() && !"\"\r\n".contains(given) => given as u8,
-            Some(given) => bail!(Value, "the separator must be ASCII, and no quote or line end, not {given:?}"),
+            Some(given) => {
+                bail!(Value, "the separator must be ASCII, and no quote or line end, not {given:?}")
+            }
         };
         let tabs = dialect.separator == b'\t';
         if quoting {
@@ -110,7 +115,9 @@ impl TextFile {
             classes.entry(label).or_insert((line, 0)).1 += 1;
             rows += 1;
             if classes.len() > MOST_CLASSES {
-                return Err(self.bad_row(line, "there are over 100,000 classes; is the label's column right?"));
+                return Err(
+                    self.bad_row(line, "there are over 100,000 classes; is the label's column right?")
+                );
             }
         }
         let words = || classes.iter().filter(|(class, _)| number(class).is_none());
@@ -121,10 +128,13 @@ impl TextFile {
             let cause = format!("the label {} is not a number, as the others are", excerpt(word));
             return Err(self.bad_row(line, cause).hint("if it is a class, give the reader its classes="));
         }
+        let lone = classes.iter().filter(|(_, (_, count))| *count == 1 && rows >= 10 * classes.len());
+        let mut doubtful: Vec<_> = lone.map(|(class, &(line, _))| (line, class.clone())).collect();
+        doubtful.sort();
         let mut classes: Vec<_> = classes.into_keys().collect();
         let value = |class: &str| number(class).unwrap_or(f64::INFINITY);
         classes.sort_by(|a, b| value(a).total_cmp(&value(b)).then(a.cmp(b)));
-        Ok(Summary { rows, classes })
+        Ok(Summary { rows, classes, doubtful })
     }
 
     pub(super) fn bad_row(&self, line: u64, cause: impl Display) -> Error {

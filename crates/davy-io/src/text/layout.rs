@@ -29,13 +29,17 @@ pub fn number(label: &str) -> Option<f64> {
     label.parse().ok().filter(|number: &f64| number.is_finite())
 }
 
-/// One spelling for each class: lower case, and `1` for a spreadsheet's `1.0`.
+/// One spelling for each class: lower case, with no full stop, and `1` for `1.0`, `1,0` or `1e+00`.
 pub fn class_of(label: &str) -> String {
     let label = label.trim();
-    let whole = label.split_once(['.', ',']).filter(|(whole, fraction)| {
-        whole.parse::<i64>().is_ok() && fraction.bytes().all(|digit| digit == b'0')
-    });
-    whole.map_or(label, |parts| parts.0).to_lowercase()
+    let label = label.strip_suffix('.').filter(|rest| rest.ends_with(char::is_alphanumeric)).unwrap_or(label);
+    // Digits alone stay, since codes such as `01` and `001` may differ. So do sections such as `1.1` and `1.10`.
+    let is_plain = label.bytes().all(|digit| digit.is_ascii_digit());
+    let value = if is_plain { None } else { number(&label.replacen(",0", ".0", 1)) };
+    match value.filter(|value| value.fract() == 0.0 && value.abs() < 1e3) {
+        Some(whole) => (whole as i64).to_string(),
+        None => label.to_lowercase(),
+    }
 }
 
 /// The commonest width of two or more, and how many rows have it.
@@ -60,7 +64,8 @@ struct Profile {
 /// Of the columns that are not empty.
 fn profiles(rows: &[&Record], width: usize) -> Vec<Profile> {
     let profile = |column| {
-        let values: Vec<_> = rows.iter().map(|row| row.field(column)).filter(|cell| !cell.is_empty()).collect();
+        let values: Vec<_> =
+            rows.iter().map(|row| row.field(column)).filter(|cell| !cell.is_empty()).collect();
         let count = |test: fn(&str) -> bool| values.iter().filter(|value| test(value)).count();
         (!values.is_empty()).then(|| Profile {
             column,
@@ -186,12 +191,13 @@ impl Table<'_> {
         let rows: Vec<_> = rows.iter().filter(|row| row.width() > 1 && row.width() <= width).collect();
         let mut free = profiles(&rows, width);
         free.retain(|each| ![text, label].contains(&Some(each.column)));
-        let only = |test: &dyn Fn(&Profile) -> bool, option: &str| {
-            match Vec::from_iter(free.iter().filter(|each| free.len() == 1 || test(each)))[..] {
-                [one] => Ok(one.column),
-                _ => Err(error!(Value, "{file}: it is unclear which of the {width} columns is the {option}")
-                    .hint(format!("pass {option}= with the column's name, or its number counted from 0"))),
-            }
+        let only = |test: &dyn Fn(&Profile) -> bool, option: &str| match Vec::from_iter(
+            free.iter().filter(|each| free.len() == 1 || test(each)),
+        )[..]
+        {
+            [one] => Ok(one.column),
+            _ => Err(error!(Value, "{file}: it is unclear which of the {width} columns is the {option}")
+                .hint(format!("pass {option}= with the column's name, or its number counted from 0"))),
         };
         if let (None, None, [a, b]) = (text, label, &free[..]) {
             let unlike_labels = |each: &Profile| (!each.numeric, each.wordy, each.distinct);
@@ -233,7 +239,11 @@ impl Table<'_> {
         }
         match header {
             Some(header) if self.sample.len() <= PREAMBLE => self.below(header),
-            _ => bail!(Value, "{}: no text with a label is among the first {PREAMBLE} rows", self.path.display()),
+            _ => bail!(
+                Value,
+                "{}: no text with a label is among the first {PREAMBLE} rows",
+                self.path.display()
+            ),
         }
     }
 

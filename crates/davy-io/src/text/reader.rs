@@ -128,7 +128,12 @@ impl TextReader {
 
     /// The thread never calls the host, and ends with the epoch of the queue.
     #[doc(hidden)]
-    pub fn start<T: From<Encoded> + Send + 'static>(&self, to: Epoch<T>, epoch: u64, skip: usize) -> Result<()> {
+    pub fn start<T: From<Encoded> + Send + 'static>(
+        &self,
+        to: Epoch<T>,
+        epoch: u64,
+        skip: usize,
+    ) -> Result<()> {
         let batches = self.read(epoch, skip)?.map(|batch| batch.map(T::from));
         std::thread::Builder::new().name("davy-reader".into()).spawn(move || to.fill(batches))?;
         Ok(())

@@ -10,6 +10,7 @@ use encoding_rs::{Encoding, UTF_8};
 use super::source::{Source, unwrapped};
 
 const LONGEST_ROW: usize = 16 << 20;
+const MOST_FIELDS: usize = 10_000;
 
 pub fn at_line(path: &Path, line: u64, cause: impl Display) -> Error {
     error!(Value, "{}, line {line}: {cause}", path.display())
@@ -69,10 +70,11 @@ impl Records {
         loop {
             let start = self.parser.position().line();
             self.parser.get_mut().allowance = LONGEST_ROW;
-            let found = self.parser.read_byte_record(&mut self.raw).map_err(|error| match error.into_kind() {
-                csv::ErrorKind::Io(error) => unwrapped(error),
-                other => at_line(path, start, format_args!("{other:?}")),
-            })?;
+            let found =
+                self.parser.read_byte_record(&mut self.raw).map_err(|error| match error.into_kind() {
+                    csv::ErrorKind::Io(error) => unwrapped(error),
+                    other => at_line(path, start, format_args!("{other:?}")),
+                })?;
             if self.parser.get_ref().allowance == 0 {
                 return Err(at_line(path, start, "the row is longer than the limit of 16 MiB"));
             } else if !found {
@@ -82,6 +84,9 @@ impl Records {
             let bytes = self.raw.as_slice();
             let breaks = if bytes.contains(&b'\n') { bytes.split(|&byte| byte == b'\n').count() } else { 1 };
             let line = self.parser.position().line().saturating_sub(breaks as u64).max(start);
+            if self.raw.len() > MOST_FIELDS {
+                return Err(at_line(path, line, "the row has more than the limit of 10,000 fields"));
+            }
             let decode = |field| match std::str::from_utf8(field) {
                 Ok(text) if *encoding == UTF_8 || !text.contains(char::REPLACEMENT_CHARACTER) => {
                     Ok(text.trim().to_owned())

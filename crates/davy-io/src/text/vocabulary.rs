@@ -35,7 +35,10 @@ impl Tokenizer {
                 for (at, mark) in piece.match_indices(|letter: char| letter.is_ascii_punctuation()) {
                     let within = start < at && piece[at + 1..].starts_with(char::is_alphanumeric);
                     if !(within && matches!(mark, "'" | "-")) {
-                        [&piece[start..at], mark].into_iter().filter(|word| !word.is_empty()).for_each(&mut visit);
+                        [&piece[start..at], mark]
+                            .into_iter()
+                            .filter(|word| !word.is_empty())
+                            .for_each(&mut visit);
                         start = at + 1;
                     }
                 }
@@ -142,13 +145,17 @@ impl Vocabulary {
 
     /// Reads what [`save`](Self::save) wrote.
     pub fn load(path: impl AsRef<Path>) -> Result<Vocabulary> {
-        let refuse = |cause: String| error!(Value, "{} is no saved vocabulary: {cause}", path.as_ref().display());
-        let contents: Value = serde_json::from_reader(BufReader::new(File::open(&path)?)).map_err(|error| {
-            if error.is_io() { std::io::Error::from(error).into() } else { refuse(error.to_string()) }
-        })?;
+        let refuse =
+            |cause: String| error!(Value, "{} is no saved vocabulary: {cause}", path.as_ref().display());
+        let contents: Value =
+            serde_json::from_reader(BufReader::new(File::open(&path)?)).map_err(|error| {
+                if error.is_io() { std::io::Error::from(error).into() } else { refuse(error.to_string()) }
+            })?;
         let (format, version) = (&contents["format"], &contents["version"]);
         if format != FORMAT || version != VERSION {
-            return Err(refuse(format!("it has format {format} and version {version}, not {FORMAT:?} and {VERSION}")));
+            return Err(refuse(format!(
+                "it has format {format} and version {version}, not {FORMAT:?} and {VERSION}"
+            )));
         }
         let read = || {
             let tokenizer = Tokenizer {
@@ -159,6 +166,7 @@ impl Vocabulary {
             let words: Vec<String> = words.collect::<Option<_>>()?;
             Some(Vocabulary::new(words.clone(), tokenizer)).filter(|vocabulary| vocabulary.words == words)
         };
-        read().ok_or_else(|| refuse("it needs both settings, and distinct words that start with <unk>".into()))
+        read()
+            .ok_or_else(|| refuse("it needs both settings, and distinct words that start with <unk>".into()))
     }
 }
