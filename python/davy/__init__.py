@@ -56,4 +56,4 @@ from davy import compiler
 from davy.compiler import compile
 from davy._executor import Executor
 from davy import export
-from davy import data
+from davy import data, multiprocessing
