@@ -36,9 +36,12 @@ def stream(path: str, buffer: str) -> None:
     prepared = time.perf_counter()
     rows = sum(len(batch.labels) for batch in reader)
     epoch = time.perf_counter() - prepared
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        1e6 if sys.platform == "darwin" else 1e6 / 1024
+    )
     print(
-        f"{rows:>9,} rows, {Path(path).stat().st_size / 1e6:5.1f} MB: vocabulary and classes {prepared - start:.2f} s, "
+        f"{rows:>9,} rows, {Path(path).stat().st_size / 1e6:5.1f} MB: "
+        f"vocabulary and classes {prepared - start:.2f} s, "
         f"shuffled epoch {epoch:.2f} s, peak memory {peak:.1f} MB"
     )
 
@@ -60,7 +63,9 @@ def load(library: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["stream", "davy", "torch"], help="stream, davy or torch")
-    parser.add_argument("--rows", type=int, default=200_000, help="of the smaller file; half are held to shuffle")
+    parser.add_argument(
+        "--rows", type=int, default=200_000, help="of the smaller file; half are held to shuffle"
+    )
     parser.add_argument("--one", nargs="+", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.one:
@@ -72,7 +77,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             for rows in (args.rows, 10 * args.rows):
                 write(path := Path(folder, "rows.tsv"), rows)
-                subprocess.run([sys.executable, __file__, "--one", str(path), str(args.rows // 2)], check=True)
+                subprocess.run(
+                    [sys.executable, __file__, "--one", str(path), str(args.rows // 2)], check=True
+                )
 
 
 if __name__ == "__main__":

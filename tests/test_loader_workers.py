@@ -36,7 +36,9 @@ class Rows:
 
 
 def loader(get, length=6, **options):
-    return DataLoader(Rows(get, length), **{"batch_size": None, "num_workers": 2, "collate_fn": unchanged} | options)
+    return DataLoader(
+        Rows(get, length), **{"batch_size": None, "num_workers": 2, "collate_fn": unchanged} | options
+    )
 
 
 def unchanged(sample):
@@ -60,7 +62,15 @@ def test_tensors_and_arrays_cross_whole_and_writable():
 
     def sample(index):
         rows = base[: 1 + (index * 97) % 300]
-        forms = [rows, rows.permute(0, 3, 1, 2), rows[::2, 1], rows.bfloat16(), rows > 0, rows[0, 0, 0, 0], rows[:0]]
+        forms = [
+            rows,
+            rows.permute(0, 3, 1, 2),
+            rows[::2, 1],
+            rows.bfloat16(),
+            rows > 0,
+            rows[0, 0, 0, 0],
+            rows[:0],
+        ]
         return [*forms, rows[0, 0, :1, 0], rows[:1].expand(3, -1, -1, -1), np.asfortranarray(rows.numpy())]
 
     # Kept all together, so that reuse of the memory in between would show.
@@ -86,12 +96,16 @@ def test_kept_batches_hold_no_open_files():
 
 def test_long_requests_and_a_deep_prefetch_do_not_block():
     assert list(loader(unchanged, 3000, prefetch_factor=2000)) == list(range(3000))
-    assert list(loader(unchanged, 600_000, batch_size=200_000, collate_fn=len, num_workers=1)) == [200_000] * 3
+    assert (
+        list(loader(unchanged, 600_000, batch_size=200_000, collate_fn=len, num_workers=1)) == [200_000] * 3
+    )
 
 
 def test_out_of_order_batches_pass_a_slow_one():
     passed = multiprocessing.Event()
-    batches = iter(loader(lambda index: index if index else passed.wait(30) and 0, in_order=False, prefetch_factor=1))
+    batches = iter(
+        loader(lambda index: index if index else passed.wait(30) and 0, in_order=False, prefetch_factor=1)
+    )
     early = [next(batches) for _ in range(5)]
     passed.set()
     assert early + list(batches) == [1, 2, 3, 4, 5, 0]
@@ -165,8 +179,18 @@ def limit_files(worker):
         (lambda index: ctypes.string_at(0), {}, RuntimeError, "(?s)SIGSEGV.*string_at"),
         (lambda index: sys.exit(3), {}, RuntimeError, "worker . .*status 3"),
         (lambda index: os._exit(0) if index else time.sleep(60), {}, RuntimeError, "worker 1 .*status 0"),
-        (lambda index: davy.ones(1 << 16), {"worker_init_fn": limit_files}, RuntimeError, "room in shared memory"),
-        (lambda index: threading.Event().wait(), {"timeout": 1}, RuntimeError, "(?s)timed out.*worker 0.*in wait"),
+        (
+            lambda index: davy.ones(1 << 16),
+            {"worker_init_fn": limit_files},
+            RuntimeError,
+            "room in shared memory",
+        ),
+        (
+            lambda index: threading.Event().wait(),
+            {"timeout": 1},
+            RuntimeError,
+            "(?s)timed out.*worker 0.*in wait",
+        ),
         (lambda index: os.kill(os.getpid(), signal.SIGSTOP), {"timeout": 1}, RuntimeError, "is stopped"),
         (lambda index: 0, {"multiprocessing_context": "spawn"}, Exception, "must be picklable"),
     ],
@@ -222,7 +246,8 @@ def test_workers_that_are_not_forked(tmp_path, method):
             count = mp.get_context("{method}").Value("i")
             for method in ("{method}", "fork"):
                 davy.manual_seed(0)
-                loader = DataLoader(Counting(count), 2, sampler=range(4), num_workers=2, multiprocessing_context=method)
+                options = dict(sampler=range(4), num_workers=2, multiprocessing_context=method)
+                loader = DataLoader(Counting(count), 2, **options)
                 print([[each.tolist() for each in batch] for batch in loader])
             print(count.value, SEEN.tolist())
     """
@@ -255,9 +280,12 @@ def test_no_worker_outlives_its_parent(tmp_path, method, ending):
 
         if __name__ == "__main__":
             signal.signal(signal.SIGINT, signal.default_int_handler)
-            list(DataLoader(range(9), num_workers=2, collate_fn=hold_the_gil, multiprocessing_context="{method}"))
+            options = dict(num_workers=2, multiprocessing_context="{method}")
+            list(DataLoader(range(9), collate_fn=hold_the_gil, **options))
     """
-    with subprocess.Popen(script(tmp_path, program), stdout=subprocess.PIPE, stderr=subprocess.PIPE) as parent:
+    with subprocess.Popen(
+        script(tmp_path, program), stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as parent:
         assert [parent.stdout.readline() for _ in range(2)] == [b"stuck\n"] * 2
         parent.send_signal(ending)
         # The pipes end only when every process that has them is gone.
@@ -276,8 +304,11 @@ def rank(index, queue, failure):
 def test_spawn_runs_every_rank_and_reports_the_one_that_fails():
     with contextlib.closing(mp.SimpleQueue()) as queue:
         mp.spawn(rank, (queue, None), 2, start_method="fork")
-        assert {index: row.tolist() for index, row in (queue.get(), queue.get())} == {0: [0, 0, 0], 1: [0, 1, 2]}
-    with pytest.raises(mp.ProcessRaisedException, match="(?s)process 1.*ZeroDivisionError"):
+        assert {index: row.tolist() for index, row in (queue.get(), queue.get())} == {
+            0: [0, 0, 0],
+            1: [0, 1, 2],
+        }
+    with pytest.raises(mp.ProcessRaisedException, match=r"(?s)process 1.*ZeroDivisionError"):
         mp.spawn(rank, (None, 0), 2, start_method="fork")
     context = mp.start_processes(rank, (None, 7), 2, join=False, start_method="fork")
     with pytest.raises(mp.ProcessExitedException) as caught:

@@ -60,10 +60,14 @@ FORMS = {
     "quoted tabs": lambda rows: quoted(rows, delimiter="\t"),
     "swapped": lambda rows: raw(row[::-1] for row in rows),
     "swapped with commas": lambda rows: quoted(row[::-1] for row in rows),
-    "capitals": lambda rows: raw((text.title() if text == "text_a" else text, label.upper()) for text, label in rows),
+    "capitals": lambda rows: raw(
+        (text.title() if text == "text_a" else text, label.upper()) for text, label in rows
+    ),
     "blank rows": lambda rows: "\n" + raw(rows).replace("\n", "\n\n \n\t\n"),
     "title": lambda rows: "Film reviews\n\n" + raw(rows),
-    "title with commas": lambda rows: "Reviews, as collected, last year\nSource,somewhere\n,\n" + quoted(rows),
+    "title with commas": lambda rows: (
+        "Reviews, as collected, last year\nSource,somewhere\n,\n" + quoted(rows)
+    ),
     "padded title": lambda rows: "sep=;\nFilm reviews;\n" + quoted(rows, delimiter=";"),
     "spaces": lambda rows: raw((f" {text}  ", f" {label} ") for text, label in rows),
     "trailing separators": lambda rows: quoted((*row, "") for row in rows),
@@ -78,7 +82,7 @@ def test_every_form_reads_like_the_clean_file(write, form, header, classes):
     rows = rows_of(classes)
     path = write(FORMS[form](header + rows))
     if form == "title with commas" and classes == WORDS and not header:
-        with pytest.raises(ValueError, match="line 2.*could be a header"):
+        with pytest.raises(ValueError, match=r"line 2.*could be a header"):
             TextFile(path)
         file = TextFile(path, header=True)
     else:
@@ -91,7 +95,9 @@ def test_whatever_the_csv_module_writes_is_read_back(write, separator):
     draw = random.Random(0)
     pieces = ["word", "é", '"', '""', ",", ";", " ", "'", "\u0085"] + ["\n"] * (separator != "\t")
     for _ in range(30):
-        rows = [("".join(draw.choices(pieces, k=draw.randrange(8))).strip(), draw.choice("01")) for _ in range(30)]
+        rows = [
+            ("".join(draw.choices(pieces, k=draw.randrange(8))).strip(), draw.choice("01")) for _ in range(30)
+        ]
         assert list(TextFile(write(quoted([("text", "label"), *rows], delimiter=separator)))) == rows
 
 
@@ -123,7 +129,13 @@ def test_small_files(write, contents, rows):
 
 def test_spellings_of_a_class_are_one_and_a_class_of_one_row_is_doubted(write):
     spellings = ["1", "1.0", "1,00", "1.0e+00", "+1", "-1", "0.5", "Good", "good.", "GOOD", "bad", "bad"]
-    assert TextFile(write(raw(("a b", label) for label in spellings))).classes() == ["-1", "0.5", "1", "bad", "good"]
+    assert TextFile(write(raw(("a b", label) for label in spellings))).classes() == [
+        "-1",
+        "0.5",
+        "1",
+        "bad",
+        "good",
+    ]
     with pytest.warns(UserWarning, match="line 61: no other row has the label '30'"):
         TextFile(write(raw([*rows_of(NUMBERS), ("Total", "30")]))).classes()
 
@@ -136,7 +148,7 @@ def test_options_override_what_would_be_found(write):
     ]
     file = TextFile(path, separator=":", quoting=False, text=1, label="Stars")
     assert pickle.loads(pickle.dumps(file)).classes() == ["5", "10"]
-    assert list(TextFile(write("text,label\nmore text,other\n"), header=False))[0] == ("text", "label")
+    assert next(iter(TextFile(write("text,label\nmore text,other\n"), header=False))) == ("text", "label")
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "latin-1", "utf_16_le", "utf-16", "utf-8-sig"])
@@ -158,14 +170,22 @@ GOOD = "a good film,1\n\na bad film,0\r\n" * 5
         (GOOD + '"never closed,1\n' + GOOD, {}, "line 16: a field opens with a quote"),
         (GOOD + '"opens,1\nand "another" closes,0\n', {}, "line 16: a field opens with a quote"),
         (GOOD + "unrated,N/A\n", {}, 'line 16: the label "n/a" is not a number'),
-        ((GOOD * 200 + "café,1\n").encode("cp1252"), {}, "line 3001: the text is not valid UTF-8\nhint: .*encoding="),
+        (
+            (GOOD * 200 + "café,1\n").encode("cp1252"),
+            {},
+            "line 3001: the text is not valid UTF-8\nhint: .*encoding=",
+        ),
         (GOOD.encode() + b"\x81 ,1\n", {"encoding": "shift_jis"}, "line 16: the text is not valid Shift_JIS"),
         ("just words\nand more\n", {}, "line 1: no tab, comma"),
         ("\n \n", {}, "is empty"),
         ("text,label\n" + GOOD, {"label": "stars"}, r'line 1: .*"stars".*columns are \["text", "label"\]'),
         (GOOD, {"label": 2}, "no column 2"),
         ("a b,c d,1\ne f,g h,0\n", {}, "unclear which of the 3 columns is the text"),
-        ("words,verdict\n" + raw(rows_of(WORDS)).replace(",", "").replace('"', "").replace("\t", ","), {}, "header="),
+        (
+            "words,verdict\n" + raw(rows_of(WORDS)).replace(",", "").replace('"', "").replace("\t", ","),
+            {},
+            "header=",
+        ),
     ],
     ids=lambda value: None if isinstance(value, dict) else str(value)[-20:],
 )
@@ -181,9 +201,9 @@ def test_what_is_no_table_is_refused_at_once(write, tmp_path):
     for path in (tmp_path, tmp_path / "pipe"):
         with pytest.raises(ValueError, match="folder, pipe or device"):
             TextFile(path)
-    with pytest.raises(ValueError, match="line 1: .*16 MiB"):
+    with pytest.raises(ValueError, match=r"line 1: .*16 MiB"):
         TextFile(write("x" * 17_000_000))
-    with pytest.raises(ValueError, match="line 1: .*10,000 fields"):
+    with pytest.raises(ValueError, match=r"line 1: .*10,000 fields"):
         TextFile(write("x\t" * 20_000))
     with pytest.raises(ValueError, match="no encoding is called"):
         TextFile(write(GOOD), encoding="morse")

@@ -34,7 +34,9 @@ def test_a_vocabulary_ranks_words_and_survives_saving(path, tmp_path):
     vocabulary = Vocabulary.build(path, max_size=4, lowercase=True, split_punctuation=True)
     assert vocabulary.words() == ["<unk>", "the", "w0", "w1"]
     assert Vocabulary.build(TextFile(path), min_count=2).words() == ["<unk>", "the"]
-    assert vocabulary.tokenize("Don't (re-use) 'THE'\u0085w1...") == "don't ( re-use ) ' the ' w1 . . .".split()
+    assert (
+        vocabulary.tokenize("Don't (re-use) 'THE'\u0085w1...") == "don't ( re-use ) ' the ' w1 . . .".split()
+    )
     assert vocabulary.encode("The w1, w2") == [1, 3, 0, 0] and "the" in vocabulary and "w2" not in vocabulary
     batch = vocabulary.encode_batch(["the w0 w1", "", "x"], max_length=2)
     assert (batch.values.tolist(), batch.offsets[0].tolist()) == ([1, 2, 0], [0, 2, 2, 3])
@@ -66,7 +68,9 @@ def test_batches_hold_the_rows_in_order(path):
 @pytest.mark.parametrize("buffer", [7, 1000])
 def test_a_shuffle_depends_only_on_seed_and_epoch_and_resumes(path, buffer):
     def reader(seed, **options):
-        return TextReader(path, Vocabulary.build(path), 4, shuffle=True, seed=seed, shuffle_buffer=buffer, **options)
+        return TextReader(
+            path, Vocabulary.build(path), 4, shuffle=True, seed=seed, shuffle_buffer=buffer, **options
+        )
 
     first = reader(1)
     epochs = [rows_in(first), rows_in(first), rows_in(reader(2)), rows_in(reader(1 + 2**32))]
@@ -88,7 +92,9 @@ def test_a_bad_row_is_raised_after_the_batches_before_it(path):
     queue = TextReader(path, vocabulary, 10, classes=["no", "yes"]).batches()
     assert len([queue.pop() for _ in range(5)]) == 5
     for _ in range(2):
-        with pytest.raises(ValueError, match=r'train\.tsv, line 52: the label "maybe" is none of .*"no", "yes"'):
+        with pytest.raises(
+            ValueError, match=r'train\.tsv, line 52: the label "maybe" is none of .*"no", "yes"'
+        ):
             queue.pop()
     path.unlink()
     for attempt in (queue.reset, queue.pop):
@@ -155,7 +161,10 @@ def test_each_lane_feeds_one_replica_of_an_executor():
             return all(map(push, batches))
 
     example = dict(zip("xy", batches[0], strict=True))
-    with ThreadPoolExecutor() as threads, davy.Executor(model, example, replicas=2, optimizer=optimizer, data=queue) as executor:
+    with (
+        ThreadPoolExecutor() as threads,
+        davy.Executor(model, example, replicas=2, optimizer=optimizer, data=queue) as executor,
+    ):
         for _ in range(2):
             threads.submit(produce, queue.producer())
             for step in (batches[:2], batches[2:4], batches[4:]):

@@ -94,7 +94,9 @@ LOADERS = {
 
 @pytest.mark.parametrize("options", LOADERS)
 @pytest.mark.parametrize(
-    "workers", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True, "prefetch_factor": 1}], ids=str
+    "workers",
+    [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True, "prefetch_factor": 1}],
+    ids=str,
 )
 def test_batches_and_random_numbers_are_pytorchs(options, workers):
     def program(torch, data):
@@ -104,7 +106,9 @@ def test_batches_and_random_numbers_are_pytorchs(options, workers):
     assert not isinstance(agree(program), Exception)
 
 
-@pytest.mark.parametrize("options", [{"batch_size": 2}, {"batch_size": 2, "drop_last": True}, {"batch_size": None}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"batch_size": 2}, {"batch_size": 2, "drop_last": True}, {"batch_size": None}], ids=str
+)
 @pytest.mark.parametrize("workers", [{}, {"num_workers": 3, "persistent_workers": True}], ids=str)
 def test_streams_of_unequal_length_interleave_as_in_pytorch(options, workers):
     def program(torch, data):
@@ -160,19 +164,35 @@ def loaded(data, dataset):
 WORKING = [
     lambda t, d: [part.indices for part in d.random_split(range(11), [0.5, 0.3, 0.2])],
     lambda t, d: [list(part) for part in d.random_split(range(5, 9), [1, 3], t.Generator().manual_seed(1))],
-    lambda t, d: loaded(d, d.TensorDataset(t.randn(3, 2), t.arange(3)) + d.TensorDataset(t.ones(1, 2), t.arange(1))),
+    lambda t, d: loaded(
+        d, d.TensorDataset(t.randn(3, 2), t.arange(3)) + d.TensorDataset(t.ones(1, 2), t.arange(1))
+    ),
     lambda t, d: [d.ConcatDataset([[], [1, 2], [], [3]])[index] for index in range(-3, 3)],
     lambda t, d: loaded(d, stream(d, [3]) + stream(d, [2])),
     lambda t, d: loaded(d, d.Subset(Batched([1, 2, 3]), [2, 0, 1])),
     lambda t, d: d.Subset(t.arange(4), [3, 1, 0])[[2, 0]],
-    lambda t, d: [loaded(d, d.StackDataset(Batched([1, 2, 3]), "abc")), loaded(d, d.StackDataset(x=[1.5], y=[True]))],
-    lambda t, d: d.default_collate([Pair(np.ones(2, np.int8), {"a": (np.float32(1), b"x"), "b": range(2)})] * 2),
-    lambda t, d: d.default_collate([collections.OrderedDict(a=collections.deque([1, "s"]), b=np.bool_(1))] * 3),
+    lambda t, d: [
+        loaded(d, d.StackDataset(Batched([1, 2, 3]), "abc")),
+        loaded(d, d.StackDataset(x=[1.5], y=[True])),
+    ],
+    lambda t, d: d.default_collate(
+        [Pair(np.ones(2, np.int8), {"a": (np.float32(1), b"x"), "b": range(2)})] * 2
+    ),
+    lambda t, d: d.default_collate(
+        [collections.OrderedDict(a=collections.deque([1, "s"]), b=np.bool_(1))] * 3
+    ),
     lambda t, d: d.default_collate([types.MappingProxyType({"a": np.float64(0.1), "b": np.str_("s")})]),
-    lambda t, d: d.default_convert((1, Pair(np.ones(1), np.array(["a"])), {"k": [np.int8(1), None]}, "s", range(2))),
-    lambda t, d: [len(d.DataLoader(range(7), size, drop_last=drop)) for size, drop in [(2, True), (2, False), (None, False)]],
+    lambda t, d: d.default_convert(
+        (1, Pair(np.ones(1), np.array(["a"])), {"k": [np.int8(1), None]}, "s", range(2))
+    ),
+    lambda t, d: [
+        len(d.DataLoader(range(7), size, drop_last=drop))
+        for size, drop in [(2, True), (2, False), (None, False)]
+    ],
     lambda t, d: sorted(vars(d.DataLoader(range(3)))),
-    lambda t, d: [(p.name, p.default, p.kind) for p in inspect.signature(d.DataLoader.__init__).parameters.values()],
+    lambda t, d: [
+        (p.name, p.default, p.kind) for p in inspect.signature(d.DataLoader.__init__).parameters.values()
+    ],
 ]
 
 REFUSED = [

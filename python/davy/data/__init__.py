@@ -1,4 +1,4 @@
-"""Labelled text from TSV and CSV files as ragged batches, and the queue that carries batches between threads."""
+"""Labelled text from TSV and CSV files as ragged batches, and a queue of batches between threads."""
 
 from davy.data._file import TextFile
 from davy.data._queue import BatchQueue, Step, TextBatch

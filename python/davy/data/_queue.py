@@ -34,7 +34,8 @@ class BatchQueue:
     """Carries batches between threads, and deals them in turn to `lanes`, one for each replica.
 
     Each lane holds `capacity / lanes` batches, rounded up. Iterating gives the batches of the current epoch;
-    with several lanes, it gives a `Step` of one from each. A wait that passes its `timeout` raises `TimeoutError`.
+    with several lanes, it gives a `Step` of one from each.
+    A wait that passes its `timeout` raises `TimeoutError`.
     """
 
     def __init__(self, capacity: int, lanes: int = 1) -> None:
@@ -61,7 +62,7 @@ class BatchQueue:
         return self._native.epoch().push(batch, _seconds(timeout))
 
     def pop(self, lane: int | None = None, timeout: float | None = None) -> Any:
-        """Waits for the next batch of a lane, or else the next item of iteration. At the end raises `EndOfData`."""
+        """Waits for a lane's next batch, or else for what iteration would give. Ends with `EndOfData`."""
         lane = None if lane is None else whole("BatchQueue.pop", "lane", lane, 0)
         if not (batches := _pop(self._native.epoch(), lane, timeout)):
             raise EndOfData("the queue has no more batches; reset() starts a new epoch")
@@ -77,7 +78,7 @@ class BatchQueue:
         epoch.close()
 
     def producer(self) -> contextlib.AbstractContextManager[Callable[..., bool]]:
-        """`with queue.producer() as push:` pushes to this epoch only, then closes it, or fails it on an error."""
+        """`with queue.producer() as push:` pushes to this epoch only, and then closes or fails it."""
         return self._producing(self._native.epoch())
 
     def close(self) -> None:
@@ -85,7 +86,7 @@ class BatchQueue:
         self._native.epoch().close()
 
     def fail(self, error: BaseException) -> None:
-        """Has `error` raised in every producer, and in every consumer after the batches that came before it."""
+        """Has `error` raised in every producer, and in every consumer after the earlier batches."""
         _fail(self._native.epoch(), error)
 
     def reset(self) -> None:

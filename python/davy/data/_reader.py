@@ -66,7 +66,7 @@ class TextReader:
         return list(self._classes)
 
     def batches(self, epoch: int = 0, skip: int = 0) -> BatchQueue:
-        """Starts to read an epoch, past its first `skip` steps. Resetting the queue starts the epoch after."""
+        """Starts to read an epoch, past its first `skip` steps. Resetting the queue starts the next."""
         return _Reading(self, whole("batches", "epoch", epoch, 0), whole("batches", "skip", skip, 0))
 
     def __iter__(self) -> Iterator[Any]:

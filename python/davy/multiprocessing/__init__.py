@@ -1,4 +1,4 @@
-"""Python's `multiprocessing`, and `spawn`. Tensors cross as copies, unless `share_memory_()` was called on them."""
+"""Python's `multiprocessing`, and `spawn`. Tensors cross as copies, unless they are in shared memory."""
 
 from typing import Any
 
@@ -46,7 +46,7 @@ def get_sharing_strategy() -> str:
 
 
 def set_sharing_strategy(new_strategy: str) -> None:
-    """Only keeps the name. Programs set it so that batches do not use up open files, and here they hold none."""
+    """Only keeps the name. Programs set it to spare open files, and here batches hold none."""
     global _strategy
     if new_strategy not in (known := sorted(get_all_sharing_strategies())):
         raise AssertionError(f"set_sharing_strategy: the strategies are {known}, not {new_strategy!r}")

@@ -57,12 +57,14 @@ def _inherited(identity: tuple[int, str, str]) -> type[BaseException] | None:
 
 
 class SentError:
-    """An exception in a form that can always be pickled, whatever its constructor takes and whatever it holds."""
+    """An exception in a form that can be pickled, whatever its constructor takes and whatever it holds."""
 
     def __init__(self, error: BaseException, place: str) -> None:
         self._whole, self._message = _pickled(error), _says(error)
         self._kinds = [
-            (_pickled(kind), _identity(kind)) for kind in type(error).__mro__ if issubclass(kind, BaseException)
+            (_pickled(kind), _identity(kind))
+            for kind in type(error).__mro__
+            if issubclass(kind, BaseException)
         ]
         self._arguments = _pickled(error.args)
         self._attributes = {name: _pickled(value) for name, value in vars(error).items()}

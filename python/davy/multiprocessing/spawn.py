@@ -126,5 +126,5 @@ def spawn(
     daemon: bool = False,
     start_method: str = "spawn",
 ) -> ProcessContext | None:
-    """Calls `fn(i, *args)` in `nprocs` new processes. If one fails, the others are stopped and that is raised."""
+    """Calls `fn(i, *args)` in `nprocs` new processes. A failure stops the others, and is raised."""
     return start_processes(fn, args, nprocs, join, daemon, start_method)

@@ -139,7 +139,9 @@ class DataLoader(Generic[_Sample]):
                 _refuse(context not in methods, f"the start methods are {methods}, not {context!r}")
                 context = multiprocessing.get_context(context)
             elif not isinstance(context, multiprocessing.context.BaseContext):
-                raise TypeError(f"DataLoader: expected a multiprocessing context or its name, not {context!r}")
+                raise TypeError(
+                    f"DataLoader: expected a multiprocessing context or its name, not {context!r}"
+                )
         self.__multiprocessing_context = context
 
     def __setattr__(self, attr: str, val: Any) -> None:
@@ -190,7 +192,9 @@ class _BaseDataLoaderIter:
         # Drawn without workers too, so that the random numbers which follow are the same.
         self._base_seed = _draw_seed(loader.generator)
         streams = loader._dataset_kind == _DatasetKind.Iterable
-        self._fetcher = Fetcher(loader.dataset, streams, loader._auto_collation, loader.collate_fn, loader.drop_last)
+        self._fetcher = Fetcher(
+            loader.dataset, streams, loader._auto_collation, loader.collate_fn, loader.drop_last
+        )
 
     def _start_epoch(self, loader: DataLoader[Any]) -> None:
         self._sampler_iter, self._num_yielded = iter(self._index_sampler), 0

@@ -17,7 +17,7 @@ _Sample = TypeVar("_Sample", covariant=True)
 
 
 class Dataset(Generic[_Sample]):
-    """Samples by key. A subclass defines `__getitem__`, usually `__len__`, and for whole batches `__getitems__`."""
+    """Samples by key. Define `__getitem__`, usually `__len__`, and for whole batches `__getitems__`."""
 
     def __getitem__(self, index: Any) -> _Sample:
         raise NotImplementedError(f"{type(self).__name__} does not define __getitem__")
@@ -27,7 +27,7 @@ class Dataset(Generic[_Sample]):
 
 
 class IterableDataset(Dataset[_Sample], Iterable[_Sample]):
-    """A stream of samples. Each worker iterates a copy, and `get_worker_info` lets them share the stream out."""
+    """A stream of samples. Each worker iterates a copy, and `get_worker_info` lets them share it out."""
 
     def __add__(self, other: Dataset[_Sample]) -> Dataset[_Sample]:
         return ChainDataset([self, other])
@@ -65,7 +65,11 @@ class StackDataset(Dataset[_Sample]):
         return self.datasets.values() if isinstance(self.datasets, dict) else tuple(self.datasets)
 
     def _joined(self, pieces: Iterable[Any]) -> Any:
-        return dict(zip(self.datasets, pieces, strict=True)) if isinstance(self.datasets, dict) else tuple(pieces)
+        return (
+            dict(zip(self.datasets, pieces, strict=True))
+            if isinstance(self.datasets, dict)
+            else tuple(pieces)
+        )
 
     def __getitem__(self, index: Any) -> Any:
         return self._joined([part[index] for part in self._parts()])
@@ -146,7 +150,9 @@ class Subset(Dataset[_Sample]):
         self.dataset, self.indices = dataset, indices
 
     def __getitem__(self, idx: Any) -> _Sample:
-        return self.dataset[[self.indices[each] for each in idx] if isinstance(idx, list) else self.indices[idx]]
+        return self.dataset[
+            [self.indices[each] for each in idx] if isinstance(idx, list) else self.indices[idx]
+        ]
 
     def __getitems__(self, indices: list[int]) -> Any:
         if _overrides_only_getitem(self, Subset):

@@ -33,7 +33,13 @@ class DistributedSampler(Sampler[_Key]):
             raise ValueError(
                 f"DistributedSampler: the rank must be from 0 to {self.num_replicas - 1}, not {self.rank}"
             )
-        self.dataset, self.shuffle, self.seed, self.drop_last, self.epoch = dataset, shuffle, seed, drop_last, 0
+        self.dataset, self.shuffle, self.seed, self.drop_last, self.epoch = (
+            dataset,
+            shuffle,
+            seed,
+            drop_last,
+            0,
+        )
         self.num_samples = _batch_count(len(dataset), self.num_replicas, drop_last)
         self.total_size = self.num_samples * self.num_replicas
 

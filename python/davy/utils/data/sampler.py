@@ -52,7 +52,7 @@ class SequentialSampler(Sampler[int]):
 
 
 class RandomSampler(Sampler[int]):
-    """`num_samples` random indices: independent draws with `replacement`, otherwise one shuffle after another."""
+    """`num_samples` random indices: single draws with `replacement`, or else one shuffle after another."""
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ class RandomSampler(Sampler[int]):
         if size == 0:
             raise ValueError("RandomSampler: the dataset is empty")
         generator = Generator().manual_seed(_draw_seed(None)) if self.generator is None else self.generator
-        # The size and the moment of each draw, even of one that is not used, decide a shared generator's state.
+        # The size and moment of each draw, even an unused one, decide a shared generator's state.
         stride = 32 if self.replacement else size
         rounds, rest = divmod(self.num_samples, stride)
         for count in itertools.chain(itertools.repeat(stride, rounds), [rest]):

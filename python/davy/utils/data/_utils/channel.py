@@ -1,9 +1,9 @@
 """Messages between the loader and one worker.
 
 The sender writes a whole message into a file in memory, and only then sends a short notice through a socket.
-So nobody waits on half a message, and a sender never waits for a large one to be read. The files have no names,
-so they go with the processes, and their space is reused. They are written and not mapped, so running out of memory
-is an error and not a signal.
+So nobody waits on half a message, and a sender never waits for a large one to be read. The files have
+no names, so they go with the processes, and their space is reused. They are written and not mapped, so a lack
+of memory is an error and not a signal.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Pickles batches so that the bytes of large tensors and arrays stay out of the pickle, and are not copied for it."""
+"""Pickles batches without copying the bytes of their large tensors and arrays."""
 
 from __future__ import annotations
 
@@ -23,11 +23,17 @@ def _rebuild(data: Any, dtype: davy.dtype, shape: list[int], order: list[int]) -
 
 class _Pickler(ForkingPickler):
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is not Tensor or value.requires_grad or vars(value) or not (value.is_cpu and value.numel()):
+        if (
+            type(value) is not Tensor
+            or value.requires_grad
+            or vars(value)
+            or not (value.is_cpu and value.numel())
+        ):
             return NotImplemented
         if value.is_shared():
             return NotImplemented
-        # Only its own elements, since a sample is often a view of the whole dataset. Their order in memory is kept.
+        # Only its own elements, since a sample is often a view of the whole dataset.
+        # Their order in memory is kept.
         order = list(range(value.ndim))
         if not value.is_contiguous():
             order.sort(key=lambda dim: -value.stride(dim))

@@ -1,4 +1,4 @@
-"""The loader's side of its workers. It has no thread, and waits only where it also watches for their deaths."""
+"""The loader's side of its workers. It has no thread, and watches for their deaths whenever it waits."""
 
 from __future__ import annotations
 
@@ -116,7 +116,7 @@ class Pool:
         self._lock = threading.RLock()
         self._fault: str | None = None
         self._workers: list[_Worker] = []
-        # It also runs when this object is collected, and at exit before `multiprocessing` waits for its children.
+        # It also runs when this object is collected, and at exit before `multiprocessing` waits.
         self._finalizer = Finalize(self, _stop, [self._workers], exitpriority=10)
         with self._stopping_on_failure():
             for number in range(job.workers):
@@ -216,5 +216,7 @@ class Pool:
                 message = f"{worker} has sent nothing for {waited:.0f} s; timeout= would make that an error."
                 warnings.warn(f"{message} {worker.whereabouts()}", RuntimeWarning, stacklevel=5)
             # A worker's own children can keep its sentinel open, so the wait has a limit.
-            watched = [each.channel.link for each in candidates] + [each.process.sentinel for each in self._workers]
+            watched = [each.channel.link for each in candidates] + [
+                each.process.sentinel for each in self._workers
+            ]
             wait(watched, min(0.25, (self._timeout or math.inf) - waited))
