@@ -51,7 +51,7 @@ def pack(value: Any) -> list[memoryview]:
             separate.append(data)
         return data.nbytes < _SEPARATE_FROM
 
-    _Pickler(stream, 5, True, stays_inside).dump(value)  # type: ignore[call-arg]
+    _Pickler(stream, 5, True, stays_inside).dump(value)
     return [stream.getbuffer(), *separate]
 
 

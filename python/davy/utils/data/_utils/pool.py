@@ -78,7 +78,7 @@ class _Worker:
         known = len(self.log.read())
         with contextlib.suppress(ProcessLookupError):
             os.kill(self.process.pid, SHOW_STACK)
-        seen = b""
+        seen = bytearray()
         for _ in range(25):
             time.sleep(0.02)
             before, seen = seen, self.log.read()[known:]
