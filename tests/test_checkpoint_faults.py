@@ -142,7 +142,10 @@ OVERREACHING = {
     "a large tensor": (b"ctorch\nFloatTensor\n" + HUGE + b"\x85R", "calls FloatTensor"),
     "a large storage": (b"ctorch.storage\nUntypedStorage\n" + HUGE + b"\x85\x81", "calls UntypedStorage"),
     "a loop over a tensor": (b"cbuiltins\nset\n" + TENSOR % 0 + b"\x85R", "calls set"),
-    "many copies": (b"cbuiltins\nset\nq\0(" + b"N" * 9999 + b"l\x85q\1" + b"h\0h\1R" * 999, "copies far more"),
+    "many copies": (
+        b"cbuiltins\nset\nq\0(" + b"N" * 9999 + b"l\x85q\1" + b"h\0h\1R" * 999,
+        "copies far more",
+    ),
     "a long literal": (b"\x96" + (2**40).to_bytes(8, "little"), "ends too soon"),
     "a wrong length": (STORAGE % HUGE, "has 8 bytes"),
     "a missing record": (STORAGE.replace(b"V0", b"V1") % b"K\2", "is missing"),

@@ -131,6 +131,7 @@ def test_whole_modules_and_optimisers_cross(writer, reader):
 @pytest.mark.filterwarnings("ignore")
 def test_every_layer_runs_on_the_other_side(writer, reader):
     cases = [*CASES, ("MultiheadAttention(4,2)", [(3, 4)] * 3)]
+    cases += [(text, [(3, 4)]) for text in ("LSTM(4,3,2,bidirectional=True)", "GRU(4,3)", "RNNCell(4,3)")]
 
     def run(torch, layers):
         torch.manual_seed(0)

@@ -101,7 +101,7 @@ class _Methods:
 
     def is_shared(self: Any) -> bool:
         """Whether other processes can see writes to this tensor."""
-        return UntypedStorage._of(self).is_shared()
+        return _C._storage_sharing(self) != (None, None)
 
     def share_memory_(self: Any) -> Tensor:
         """Moves the storage to memory that child processes and `multiprocessing` share instead of copying."""

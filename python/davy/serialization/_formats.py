@@ -69,7 +69,7 @@ class Zip:
         if "constants.pkl" in self.records:
             raise RuntimeError(
                 "load: the file is a TorchScript archive, which davy cannot run\n"
-                "hint: in PyTorch, save torch.jit.load(path).state_dict(), and load that into the model's class"
+                "hint: in PyTorch, save torch.jit.load(path).state_dict(), and load that into the model"
             )
         if "data.pkl" not in self.records:
             kind = "a program from torch.export" if "archive_format" in self.records else "no checkpoint"
@@ -78,9 +78,7 @@ class Zip:
         if not (version.isdigit() and len(version) < 9):
             raise damaged("it names no format version")
         if int(version) > _NEWEST_VERSION:
-            raise RuntimeError(
-                f"load: the file has format version {int(version)}, newer than davy knows"
-            )
+            raise RuntimeError(f"load: the file has format version {int(version)}, newer than davy knows")
         if (order := self.text("byteorder") or b"little") not in (b"little", b"big"):
             raise damaged("its byte order is neither little nor big")
         self.is_swapped = order.decode() != sys.byteorder

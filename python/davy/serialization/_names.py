@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import importlib
+import io
+import re
 import sys
 from typing import Any
 
@@ -94,6 +96,8 @@ def missing(module: str, name: str) -> NotImplementedError:
 
 
 _TEXTS = ("SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8")
+# A run of numbers, memo entries and containers, over which `genops` would take a microsecond each.
+_NAMELESS = re.compile(rb"(?:[Kqh].|M..|[Jrj]....|G.{8}|[]()}aestuNRQ\x85-\x89])*+", re.DOTALL)
 
 
 def rewrite(pickled: bytes) -> bytes:
@@ -106,7 +110,8 @@ def rewrite(pickled: bytes) -> bytes:
     framed = pickled[0] == 0x80 and pickled[1] >= 4
     recent: list[Any] = [None, None]
     memo: list[Any] = []
-    for opcode, argument, start in pickletools.genops(pickled):
+    stream = io.BytesIO(pickled)
+    for opcode, argument, start in pickletools.genops(stream):
         assert start is not None
         kind, new, length = opcode.name, b"", 0
         if not framed and start > last:
@@ -120,6 +125,8 @@ def rewrite(pickled: bytes) -> bytes:
         if length:
             parts += [pickled[done:start], new]
             done = start + length
+        if not framed and (run := _NAMELESS.match(pickled, stream.tell())):
+            stream.seek(run.end())
         if kind == "MEMOIZE":
             memo.append(recent[1])
         elif framed and kind != "FRAME":
