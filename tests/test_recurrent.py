@@ -165,6 +165,16 @@ def test_narrow_floats_are_computed_in_float32(kind, dtype):
     assert_same(narrow.weight_hh_l0.grad, wide.weight_hh_l0.grad.to(x.dtype), tolerance=0)
 
 
+@pytest.mark.parametrize("name", ["RNN", "GRU", "RNNCell", "GRUCell", "LSTMCell"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_autocast(name, dtype):
+    def program(torch, x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return getattr(torch.nn, name)(4, 5)(x.to(getattr(torch, dtype)))
+
+    check(program, values(3, 4, dtype="float32"), tolerance=3e-2)
+
+
 def test_complex_numbers():
     check(lambda torch, x: make(torch, "gru", dtype="complex128")(x), values(3, 2, 4, dtype="complex128"))
 

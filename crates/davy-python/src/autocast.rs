@@ -49,9 +49,6 @@ fn policy(name: &str, values: &[Value]) -> Option<Policy> {
             | "prelu"
             | "scaled_dot_product_attention"
             | "multi_head_attention_forward"
-            | "lstm"
-            | "rnn_tanh"
-            | "rnn_relu"
             | "rnn_tanh_cell"
             | "rnn_relu_cell",
             _,
@@ -152,7 +149,8 @@ fn policy(name: &str, values: &[Value]) -> Option<Policy> {
         ) => Policy::Single,
         ("pad", [_, _, Value::Str(mode), ..]) if mode == "reflect" || mode == "replicate" => Policy::Single,
         ("index_copy", _) => Policy::Widest,
-        ("gru" | "gru_cell" | "lstm_cell", _) => Policy::AsState,
+        ("recurrent", [_, _, _, Value::Str(mode), ..]) if mode != "GRU" => Policy::Lower,
+        ("recurrent" | "gru_cell" | "lstm_cell", _) => Policy::AsState,
         _ => return None,
     })
 }

@@ -1,6 +1,7 @@
 //! Layers. From the same seed they start with the weights that PyTorch's have.
 
 use crate::ops::*;
+pub use crate::recurrent::{Gru, Lstm, Recurrence};
 use crate::{Dim, Result, Tensor, shape};
 
 /// A function of one tensor, with parameters to train.

@@ -30,7 +30,8 @@ impl Recurrence {
     }
 
     fn draw(self, gates: usize) -> Result<Vec<Tensor>> {
-        let (bound, directions) = ((self.hidden.max(1) as f64).sqrt().recip(), 1 + usize::from(self.bidirectional));
+        let (bound, directions) =
+            ((self.hidden.max(1) as f64).sqrt().recip(), 1 + usize::from(self.bidirectional));
         let (hidden, mut weights) = (Dim::from(self.hidden), Vec::new());
         let rows = &hidden * gates;
         for layer in 0..self.layers {
