@@ -175,6 +175,19 @@ def test_autocast(name, dtype):
     check(program, values(3, 4, dtype="float32"), tolerance=3e-2)
 
 
+def test_float64_gates_are_accurate_everywhere():
+    sizes = np.concatenate([np.geomspace(1e-300, 700, 2000), np.linspace(0, 45, 4000), [800, np.inf, np.nan]])
+    x = np.concatenate([sizes, -sizes])[:, None]
+    rows, one = davy.from_numpy(x), davy.ones(1, 1, dtype=davy.float64)
+    zeros = davy.zeros_like(rows)
+    tanh = davy.rnn_tanh_cell(rows, zeros, one, one)
+    # With a memory of one and no candidate, the next memory is the forget gate.
+    weights = one.new_tensor([[0], [1], [0], [0]])
+    sigmoid = davy.lstm_cell(rows.clamp(-900, 900), (zeros, zeros + 1), weights, weights)[1]
+    np.testing.assert_allclose(tanh.numpy(), torch.from_numpy(x).tanh(), rtol=1e-15)
+    np.testing.assert_allclose(sigmoid.numpy(), torch.from_numpy(x).sigmoid(), rtol=1e-15)
+
+
 def test_complex_numbers():
     check(lambda torch, x: make(torch, "gru", dtype="complex128")(x), values(3, 2, 4, dtype="complex128"))
 

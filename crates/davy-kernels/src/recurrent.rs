@@ -8,6 +8,7 @@ mod cell;
 mod forward;
 mod lanes;
 mod schedule;
+mod squash;
 
 pub use backward::{Arriving, Gradients};
 pub use cell::Cell;

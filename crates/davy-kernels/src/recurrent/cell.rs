@@ -4,7 +4,8 @@ use std::array;
 
 use serde::{Deserialize, Serialize};
 
-use crate::math::{Real, sigmoid, tanh};
+use super::squash::{sigmoid, tanh};
+use crate::math::Real;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
