@@ -31,7 +31,7 @@ CHANCES = values(20, 30, low=-0.05, high=1.05)
 )
 def test_the_stream_is_pytorchs(draw, dtype):
     arrays = SCALES.astype(dtype), CHANCES.astype(dtype)
-    check(lambda t, x, p: (draw(t, x, p), t.rand(3)), *arrays, order=0, tolerance=1e-7)
+    check(lambda t, x, p: (draw(t, x, p), t.rand(3)), *arrays, order=0)
 
 
 def test_gamma_gradient_is_the_slope_of_the_quantile():

@@ -44,6 +44,13 @@ from davy._preferences import get_float32_matmul_precision, set_float32_matmul_p
 from davy._preferences import is_deterministic_algorithms_warn_only_enabled
 from davy._symbolic import SymBool, SymFloat, SymInt, _check, sym_float, sym_max, sym_min, sym_not
 from davy._printing import set_printoptions
+from davy._preferences import get_deterministic_debug_mode, set_deterministic_debug_mode, set_flush_denormal
+from davy._symbolic import sym_int, sym_sum
+from davy._ops import _assert_async
+from davy._foreach import *
+from davy._small_functions import *
+from davy._view_copies import *
+from davy import signal
 from davy import _tensor, autograd, linalg, random, return_types, special
 from davy import nn, optim, utils
 from davy import accelerator, amp, backends, cuda, distributed

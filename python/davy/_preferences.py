@@ -4,6 +4,7 @@ import warnings
 from types import SimpleNamespace
 
 _PRECISIONS = ("highest", "high", "medium")
+_DEBUG_MODES = ("default", "warn", "error")
 _asked = SimpleNamespace(deterministic=False, warn_only=False, precision="highest")
 
 
@@ -20,6 +21,23 @@ def are_deterministic_algorithms_enabled() -> bool:
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
     """The `warn_only` that `use_deterministic_algorithms` was last given."""
     return _asked.warn_only
+
+
+def set_deterministic_debug_mode(debug_mode: int | str) -> None:
+    """As `use_deterministic_algorithms`: 0 or "default" is off, 1 or "warn" warns, 2 or "error" is on."""
+    if debug_mode not in (*_DEBUG_MODES, *range(len(_DEBUG_MODES))):
+        raise RuntimeError(f"set_deterministic_debug_mode: {debug_mode!r} is none of {_DEBUG_MODES} or 0 to 2")
+    use_deterministic_algorithms(debug_mode not in (0, "default"), warn_only=debug_mode in (1, "warn"))
+
+
+def get_deterministic_debug_mode() -> int:
+    """The request for determinism, as `set_deterministic_debug_mode` numbers it."""
+    return 0 if not _asked.deterministic else 1 if _asked.warn_only else 2
+
+
+def set_flush_denormal(mode: bool) -> bool:
+    """Whether subnormal numbers can be flushed to zero. They cannot, so nothing changes."""
+    return False
 
 
 def set_float32_matmul_precision(precision: str) -> None:

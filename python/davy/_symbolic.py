@@ -290,3 +290,13 @@ def sym_not(a: Any) -> Any:
 def sym_float(a: Any) -> Any:
     """`float(a)`, which stays symbolic if `a` is."""
     return a * 1.0 if isinstance(a, SymInt | SymFloat) else float(a)
+
+
+def sym_int(a: Any) -> Any:
+    """`int(a)`, which stays symbolic if `a` is a symbolic size."""
+    return a if isinstance(a, SymInt) else int(a)
+
+
+def sym_sum(*args: Any) -> Any:
+    """The sum of sizes, given one by one or as a list."""
+    return sum(args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args)

@@ -41,9 +41,17 @@ def _one_number(tensor: Tensor) -> Any:
 _set_to_tensor: Any = Tensor.set_
 
 
+def _replace_each(name: str, function: Callable[..., Any], target: Tensor, *others: Tensor) -> Tensor:
+    if any(tensor.requires_grad for tensor in (target, *others)):
+        raise RuntimeError(f"{name}: no gradient flows through a Python function; use detach()")
+    columns = (tensor.expand(target.shape).reshape(-1).tolist() for tensor in (target, *others))
+    return target.copy_(target.new_tensor(list(map(function, *columns))).view(target.shape))
+
+
 class _Methods:
     __array_priority__ = 1000  # NumPy then leaves mixed arithmetic to the tensor
     is_cuda = is_mps = is_xpu = is_sparse = is_quantized = is_nested = False
+    is_ipu = is_maia = is_mkldnn = is_mtia = is_sparse_csr = is_vulkan = is_xla = False
     layout = _C.strided
     __torch_function__ = classmethod(overrides._keep_subclass)
 
@@ -82,6 +90,69 @@ class _Methods:
     def is_pinned(self: Any) -> bool:
         """Whether the memory is set aside for an accelerator, which it never is."""
         return False
+
+    def is_conj(self: Any) -> bool:
+        """Whether a conjugation is pending, which it never is."""
+        return False
+
+    def is_neg(self: Any) -> bool:
+        """Whether a negation is pending, which it never is."""
+        return False
+
+    def is_distributed(self: Any) -> bool:
+        """Whether the tensor is spread over processes, which it never is."""
+        return False
+
+    def is_same_size(self: Any, other: Tensor) -> bool:
+        """Whether both tensors have one shape."""
+        return bool(self.shape == other.shape)
+
+    def is_set_to(self: Any, tensor: Tensor) -> bool:
+        """Whether both tensors view the same memory in the same way."""
+        own, other = ((x._storage_id(), x.storage_offset(), x.shape, x.stride()) for x in (self, tensor))
+        return own == other
+
+    def dim_order(self: Any) -> tuple[int, ...]:
+        """The dimensions as they are nested in memory, outermost first."""
+        if self.is_contiguous():
+            return tuple(range(self.ndim))
+        return tuple(sorted(range(self.ndim), key=lambda dim: (-self.stride(dim), -self.size(dim))))
+
+    def dense_dim(self: Any) -> int:
+        """The number of dimensions that are not sparse: all of them."""
+        return cast(int, self.ndim)
+
+    def sparse_dim(self: Any) -> int:
+        """The number of sparse dimensions: none."""
+        return 0
+
+    def to_dense(self: Any, dtype: _C.dtype | None = None) -> Tensor:
+        """This tensor, which is dense already."""
+        return Tensor.to(self, None, dtype)
+
+    def const_data_ptr(self: Any) -> int:
+        """The address of the first element."""
+        return cast(int, self.data_ptr())
+
+    def resize(self: Any, *sizes: Any) -> Tensor:
+        """An older name of `reshape`."""
+        return cast(Tensor, self.reshape(*sizes))
+
+    def resize_as(self: Any, tensor: Tensor) -> Tensor:
+        """An older name of `reshape_as`."""
+        return cast(Tensor, self.reshape_as(tensor))
+
+    def apply_(self: Any, callable: Callable[..., Any]) -> Tensor:
+        """Replaces each element by `callable(element)`. It is slow, and has no gradient."""
+        return _replace_each("apply_", callable, self)
+
+    def map_(self: Any, other: Tensor, callable: Callable[..., Any]) -> Tensor:
+        """As `apply_`, with the element of `other` as a second argument."""
+        return _replace_each("map_", callable, self, other)
+
+    def map2_(self: Any, x: Tensor, y: Tensor, callable: Callable[..., Any]) -> Tensor:
+        """As `apply_`, with the elements of `x` and `y` as further arguments."""
+        return _replace_each("map2_", callable, self, x, y)
 
     def get_device(self: Any) -> int:
         """The number of the tensor's accelerator: -1, since it is on none."""
@@ -175,6 +246,21 @@ class _Methods:
     def __format__(self: Any, spec: str) -> str:
         is_number = self.ndim == 0 and self.is_cpu and (spec or builtins.type(self) is Tensor)
         return format(self.item(), spec) if is_number else object.__format__(self, spec)
+
+    def __div__(self: Any, other: Any) -> Tensor:
+        return cast(Tensor, self.__truediv__(other))
+
+    def __rdiv__(self: Any, other: Any) -> Tensor:
+        return cast(Tensor, self.__rtruediv__(other))
+
+    def __idiv__(self: Any, other: Any) -> Tensor:
+        return cast(Tensor, self.div_(other))
+
+    def __nonzero__(self: Any) -> bool:
+        return bool(self)
+
+    def __long__(self: Any) -> int:
+        return int(self)
 
     def __int__(self: Any) -> int:
         return int(_one_number(self))

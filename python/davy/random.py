@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterable, Iterator
+
 from davy import _C
 
 default_generator = _C._default_generator()
@@ -30,3 +33,16 @@ def get_rng_state() -> _C.Tensor:
 def set_rng_state(new_state: _C.Tensor) -> None:
     """Goes to a position that `get_rng_state` gave."""
     default_generator.set_state(new_state)
+
+
+@contextlib.contextmanager
+def fork_rng(
+    devices: Iterable[object] | None = None, enabled: bool = True, *, device_type: str | None = None
+) -> Iterator[None]:
+    """Puts the stream back on leaving. It is the only one, whatever `devices` and `device_type` name."""
+    state = get_rng_state() if enabled else None
+    try:
+        yield
+    finally:
+        if state is not None:
+            set_rng_state(state)

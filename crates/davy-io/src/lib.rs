@@ -3,6 +3,6 @@
 
 #![forbid(unsafe_code)]
 
+pub mod checkpoint;
 pub mod queue;
 pub mod text;
-pub mod checkpoint;

@@ -15,7 +15,7 @@ use bytemuck::cast_slice_mut;
 use serde::{Deserialize, Serialize};
 
 use self::driver::reduce;
-use self::reducers::{All, Any, Extreme, Position, Product, Spread, Squares, Sum};
+use self::reducers::{All, Any, Extreme, Magnitudes, Position, Product, Spread, Squares, Sum};
 pub use self::ties::share_among_ties;
 use crate::dtype::{Bool, DType, Element, convert};
 use crate::memory::{OutOfMemory, Scratch};
@@ -60,6 +60,17 @@ pub fn sum_squares(
 ) -> Result<(), OutOfMemory> {
     let level = Level::current();
     with_real!(dtype.lane(), T => reduce::<Squares<T>>(level, input, dtype, extents, cast_slice_mut(output)))
+}
+
+/// Writes sums of magnitudes as `dtype.lane()`, which is `f32` or `f64`.
+pub fn sum_magnitudes(
+    input: &[u8],
+    dtype: DType,
+    extents: Extents,
+    output: &mut [u8],
+) -> Result<(), OutOfMemory> {
+    let level = Level::current();
+    with_real!(dtype.lane(), T => reduce::<Magnitudes<T>>(level, input, dtype, extents, cast_slice_mut(output)))
 }
 
 /// Writes products as `dtype.lane()`. Integers wrap.

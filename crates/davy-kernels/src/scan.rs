@@ -2,13 +2,19 @@
 //! `dtype` is always its own [`DType::lane`].
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use smallvec::{SmallVec, smallvec};
 
 use crate::dtype::{Complex64, DType, Element};
-use crate::pool::SharedSlice;
+use crate::pool::{self, SharedSlice};
 use crate::reduce::number::{Number, Ordered};
-use crate::reduce::strips::{STRIP, for_each_strip};
+use crate::reduce::strips::{STRIP, TASK, for_each_strip, for_each_strip_of};
 use crate::reduce::{End, Extents};
 use crate::with_element;
+
+/// Lines that advance together, since each step of one waits for the step before.
+const CHAINS: usize = 4;
+/// Columns that advance together: enough that the prefetcher follows each row.
+const WIDE_STRIP: usize = 512;
 
 /// What a scan does to its running total at each element.
 #[derive(Clone, Copy)]
@@ -85,36 +91,62 @@ fn accumulate<T: Element, A: Number, const N: usize>(
 ) {
     let Extents { len, inner, .. } = extents;
     assert_eq!(output.len(), extents.lines() * len);
-    let (inputs, output) = (inputs.map(cast_slice::<_, T>), SharedSlice::new(output));
-    for_each_strip(extents, |_, start, width| {
-        let part = |at: usize, count: usize| {
-            // SAFETY: strips share no element, and each range below lies within this strip.
-            (inputs.map(|input| &input[at..][..count]), unsafe { output.slice(at..at + count) })
-        };
-        let rows = (0..len).map(|row| if reverse { len - 1 - row } else { row });
-        if inner == 1 {
-            let (mut total, (inputs, slots)) = (identity, part(start, len));
-            let advance = |(row, slot): (usize, &mut T)| {
-                total = step(total, std::array::from_fn(|input| inputs[input][row].cast()));
-                *slot = total.cast();
-            };
-            let slots = slots.iter_mut().enumerate();
-            if reverse {
-                slots.rev().for_each(advance)
-            } else {
-                slots.for_each(advance)
+    let inputs = inputs.map(cast_slice::<_, T>);
+    let row_at = |turn: usize| if reverse { len - 1 - turn } else { turn };
+    if inner == 1 && len > 0 {
+        return pool::for_each_chunk(output, TASK.next_multiple_of(CHAINS * len), |start, output| {
+            let inputs = inputs.map(|input| &input[start..][..output.len()]);
+            let mut done = 0;
+            while done < output.len() {
+                let (inputs, rest) = (inputs.map(|input| &input[done..]), &mut output[done..]);
+                done += if rest.len() < CHAINS * len {
+                    chains::<T, A, N, 1>(inputs, len, reverse, rest, identity, &step)
+                } else {
+                    chains::<T, A, N, CHAINS>(inputs, len, reverse, rest, identity, &step)
+                };
             }
-            return;
-        }
-        let mut totals = [identity; STRIP];
-        for row in rows {
-            let (inputs, slots) = part(start + row * inner, width);
-            for (column, (total, slot)) in totals.iter_mut().zip(slots).enumerate() {
-                *total = step(*total, inputs.map(|input| input[column].cast()));
-                *slot = total.cast();
+        });
+    }
+    let output = SharedSlice::new(output);
+    for_each_strip_of(WIDE_STRIP, extents, |_, start, width| {
+        let mut totals: SmallVec<[A; STRIP]> = smallvec![identity; width];
+        for at in (0..len).map(|turn| start + row_at(turn) * inner) {
+            // SAFETY: strips share no element, and the range lies within this strip.
+            let (inputs, slots) =
+                (inputs.map(|input| &input[at..][..width]), unsafe { output.slice(at..at + width) });
+            let (totals, slots) = (&mut totals[..width], &mut slots[..width]);
+            for column in 0..width {
+                totals[column] =
+                    step(totals[column], std::array::from_fn(|input| inputs[input][column].cast()));
+                slots[column] = totals[column].cast();
             }
         }
     });
+}
+
+/// Scans `LINES` consecutive lines side by side, and returns the number of their elements.
+#[inline(always)]
+fn chains<T: Element, A: Number, const N: usize, const LINES: usize>(
+    inputs: [&[T]; N],
+    len: usize,
+    reverse: bool,
+    output: &mut [T],
+    identity: A,
+    step: &impl Fn(A, [A; N]) -> A,
+) -> usize {
+    let lines: [[&[T]; N]; LINES] =
+        std::array::from_fn(|line| inputs.map(|input| &input[line * len..][..len]));
+    let mut parts = output.chunks_exact_mut(len);
+    let slots: [&mut [T]; LINES] = std::array::from_fn(|_| parts.next().expect("there are that many lines"));
+    let mut totals = [identity; LINES];
+    for turn in 0..len {
+        let row = if reverse { len - 1 - turn } else { turn };
+        for line in 0..LINES {
+            totals[line] = step(totals[line], std::array::from_fn(|input| lines[line][input][row].cast()));
+            slots[line][row] = totals[line].cast();
+        }
+    }
+    LINES * len
 }
 
 /// Writes the extreme so far and where it last occurred. `dtype` is not complex.

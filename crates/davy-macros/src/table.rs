@@ -48,7 +48,10 @@ fn entry(op: &Op, position: usize, in_place: bool) -> TokenStream {
     let places = match (in_place, op.inplace_function) {
         (false, _) => quote!(#(Place::#places),*),
         (true, false) => quote!(Place::METHOD),
-        (true, true) => quote!(#(Place::#places),*),
+        (true, true) => {
+            let places = places.iter().filter(|place| *place != "SPECIAL");
+            quote!(#(Place::#places),*)
+        }
     };
     let ReturnType::Type(_, returned) = &op.function.sig.output else {
         return quote!(compile_error!("an op returns a `Result`"););

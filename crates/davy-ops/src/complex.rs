@@ -20,8 +20,11 @@ impl ComplexOps for Tensor {
     }
 
     /// Complex numbers from their real and imaginary parts.
-    #[op(function, out)]
+    #[op(function, exact_out)]
     fn complex(real: &Tensor, imag: &Tensor) -> Result<Tensor> {
+        if let Some(part) = [real, imag].into_iter().find(|part| !part.dtype().is_float()) {
+            bail!(NotImplemented, "the parts must be floats, not {}", part.dtype());
+        }
         ensure!(
             real.dtype() == imag.dtype(),
             Runtime,
@@ -64,5 +67,17 @@ impl ComplexOps for Tensor {
     #[op(function, method, hidden, alias = "resolve_neg")]
     fn resolve_conj(&self) -> Result<Tensor> {
         Ok(self.clone())
+    }
+
+    /// The complex conjugate. A real tensor is returned as it is.
+    #[op(function, method, inplace_function, out, hidden)]
+    fn conj_physical(&self) -> Result<Tensor> {
+        self.conj()
+    }
+
+    /// Each matrix transposed and conjugated.
+    #[op(function, method, hidden, name = "adjoint")]
+    fn conjugate_transpose(&self) -> Result<Tensor> {
+        self.adjoint()
     }
 }

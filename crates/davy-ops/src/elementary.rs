@@ -78,7 +78,7 @@ impl ElementaryOps for Tensor {
     }
 
     /// 2 to the power of each element.
-    #[op(function, method, special, inplace, out)]
+    #[op(function, method, special, inplace_function, out)]
     fn exp2(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(exp2(x) -> Floating { real | complex => x.exp2() } backward(grad, result) {
             x: [result] => grad.mul(&result.conj()?.mul(LN_2)?),
@@ -87,7 +87,7 @@ impl ElementaryOps for Tensor {
     }
 
     /// `exp(x) - 1`, accurate near zero.
-    #[op(function, method, special, inplace, out)]
+    #[op(function, method, special, inplace_function, out)]
     fn expm1(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(expm1(x) -> Floating {
             real => math::expm1(x),
@@ -108,7 +108,7 @@ impl ElementaryOps for Tensor {
     }
 
     /// The logarithm to base 2.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace_function, out)]
     fn log2(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(log2(x) -> Floating { real | complex => x.log2() } backward(grad, result) {
             x: [x] => grad.div(&x.conj()?.mul(LN_2)?),
@@ -117,7 +117,7 @@ impl ElementaryOps for Tensor {
     }
 
     /// The logarithm to base 10.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace_function, out)]
     fn log10(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(log10(x) -> Floating { real | complex => x.log10() } backward(grad, result) {
             x: [x] => grad.div(&x.conj()?.mul(LN_10)?),
@@ -126,7 +126,7 @@ impl ElementaryOps for Tensor {
     }
 
     /// `log(1 + x)`, accurate near zero.
-    #[op(function, method, special, inplace, out)]
+    #[op(function, method, special, inplace_function, out)]
     fn log1p(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(log1p(x) -> Floating {
             real => math::ln_1p(x),
@@ -150,7 +150,7 @@ impl ElementaryOps for Tensor {
     }
 
     /// One over the square root.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace_function, out)]
     fn rsqrt(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(rsqrt(x) -> Floating {
             real => 1.0 / x.sqrt(),
@@ -162,7 +162,7 @@ impl ElementaryOps for Tensor {
     }
 
     /// One over each element.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace_function, out)]
     fn reciprocal(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(reciprocal(x) -> Floating {
             real => 1.0 / x,
@@ -174,7 +174,7 @@ impl ElementaryOps for Tensor {
     }
 
     /// Each element times itself.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace_function, out)]
     fn square(&self, dest: Dest) -> Result<Tensor> {
         Self::run_pow(self.into(), 2.into(), dest)
     }
@@ -242,7 +242,7 @@ impl ElementaryOps for Tensor {
     }
 
     /// The error function.
-    #[op(function, method, special, inplace, out)]
+    #[op(function, method, special, inplace_function, out)]
     fn erf(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(erf(x) -> Floating { real => math::erf(x) } backward(grad, result) {
             x: [x] => grad.mul(&x.square()?.neg()?.exp()?.mul(FRAC_2_SQRT_PI)?),
@@ -251,7 +251,7 @@ impl ElementaryOps for Tensor {
     }
 
     /// `1 - erf(x)`, accurate where that is small.
-    #[op(function, method, special, inplace, out)]
+    #[op(function, method, special, inplace_function, out)]
     fn erfc(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(erfc(x) -> Floating { real => libm::erfc(x as f64) } backward(grad, result) {
             x: [x] => grad.mul(&x.square()?.neg()?.exp()?.mul(-FRAC_2_SQRT_PI)?),

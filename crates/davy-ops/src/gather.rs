@@ -1,9 +1,12 @@
 //! Reading and writing elements by index. Two primitives serve all of it.
 
+mod combine;
+
 use davy_core::kernels::index::{Combine, Refused, Selection};
 use davy_core::kernels::layout::Layout;
 use davy_core::prelude::*;
 
+pub use self::combine::CombineOps;
 use crate::{ElementaryOps, ExtremeOps, MaskOps, OrderingOps};
 
 names!(
@@ -213,13 +216,20 @@ fn combine_by(reduce: Option<&str>) -> Result<Combine> {
     }
 }
 
+/// Writes values by index, given the tensor, the index and the values.
+type Write<'a> = &'a dyn Fn(Picking, [&Tensor; 3]) -> Result<Tensor>;
+
+fn combining(dest: Dest, combine: Combine) -> impl Fn(Picking, [&Tensor; 3]) -> Result<Tensor> {
+    move |picking, [input, index, values]| picking.put(dest, input, &[index], values, combine)
+}
+
 fn scatter(
     dest: Dest,
     input: &Tensor,
     dim: i64,
     index: &Tensor,
     source: Operand,
-    combine: Combine,
+    write: Write,
 ) -> Result<Tensor> {
     let picking = Picking::Along { dim: wrap_dim(dim, input.dim())? };
     check_index_type(index)?;
@@ -242,7 +252,7 @@ fn scatter(
         }
         number => input.new_zeros(&[])?.fill_(number)?,
     };
-    write_along(dest, input, |input| picking.put(dest, input, &[&index], &values, combine))
+    write_along(dest, input, |input| write(picking, [input, &index, &values]))
 }
 
 /// The picking of whole slices along `dim`, and `index` as a vector.
@@ -259,7 +269,7 @@ fn put_slices(
     dim: i64,
     index: &Tensor,
     source: &Tensor,
-    combine: Combine,
+    write: Write,
 ) -> Result<Tensor> {
     let ((picking, index), source) = (slices(input, dim, index, false)?, as_vector(source)?);
     write_along(dest, input, |input| {
@@ -269,7 +279,7 @@ fn put_slices(
             Runtime,
             "the source must have shape {needed:?}, not {given:?}"
         );
-        picking.put(dest, input, &[&index], &source, combine)
+        write(picking, [input, &index, &source])
     })
 }
 
@@ -277,7 +287,7 @@ fn put_slices(
 #[ops]
 impl GatherOps for Tensor {
     /// Picks along `dim` as each element of `index` says.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn gather(
         &self,
         dim: i64,
@@ -306,7 +316,7 @@ impl GatherOps for Tensor {
         #[keyword] reduce: Option<&str>,
         dest: Dest,
     ) -> Result<Tensor> {
-        scatter(dest, self, dim, index, src.into(), combine_by(reduce)?)
+        scatter(dest, self, dim, index, src.into(), &combining(dest, combine_by(reduce)?))
     }
 
     /// Writes `value` along `dim` where each element of `index` says, or with `reduce` adds or multiplies.
@@ -319,13 +329,13 @@ impl GatherOps for Tensor {
         #[keyword] reduce: Option<&str>,
         dest: Dest,
     ) -> Result<Tensor> {
-        scatter(dest, self, dim, index, value.into(), combine_by(reduce)?)
+        scatter(dest, self, dim, index, value.into(), &combining(dest, combine_by(reduce)?))
     }
 
     /// Adds `src` along `dim` where each element of `index` says.
     #[op(function, method, inplace, out)]
     fn scatter_add(&self, dim: i64, index: &Tensor, src: &Tensor, dest: Dest) -> Result<Tensor> {
-        scatter(dest, self, dim, index, src.into(), Combine::Add)
+        scatter(dest, self, dim, index, src.into(), &combining(dest, Combine::Add))
     }
 
     /// As `gather`, but the tensor and `indices` broadcast. With no `dim`, both are flattened.
@@ -351,7 +361,7 @@ impl GatherOps for Tensor {
     }
 
     /// The slices along `dim` that `index` names.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn index_select(&self, dim: i64, index: &Tensor) -> Result<Tensor> {
         let (picking, index) = slices(self, dim, index, false)?;
         let picked = picking.take(Taking::IndexSelect, &as_vector(self)?, &[&index])?;
@@ -372,13 +382,13 @@ impl GatherOps for Tensor {
     ) -> Result<Tensor> {
         let scaled =
             if alpha.is(1.0) { source.clone() } else { source.mul(alpha.rounded(source.dtype()))? };
-        put_slices(dest, self, dim, index, &scaled, Combine::Add)
+        put_slices(dest, self, dim, index, &scaled, &combining(dest, Combine::Add))
     }
 
     /// Copies the slices of `source` over those along `dim` that `index` names.
     #[op(function, method, inplace, out)]
     fn index_copy(&self, dim: i64, index: &Tensor, source: &Tensor, dest: Dest) -> Result<Tensor> {
-        put_slices(dest, self, dim, index, source, Combine::Replace)
+        put_slices(dest, self, dim, index, source, &combining(dest, Combine::Replace))
     }
 
     /// Sets the slices along `dim` that `index` names to `value`.

@@ -15,17 +15,26 @@ pub use attention::*;
 mod blend;
 pub use blend::*;
 
+mod calculus;
+pub use calculus::*;
+
 mod complex;
 pub use complex::*;
 
 mod conv;
 pub use conv::*;
 
+mod distances;
+pub use distances::*;
+
 mod elementary;
 pub use elementary::*;
 
 mod gather;
 pub use gather::*;
+
+mod histogram;
+pub use histogram::*;
 
 mod indexing;
 pub use indexing::*;
@@ -45,6 +54,9 @@ pub use matmul::*;
 mod norm;
 pub use norm::*;
 
+mod numbers;
+pub use numbers::*;
+
 mod optim;
 pub use optim::*;
 
@@ -53,6 +65,12 @@ pub use ordering::*;
 
 mod padding;
 pub use padding::*;
+
+mod patterns;
+pub use patterns::*;
+
+mod pieces;
+pub use pieces::*;
 
 mod pooling;
 pub use pooling::*;
@@ -72,11 +90,17 @@ pub use recurrent::*;
 mod reduce;
 pub use reduce::*;
 
+mod require;
+pub use require::*;
+
 mod rounding;
 pub use rounding::*;
 
 mod scan;
 pub use scan::*;
+
+mod search;
+pub use search::*;
 
 mod softmax;
 pub use softmax::*;
@@ -95,3 +119,6 @@ pub use trigonometry::*;
 
 mod unique;
 pub use unique::*;
+
+mod windows;
+pub use windows::*;

@@ -50,6 +50,9 @@ fn triangle(input: &Tensor, diagonal: i64, lower: bool, dest: Dest) -> Result<Te
     let [.., rows, columns] = input.shape() else {
         bail!(Runtime, "the tensor must have at least 2 dimensions, but has shape {:?}", input.shape());
     };
+    if input.numel() == 0 {
+        return if dest == Dest::New { input.copy() } else { Ok(input.clone()) };
+    }
     let offsets = Tensor::positions(columns, input.device())?
         .sub(&Tensor::positions(rows, input.device())?.unsqueeze(1)?)?;
     let dropped = if lower { offsets.gt(diagonal) } else { offsets.lt(diagonal) }?;

@@ -82,6 +82,12 @@ impl Primitive for Sequence {
     }
 }
 
+fn number(end: Operand) -> Result<Scalar> {
+    let Some(tensor) = end.tensor() else { return Ok(end.scalar().expect("it is no tensor")) };
+    ensure!(tensor.dim() == 0, Runtime, "an end must have no dimensions, but has shape {:?}", tensor.shape());
+    tensor.item()
+}
+
 /// Tensors of evenly spaced values.
 #[ops]
 impl RangeOps for Tensor {
@@ -215,6 +221,33 @@ impl RangeOps for Tensor {
         let [start, end] = [start, end].map(|end| if dtype.is_integer() { end.rounded(dtype) } else { end });
         let exponents = Tensor::linspace_with(start, end, steps, wide)?;
         exponents.new_full(&[], base)?.pow(&exponents)?.to_dtype(dtype)
+    }
+
+    /// As `linspace`, between the numbers that tensors hold.
+    #[op(function, out, hidden, name = "linspace")]
+    fn linspace_of_tensors(start: Operand, end: Operand, steps: Dim, options: Options) -> Result<Tensor> {
+        Tensor::linspace_with(number(start)?, number(end)?, steps, options)
+    }
+
+    /// As `logspace`, between the numbers that tensors hold.
+    #[op(function, out, hidden, name = "logspace")]
+    fn logspace_of_tensors(
+        start: Operand,
+        end: Operand,
+        steps: Dim,
+        #[default(10.0)] base: f64,
+        options: Options,
+    ) -> Result<Tensor> {
+        Tensor::logspace_with(number(start)?, number(end)?, steps, base, options)
+    }
+
+    /// As `arange`, but with `end` if a step lands on it, and in the default float type.
+    #[op(function, out, hidden, name = "range")]
+    fn range_through(start: f64, end: f64, #[default(1.0)] step: f64, options: Options) -> Result<Tensor> {
+        let steps = (end - start) / step;
+        let leads = steps >= 0.0 && steps < i64::MAX as f64 && step.is_finite();
+        ensure!(leads, Runtime, "a step of {step} does not lead from {start} to {end}");
+        sequence(Dim::from(steps as i64) + 1, Spacing::Reals { start, step }, options)
     }
 
     /// A matrix of `n` rows and `m` columns with ones on its diagonal.

@@ -5,6 +5,7 @@ use davy_core::prelude::*;
 use davy_kernels::reduce::End;
 use davy_kernels::scan::{self, Step};
 
+use crate::ElementaryOps;
 use crate::reduce::{apply_pair, lines_along, return_to_indices};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -33,7 +34,7 @@ impl Scan {
     }
 
     /// For each element, the one that this scan meets just before it; `first` where there is none.
-    fn previous(self, input: &Tensor, first: i64) -> Result<Tensor> {
+    fn previous(self, input: &Tensor, first: impl Into<Scalar>) -> Result<Tensor> {
         let one_wide = DimSet::from_iter([self.dim]).reduce(input.shape(), true);
         let mut parts = [input.new_full(&one_wide, first)?, input.clone()];
         if self.reverse {
@@ -103,6 +104,51 @@ fn running(total: Total, input: &Tensor, dim: i64, dtype: Option<DType>) -> Resu
     apply(op, &[&input.to_dtype(dtype.unwrap_or(promotion::widened(input.dtype())))?])
 }
 
+/// The logarithm of the running sum of exponentials.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct LogScan {
+    dim: usize,
+    reverse: bool,
+}
+
+#[typetag::serde(name = "log_scan")]
+impl Primitive for LogScan {
+    fn name(&self) -> &'static str {
+        "logcumsumexp"
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        let dtype = inputs[0].dtype();
+        ensure!(dtype.is_float_or_complex(), NotImplemented, "the input must hold floats, not {dtype}");
+        Spec::like(inputs[0]).only()
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let extents = lines_along(inputs[0].sizes(), self.dim);
+        with_lane!(promotion::promote(inputs[0].dtype(), DType::Float64), T => {
+            let (input, mut output) = (inputs[0].dense::<T>()?, outputs[0].overwrite::<T>()?);
+            scan::log_scan(cast_slice(&input), T::DTYPE, extents, self.reverse, cast_slice_mut(&mut output));
+        });
+        Ok(())
+    }
+
+    fn saves(&self, _: Needs) -> Saves {
+        Saves::INPUTS | Saves::OUTPUTS
+    }
+
+    fn backward(&self, call: &Backward) -> Result<Grads> {
+        let (input, result) = (call.input(0), call.output(0));
+        if input.dim() == 0 {
+            return call.each(|_| Ok(call.grad().clone()));
+        }
+        // Each total hands its weight to the one before, scaled by their ratio, which cannot overflow.
+        let back = Scan { total: Total::Recurrence, dim: self.dim, reverse: !self.reverse };
+        let ratios = result.sub(&back.previous(result, f64::INFINITY)?)?.exp()?.conj()?;
+        let weights = apply(back, &[&ratios, call.grad()])?;
+        call.each(|_| weights.mul(&input.sub(result)?.exp()?.conj()?))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct RunningExtreme {
     end: End,
@@ -153,6 +199,12 @@ impl ScanOps for Tensor {
     #[op(function, method, inplace, out)]
     fn cumprod(&self, dim: i64, #[keyword] dtype: Option<DType>) -> Result<Tensor> {
         running(Total::Product, self, dim, dtype)
+    }
+
+    /// `logsumexp` of the elements so far at each element along `dim`.
+    #[op(function, method, out)]
+    fn logcumsumexp(&self, dim: i64) -> Result<Tensor> {
+        apply(LogScan { dim: wrap_dim(dim, self.dim())?, reverse: false }, &[self])
     }
 
     /// The greatest so far at each element along `dim`, and where it last occurred.

@@ -1,12 +1,16 @@
 //! Variances, and the logarithm of a sum of exponentials.
 
+mod covariance;
 mod norms;
+mod quantiles;
 
 use davy_core::ops::sum::Arranged;
 use davy_core::prelude::*;
 use davy_kernels::reduce;
 
+pub use self::covariance::CovarianceOps;
 pub use self::norms::VectorNormOps;
+pub use self::quantiles::QuantileOps;
 use crate::reduce::{Over, apply_pair};
 use crate::*;
 

@@ -16,7 +16,7 @@ fn over_squares(grad: &Tensor, numerator: &Tensor, x: &Tensor, y: &Tensor) -> Re
 #[ops]
 impl TrigonometryOps for Tensor {
     /// The sine.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace_function, out)]
     fn sin(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(sin(x) -> Floating { real => math::sin(x), complex => x.sin() } backward(grad, result) {
             x: [x] => grad.mul(&x.cos()?.conj()?),
@@ -25,7 +25,7 @@ impl TrigonometryOps for Tensor {
     }
 
     /// The cosine.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace_function, out)]
     fn cos(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(cos(x) -> Floating { real => math::cos(x), complex => x.cos() } backward(grad, result) {
             x: [x] => grad.neg()?.mul(&x.sin()?.conj()?),
@@ -34,7 +34,7 @@ impl TrigonometryOps for Tensor {
     }
 
     /// The tangent.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace_function, out)]
     fn tan(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(tan(x) -> Floating { real | complex => x.tan() } backward(grad, result) {
             x: [result] => grad.mul(&result.square()?.add(1)?.conj()?),
@@ -43,7 +43,7 @@ impl TrigonometryOps for Tensor {
     }
 
     /// The inverse sine.
-    #[op(function, method, inplace, out, alias = "arcsin")]
+    #[op(function, method, inplace_function, out, alias = "arcsin")]
     fn asin(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(asin(x) -> Floating { real | complex => x.asin() } backward(grad, result) {
             x: [x] => grad.mul(&x.square()?.rsub(1)?.rsqrt()?.conj()?),
@@ -52,7 +52,7 @@ impl TrigonometryOps for Tensor {
     }
 
     /// The inverse cosine.
-    #[op(function, method, inplace, out, alias = "arccos")]
+    #[op(function, method, inplace_function, out, alias = "arccos")]
     fn acos(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(acos(x) -> Floating { real | complex => x.acos() } backward(grad, result) {
             x: [x] => grad.neg()?.mul(&x.square()?.rsub(1)?.rsqrt()?.conj()?),
@@ -61,7 +61,7 @@ impl TrigonometryOps for Tensor {
     }
 
     /// The inverse tangent.
-    #[op(function, method, inplace, out, alias = "arctan")]
+    #[op(function, method, inplace_function, out, alias = "arctan")]
     fn atan(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(atan(x) -> Floating { real | complex => x.atan() } backward(grad, result) {
             x: [x] => grad.div(&x.square()?.add(1)?.conj()?),
@@ -70,7 +70,7 @@ impl TrigonometryOps for Tensor {
     }
 
     /// The hyperbolic sine.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace_function, out)]
     fn sinh(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(sinh(x) -> Floating { real | complex => x.sinh() } backward(grad, result) {
             x: [x] => grad.mul(&x.cosh()?.conj()?),
@@ -79,7 +79,7 @@ impl TrigonometryOps for Tensor {
     }
 
     /// The hyperbolic cosine.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace_function, out)]
     fn cosh(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(cosh(x) -> Floating { real | complex => x.cosh() } backward(grad, result) {
             x: [x] => grad.mul(&x.sinh()?.conj()?),
@@ -88,7 +88,7 @@ impl TrigonometryOps for Tensor {
     }
 
     /// The inverse hyperbolic sine.
-    #[op(function, method, inplace, out, alias = "arcsinh")]
+    #[op(function, method, inplace_function, out, alias = "arcsinh")]
     fn asinh(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(asinh(x) -> Floating { real => libm::asinh(x as f64), complex => x.asinh() } backward(grad, result) {
             x: [x] => grad.mul(&x.square()?.add(1)?.rsqrt()?.conj()?),
@@ -97,7 +97,7 @@ impl TrigonometryOps for Tensor {
     }
 
     /// The inverse hyperbolic cosine.
-    #[op(function, method, inplace, out, alias = "arccosh")]
+    #[op(function, method, inplace_function, out, alias = "arccosh")]
     fn acosh(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(acosh(x) -> Floating { real => if x < 1.0 { f64::NAN } else { libm::acosh(x as f64) }, complex => x.acosh() } backward(grad, result) {
             x: [result] => grad.div(&result.sinh()?.conj()?),
@@ -106,7 +106,7 @@ impl TrigonometryOps for Tensor {
     }
 
     /// The inverse hyperbolic tangent.
-    #[op(function, method, inplace, out, alias = "arctanh")]
+    #[op(function, method, inplace_function, out, alias = "arctanh")]
     fn atanh(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(atanh(x) -> Floating { real => libm::atanh(x as f64), complex => x.atanh() } backward(grad, result) {
             x: [x] => grad.div(&x.square()?.rsub(1)?.conj()?),
@@ -135,13 +135,13 @@ impl TrigonometryOps for Tensor {
     }
 
     /// Degrees as radians.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace_function, out)]
     fn deg2rad(&self) -> Result<Tensor> {
         self.mul(PI / 180.0)
     }
 
     /// Radians as degrees.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace_function, out)]
     fn rad2deg(&self) -> Result<Tensor> {
         self.mul(180.0 / PI)
     }

@@ -182,7 +182,7 @@ impl Tensor {
     }
 
     /// Changes each element's sign.
-    #[op(function, method, inplace, out, alias = "negative")]
+    #[op(function, method, inplace_function, out, alias = "negative")]
     fn neg(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(neg(x) -> Numeric {
             real | complex => -x,
@@ -194,7 +194,7 @@ impl Tensor {
     }
 
     /// The complex conjugate, computed at once. A real tensor is returned as it is.
-    #[op(function, method, alias = "conj_physical")]
+    #[op(function, method)]
     fn conj(&self) -> Result<Tensor> {
         if !self.dtype().is_complex() {
             return Ok(self.clone());

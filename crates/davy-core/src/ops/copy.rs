@@ -200,7 +200,7 @@ impl Tensor {
     }
 
     /// Sets every element to `value`.
-    #[op(method)]
+    #[op(function, method)]
     fn fill_(&self, value: Operand) -> Result<Tensor> {
         let Some(tensor) = value.tensor() else {
             return apply_to(

@@ -167,7 +167,7 @@ impl Tensor {
     }
 
     /// Cuts into views of `split_size` along `dim`; the last may be smaller.
-    #[op(function, method)]
+    #[op(function, method, alias = "unsafe_split")]
     fn split(&self, split_size: Dim, #[default(0)] dim: i64) -> Result<Vec<Tensor>> {
         let dim = split_axis(self, dim)?;
         let total = &self.shape()[dim];
@@ -182,7 +182,7 @@ impl Tensor {
     }
 
     /// Cuts into views of the given sizes along `dim`.
-    #[op(function, method, alias = "split")]
+    #[op(function, method, alias = "split", alias = "unsafe_split_with_sizes")]
     fn split_with_sizes(
         &self,
         #[name("split_size")] sizes: &[Dim],
@@ -201,7 +201,7 @@ impl Tensor {
     }
 
     /// Cuts into at most `chunks` views of one size along `dim`; the last may be smaller.
-    #[op(function, method)]
+    #[op(function, method, alias = "unsafe_chunk")]
     fn chunk(&self, chunks: i64, #[default(0)] dim: i64) -> Result<Vec<Tensor>> {
         let axis = split_axis(self, dim)?;
         ensure!(chunks > 0, Runtime, "chunks must be positive, not {chunks}");

@@ -53,7 +53,7 @@ impl Tensor {
     }
 
     /// `as_strided`, on this tensor itself.
-    #[op(method)]
+    #[op(function, method)]
     fn as_strided_(&mut self, size: &[Dim], stride: &[Dim], storage_offset: Option<Dim>) -> Result<Tensor> {
         self.become_view(&self.as_strided_with(size, stride, storage_offset)?)
     }
@@ -71,7 +71,7 @@ impl Tensor {
     }
 
     /// `transpose`, on this tensor itself.
-    #[op(method)]
+    #[op(method, alias = "swapaxes_", alias = "swapdims_")]
     fn transpose_(&mut self, dim0: i64, dim1: i64) -> Result<Tensor> {
         self.become_view(&self.transpose(dim0, dim1)?)
     }

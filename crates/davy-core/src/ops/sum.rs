@@ -162,6 +162,7 @@ impl Tensor {
         let summed = |&dim: &usize| dim < leading || (size[dim - leading] == 1 && shape[dim] != 1);
         let (dims, dtype) = ((0..shape.len()).filter(summed), promotion::widened(self.dtype()));
         match dims.clone().next_back() {
+            None if size.is_empty() => self.to_dtype(dtype),
             None => Ok(self.clone()),
             Some(last) if last < leading => sum_over(self, dims.collect(), false, dtype),
             Some(_) => sum_over(self, dims.collect(), true, dtype)?.reshape(size),

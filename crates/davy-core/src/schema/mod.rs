@@ -115,6 +115,8 @@ pub fn write_out(results: &[Tensor], outs: &mut [Tensor], exact: bool) -> Result
         );
         let (wanted, given) = (result.dtype(), out.dtype());
         ensure!(!exact || wanted == given, Runtime, "out must have type {wanted}, not {given}");
+        let expanded = out.layout().is_ok_and(|layout| layout.is_expanded());
+        ensure!(!expanded, Runtime, "several elements of out share one address");
         check_result_fits(out, out.shape(), result.dtype())?;
     }
     for (result, out) in results.iter().zip(outs) {

@@ -80,8 +80,11 @@ impl Program {
                     Some(Merge::Join(dim)) => parts = vec![Tensor::cat_with(&parts, dim)?],
                     Some(Merge::Mean) if parts.iter().any(|part| part.shape() != parts[0].shape()) => {
                         let name = fetches[index].name;
-                        return Err(error!(Value, "the replicas' '{name}' cannot be merged: its shapes differ")
-                            .hint("fetch it with return_merged=False"));
+                        return Err(error!(
+                            Value,
+                            "the replicas' '{name}' cannot be merged: its shapes differ"
+                        )
+                        .hint("fetch it with return_merged=False"));
                     }
                     Some(Merge::Mean) => parts = vec![weighted_mean(&parts, &shares)?],
                     Some(Merge::First) => parts.truncate(1),
@@ -116,9 +119,17 @@ impl Program {
     }
 
     /// The rows and the inputs of each replica that runs.
-    fn share_out(&self, feeds: &[Vec<Tensor>], replicas: usize) -> Result<(Vec<Range<usize>>, Vec<Vec<Tensor>>)> {
+    fn share_out(
+        &self,
+        feeds: &[Vec<Tensor>],
+        replicas: usize,
+    ) -> Result<(Vec<Range<usize>>, Vec<Vec<Tensor>>)> {
         let count = feeds.len();
-        ensure!((1..=replicas).contains(&count), Value, "{count} batches cannot be dealt to {replicas} replicas");
+        ensure!(
+            (1..=replicas).contains(&count),
+            Value,
+            "{count} batches cannot be dealt to {replicas} replicas"
+        );
         if let [whole] = feeds {
             let shares = shares(if replicas > 1 { self.rows(whole)? } else { 0 }, replicas);
             let part = |share: &Range<usize>| {
@@ -128,7 +139,11 @@ impl Program {
                 });
                 inputs.collect()
             };
-            let inputs = if shares.len() == 1 { feeds.to_vec() } else { shares.iter().map(part).collect::<Result<_>>()? };
+            let inputs = if shares.len() == 1 {
+                feeds.to_vec()
+            } else {
+                shares.iter().map(part).collect::<Result<_>>()?
+            };
             return Ok((shares, inputs));
         }
         let (mut shares, mut inputs, mut start) = (Vec::new(), Vec::new(), 0);

@@ -14,7 +14,8 @@ pub fn gamma(engine: &mut Engine, shape: f64) -> f64 {
     }
     let (scale, shape) =
         if shape < 1.0 { ((1.0 - unit(engine)).powf(shape.recip()), shape + 1.0) } else { (1.0, shape) };
-    let centre = shape - 1.0 / 3.0;
+    // The method is exact for any centre near this one, and PyTorch's numbers come from a third in `f32`.
+    let centre = shape - f64::from(1f32 / 3.0);
     let width = (9.0 * centre).sqrt().recip();
     loop {
         let z = standard_normal(engine);

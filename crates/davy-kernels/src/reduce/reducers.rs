@@ -9,6 +9,7 @@ use super::Moments;
 use super::driver::{Columns, Reducer};
 use super::number::{Number, Ordered};
 use crate::dtype::{Bool, Element};
+use crate::math::Real;
 
 #[inline(always)]
 fn update<A: Copy, T: Copy, const N: usize>(lanes: &mut [A; N], items: &[T; N], step: impl Fn(A, T) -> A) {
@@ -133,6 +134,28 @@ impl<T: Number> Reducer for Squares<T> {
     #[inline(always)]
     fn merge(a: T, b: T) -> T {
         a.plus(b)
+    }
+}
+
+pub(super) struct Magnitudes<T>(PhantomData<T>);
+
+impl<T: Real> Reducer for Magnitudes<T> {
+    type Input = T;
+    type Partial = T;
+
+    #[inline(always)]
+    fn row(row: &[T], _: usize) -> T {
+        fold_row(row, false, T::ZERO, |sum, x| sum + x.abs(), Self::merge)
+    }
+
+    #[inline(always)]
+    fn columns<const N: usize>(columns: Columns<'_, T, N>, _: usize, output: &mut [T; N]) {
+        *output = fold_columns(columns, T::ZERO, |sum, x| sum + x.abs());
+    }
+
+    #[inline(always)]
+    fn merge(a: T, b: T) -> T {
+        a + b
     }
 }
 

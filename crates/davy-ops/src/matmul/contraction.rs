@@ -9,6 +9,8 @@ use davy_core::prelude::*;
 pub type Label = usize;
 pub type Labels = SmallVec<[Label; 6]>;
 
+/// Up to this many operands, the order with the fewest multiplications is found.
+const MAX_SEARCHED: usize = 8;
 /// With more operands than this, they are taken from left to right.
 const MAX_REORDERED: usize = 12;
 
@@ -90,6 +92,32 @@ impl Term {
     }
 }
 
+/// A pair of terms with which the cheapest order begins. `sets` are their labels, and `elements` counts
+/// those of a set of labels. A group of terms is a set of bits.
+fn cheapest_start(sets: &[u128], output: u128, elements: impl Fn(u128) -> f64) -> (usize, usize) {
+    let all = (1usize << sets.len()) - 1;
+    let mut labels = vec![0; all + 1];
+    for group in 1..=all {
+        labels[group] = labels[group & (group - 1)] | sets[group.trailing_zeros() as usize];
+    }
+    let kept = |group: usize| labels[group] & (output | labels[all ^ group]);
+    // For each group, the cost of its product, and the first pair to multiply.
+    let mut best = vec![(0.0, None); all + 1];
+    for group in (1..=all).filter(|group| !group.is_power_of_two()) {
+        let smaller = |part: &usize| Some((part - 1) & group);
+        // Each split once, with the last term on the right.
+        let lefts = std::iter::successors(Some(group), smaller).take_while(|&left| left > 0);
+        let splits = lefts.map(|left| (left, group ^ left)).filter(|(left, right)| left < right);
+        let plans = splits.map(|(left, right)| {
+            let own = (left.trailing_zeros() as usize, right.trailing_zeros() as usize);
+            let cost = best[left].0 + best[right].0 + elements(kept(left) | kept(right));
+            (cost, best[left].1.or(best[right].1).or(Some(own)))
+        });
+        best[group] = plans.min_by(|a, b| f64::total_cmp(&a.0, &b.0)).expect("two terms can be split");
+    }
+    best[all].1.expect("there are two terms")
+}
+
 /// Multiplies the terms and sums over every label that is not in `output`. No term repeats a label,
 /// and sizes of 1 broadcast. `describe` names a label in an error.
 pub fn contract(
@@ -125,12 +153,10 @@ pub fn contract(
         term.without(!(output_set | repeated), |tensor, dims| tensor.sum_with(Some(dims), false, dtype))?;
     }
 
-    // The next pair is the one whose product is smallest.
     let elements = |set: u128| -> f64 {
-        (0..128)
-            .filter(|&label| has(set, label))
-            .map(|label| sizes[label].get().unwrap_or(64) as f64)
-            .product()
+        let rests = std::iter::successors(Some(set), |rest| Some(rest & rest.wrapping_sub(1)));
+        let labels = rests.take_while(|&rest| rest != 0).map(|rest| rest.trailing_zeros() as usize);
+        labels.map(|label| sizes[label].get().unwrap_or(64) as f64).product()
     };
     while terms.len() > 1 {
         let kept = |(i, j): (usize, usize)| {
@@ -140,7 +166,12 @@ pub fn contract(
         let size = |&(i, j): &(usize, usize)| elements((terms[i].set() | terms[j].set()) & kept((i, j)));
         let candidates = if terms.len() <= MAX_REORDERED { terms.len() } else { 2 };
         let pairs = (1..candidates).flat_map(|j| (0..j).map(move |i| (i, j)));
-        let (i, j) = pairs.min_by(|a, b| size(a).total_cmp(&size(b))).expect("there are two terms");
+        let (i, j) = if (3..=MAX_SEARCHED).contains(&terms.len()) {
+            cheapest_start(&terms.iter().map(Term::set).collect::<Vec<_>>(), output_set, elements)
+        } else {
+            // Among many, the next pair is the one whose product is smallest.
+            pairs.min_by(|a, b| size(a).total_cmp(&size(b))).expect("there are two terms")
+        };
         terms[i] = terms[i].times(&terms[j], kept((i, j)))?;
         terms.remove(j);
     }

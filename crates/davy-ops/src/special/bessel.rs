@@ -17,7 +17,7 @@ fn over_argument(value: &Tensor, x: &Tensor) -> Result<Tensor> {
 #[ops]
 impl BesselOps for Tensor {
     /// The modified Bessel function of the first kind and order 0.
-    #[op(function, method, special, inplace, out)]
+    #[op(function, method, special, inplace_function, out)]
     fn i0(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(i0(x) -> Floating { wide => special::bessel_i(0.0, x) } backward(grad, result) {
             x: [x] => grad.mul(&x.i1()?),
@@ -146,7 +146,7 @@ impl BesselOps for Tensor {
     }
 
     /// `sin(pi * x) / (pi * x)`, and one at zero.
-    #[op(function, method, special, inplace, out)]
+    #[op(function, method, special, inplace_function, out)]
     fn sinc(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(sinc(x) -> Floating {
             wide => if x == 0.0 { 1.0 } else { (PI * x).sin() / (PI * x) },

@@ -60,7 +60,7 @@ impl ProbabilityOps for Tensor {
     }
 
     /// `input * log(other)`, and zero where `input` is.
-    #[op(function, method, special, inplace, out)]
+    #[op(function, method, special, inplace_function, out)]
     fn xlogy(input: Operand, other: Operand, dest: Dest) -> Result<Tensor> {
         pointwise!(xlogy(x, y) -> Floating {
             real => if x == 0.0 && !y.is_nan() { 0.0 } else { x * math::ln(y) },
@@ -101,7 +101,7 @@ impl ProbabilityOps for Tensor {
     }
 
     /// `log(x / (1 - x))`, after bringing `x` within `eps` and `1 - eps`.
-    #[op(function, method, special, inplace, out)]
+    #[op(function, method, special, inplace_function, out)]
     fn logit(&self, eps: Option<f64>, dest: Dest) -> Result<Tensor> {
         let Some(eps) = eps.filter(|&eps| eps >= 0.0) else {
             return pointwise!(logit(x) -> Floating { wide => (x / (1.0 - x)).ln() } backward(grad, result) {

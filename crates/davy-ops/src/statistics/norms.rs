@@ -53,6 +53,48 @@ impl Primitive for Length {
     }
 }
 
+/// The norm of order 1, with no temporary.
+#[derive(Serialize, Deserialize)]
+struct MagnitudeSum(Over);
+
+#[typetag::serde(name = "magnitude_sum")]
+impl Primitive for MagnitudeSum {
+    fn name(&self) -> &'static str {
+        "norm"
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        ensure!(
+            inputs[0].dtype().is_float(),
+            NotImplemented,
+            "the input must hold floats, not {}",
+            inputs[0].dtype()
+        );
+        self.0.spec(inputs[0], inputs[0].dtype()).only()
+    }
+
+    fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {
+        self.0.tiling(ranks)
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let (input, dtype) = (Arranged::new(inputs[0], self.0.dims)?, inputs[0].dtype());
+        with_real!(dtype.lane(), T => {
+            let mut sums = outputs[0].overwrite::<T>()?;
+            reduce::sum_magnitudes(input.bytes(), dtype, input.extents, cast_slice_mut(&mut sums))?;
+        });
+        Ok(())
+    }
+
+    fn saves(&self, _: Needs) -> Saves {
+        Saves::INPUTS
+    }
+
+    fn backward(&self, call: &Backward) -> Result<Grads> {
+        call.each(|_| call.input(0).sign()?.mul(&self.0.restore(call.grad(), call)?))
+    }
+}
+
 /// `x` to the power `p`, with a derivative of zero where `x` is zero.
 fn power_flat_at_zero(x: &Tensor, p: f64) -> Result<Tensor> {
     let zero = x.eq(0)?;
@@ -85,6 +127,7 @@ fn vector_norm(input: &Tensor, p: f64, dim: Option<&[i64]>, keepdim: bool) -> Re
             let counts = pointwise!(#[key = "one_unless_zero"] norm(x) -> Promoted { real => T::from(x != 0.0) } backward(grad, result) {});
             sum(&counts.call([(&input.abs()?).into()])?)
         }
+        1.0 if input.dtype().is_float() => apply(MagnitudeSum(over), &[input]),
         _ if p == 1.0 || alone => sum(&input.abs()?),
         2.0 if input.dtype().is_float() => apply(Length(over), &[input]),
         2.0 => apply(Length(over), &[&input.abs()?]),

@@ -1,0 +1,5 @@
+"""Signal processing."""
+
+from davy.signal import windows
+
+__all__ = ["windows"]
