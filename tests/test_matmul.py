@@ -216,3 +216,14 @@ def test_einsum_takes_sublists():
 )
 def test_refusals(program, match):
     check_raises(program, values(2, 3), match=match)
+
+
+def test_einsum_takes_the_order_with_the_fewest_multiplications():
+    # `a @ b` is the smaller product, and leads to 25 times the work. The backward pass shows the order.
+    a, b, c = (davy.ones(size, requires_grad=True) for size in [(100, 2), (2, 100), (100, 10_000)])
+    kept = []
+    with davy.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.shape[-2:]) or x, lambda x: x):
+        result = davy.einsum("ij,jk,kl->il", a, b, c)
+    assert (2, 10_000) in kept
+    assert (100, 100) not in kept
+    assert result.eq(200).all()

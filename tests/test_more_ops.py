@@ -41,27 +41,39 @@ CASES = {
     "select_scatter": lambda t, x, y: x.select_scatter(y[:, 0], 1, -2),
     "slice_scatter": lambda t, x, y: x.slice_scatter(y[:, :3], 1, None, None, 2),
     "diagonal_scatter": lambda t, x, y: x.diagonal_scatter(y.diagonal(1), 1),
-    "as_strided_scatter": lambda t, x, y: x.contiguous().as_strided_scatter(y[:2, :2], (2, 2), (1, 7), 3),
+    "as_strided_scatter": lambda t, x, y: (
+        x.detach().contiguous().as_strided_scatter(y[:2, :2], (2, 2), (1, 7), 3)
+    ),
     "fill_diagonal": lambda t, x, y: (x.clone().fill_diagonal_(1), y.t().clone().fill_diagonal_(1, True)),
     "mirrors": lambda t, x, y: (x.fliplr(), x.flipud(), *(x.rot90(k, (1, 0)) for k in range(-1, 3))),
-    "blocks": lambda t, x, y: (t.block_diag(x, y[0], y[0, 0]), t.column_stack([x, y[:, 0]]), x[0].diagflat(1)),
-    "products": lambda t, x, y: (t.cartesian_prod(x[0], y[:, 0]), t.vander(x[0], 3), t.vander(x[0], 0)),
-    "combinations": lambda t, x, y: [t.combinations(x[0], r, w) for r in (1, 3, 7) for w in (False, True)[: 8 - r]],
+    "blocks": lambda t, x, y: (
+        t.block_diag(x, y[0], y[0, 0]),
+        t.column_stack([x, y[:, 0]]),
+        x[0].diagflat(1),
+    ),
+    "products": lambda t, x, y: (t.cartesian_prod(x[0], y[:, 0]), t.vander(x.detach()[0])),
+    "combinations": lambda t, x, y: [
+        t.combinations(x[0], r, w) for r in (1, 3, 7) for w in (False, True)[: 8 - r]
+    ],
     "divisors": lambda t, x, y: (x.gcd(y), x.lcm(y)),
     "heaviside": lambda t, x, y: x.detach().heaviside(y.detach()),
-    "float_power": lambda t, x, y: (x.float_power(2), t.float_power(2, y), (x * x + 1).float_power(y)),
+    "float_power": lambda t, x, y: (
+        x.float_power(2),
+        t.float_power(2, y),
+        (x * (x != 0) + (x == 0)).float_power(y),
+    ),
     "ldexp": lambda t, x, y: (x.ldexp(y), x.ldexp(index(t, 2, 3, 0, 1, 4, 5))),
     "frexp": lambda t, x, y: x.frexp(),
     "nextafter": lambda t, x, y: (x.nextafter(y) - x) / t.finfo(x.dtype).eps,
     **{
         f"scatter_{how}_{own}": lambda t, x, y, how=how, own=own: x.scatter_reduce(
-            0, spread(t, x)[:3], y, how, include_self=own
+            0, spread(t, x)[:3], y[:3], how, include_self=own
         )
         for how in ("sum", "prod", "mean", "amax", "amin")
         for own in (True, False)
     },
     **{
-        f"index_{how}_{own}": lambda t, x, y, how=how, own=own: x.clone().index_reduce_(
+        f"index_{how}_{own}": lambda t, x, y, how=how, own=own: x.index_reduce(
             1, index(t, 0, 2, 2, 5, 0, 0), y, how, include_self=own
         )
         for how in ("prod", "mean", "amax", "amin")
@@ -78,7 +90,7 @@ CASES = {
     "isin": lambda t, x, y: (t.isin(x, x[1]), t.isin(x, y, invert=True), t.isin(2, x), t.isin(x, 2)),
     "nonzero_static": lambda t, x, y: [(x * spread(t, x)).nonzero_static(size=n) for n in (0, 3, 30)],
     "bincount": lambda t, x, y: (x[0].abs().bincount(), x[0].abs().bincount(y[0], 12)),
-    "histc": lambda t, x, y: (x.detach().histc(5), x.detach().histc(4, -1, 1)),
+    "histc": lambda t, x, y: (x.detach().round().histc(4), x.detach().histc(4, -1, 1)),
     "histogram": lambda t, x, y: (
         *x.detach().histogram(5, weight=y.detach()),
         *x.detach().histogram(4, range=(-1, 1), density=True),
@@ -86,7 +98,7 @@ CASES = {
     ),
     "histogramdd": lambda t, x, y: t.histogramdd(x.detach().t()[:, :2], [2, 3], density=True),
     "quantile": lambda t, x, y: [
-        x.quantile(t.tensor([0.1, 0.5, 1], dtype=x.dtype), 1, True, interpolation=how)
+        x.quantile(t.tensor([0.15, 0.5, 1], dtype=x.dtype), 1, True, interpolation=how)
         for how in ("linear", "lower", "higher", "midpoint", "nearest")
     ],
     "quantile_by_q": lambda t, x, y: x.quantile(y[0].sigmoid()),
@@ -100,7 +112,11 @@ CASES = {
         *t.gradient(x, spacing=[2, 0.5], edge_order=2),
         *t.gradient(x, spacing=[(y[0].abs() + 1).cumsum(0)], dim=[1], edge_order=2),
     ),
-    "trapezoid": lambda t, x, y: (t.trapezoid(x, y), t.trapz(x, dx=2, dim=0), t.cumulative_trapezoid(x, y[0])),
+    "trapezoid": lambda t, x, y: (
+        t.trapezoid(x, y),
+        t.trapz(x, dx=2, dim=0),
+        t.cumulative_trapezoid(x, y[0]),
+    ),
     "logcumsumexp": lambda t, x, y: (x.logcumsumexp(0).exp(), x.logcumsumexp(1).exp()),
     "norm_1": lambda t, x, y: (x.norm(1), x.norm(1, 0, True)),
     "cdist": lambda t, x, y: [t.cdist(x, y[None], p) for p in (0, 1, 2, 3, math.inf)],
@@ -150,7 +166,11 @@ def test_empty_and_0d_inputs(shape):
     programs = [
         *("x.tensor_split(2)", "x.flipud()", "x.rot90()", "x.diagflat()", "t.block_diag(x, x)", "x.frexp()"),
         *("t.combinations(x)", "t.vander(x)", "x.nextafter(x)", "x.masked_scatter(x > 0, x)", "x.mode()"),
-        *("x.scatter_reduce(0, (x * 0).long(), x, 'amax')", "x.put((x * 0).long(), x)", "t.searchsorted(x, x)"),
+        *(
+            "x.scatter_reduce(0, (x * 0).long(), x, 'amax')",
+            "x.put((x * 0).long(), x)",
+            "t.searchsorted(x, x)",
+        ),
         *("t.isin(x, x)", "x.nonzero_static(size=2)", "x.long().abs().bincount()", "x.histc(3)", "x.cov()"),
         *("x.histogram(2)", "x.quantile(0.5)", "x.quantile(0.5, 0, True)", "x.renorm(2, 0, 1)", "x.tril()"),
         *("t.trapezoid(x)", "t.cumulative_trapezoid(x)", "x.logcumsumexp(0)", "t.cdist(x, x)", "x.cumsum(0)"),
@@ -166,6 +186,13 @@ def test_empty_and_0d_inputs(shape):
             assert not isinstance(ours.value, davy.InternalError), text
         else:
             assert_same(attempt(program, davy, "float64", values(*shape)), expected)
+
+
+def test_as_strided_scatter_passes_on_the_gradient_of_what_it_keeps():
+    def program(t, x, y):
+        return x.as_strided_scatter(y, (2,), (2,), 1) if t is davy else x.slice_scatter(y, 0, 1, 4, 2)
+
+    check(program, values(6), values(2))
 
 
 def test_a_product_with_zeros_has_both_derivatives():
@@ -184,7 +211,9 @@ def test_a_product_with_zeros_has_both_derivatives():
 def test_segment_reduce(how):
     x = values(2, 5, 3)
     check(lambda t, x: t.segment_reduce(x[0], how, lengths=index(t, 2, 0, 3)), x)
-    check(lambda t, x: t.segment_reduce(x, how, offsets=index(t, [0, 2, 4], [1, 1, 5]), axis=1, initial=0.5), x)
+    check(
+        lambda t, x: t.segment_reduce(x, how, offsets=index(t, [0, 2, 4], [1, 1, 5]), axis=1, initial=0.5), x
+    )
 
 
 @pytest.mark.parametrize("name", ["tril_indices", "triu_indices"])

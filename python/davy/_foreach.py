@@ -19,7 +19,9 @@ def _calls(name: str, arguments: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
     if not lengths:
         raise TypeError(f"{name}: a list of tensors is needed")
     if len(lengths) > 1 or 0 in lengths:
-        raise RuntimeError(f"{name}: the lists must have one length, which is not 0, but have {sorted(lengths)}")
+        raise RuntimeError(
+            f"{name}: the lists must have one length, which is not 0, but have {sorted(lengths)}"
+        )
     count = lengths.pop()
     return zip(*(x if isinstance(x, list | tuple) else [x] * count for x in arguments), strict=True)
 

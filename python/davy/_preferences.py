@@ -26,7 +26,9 @@ def is_deterministic_algorithms_warn_only_enabled() -> bool:
 def set_deterministic_debug_mode(debug_mode: int | str) -> None:
     """As `use_deterministic_algorithms`: 0 or "default" is off, 1 or "warn" warns, 2 or "error" is on."""
     if debug_mode not in (*_DEBUG_MODES, *range(len(_DEBUG_MODES))):
-        raise RuntimeError(f"set_deterministic_debug_mode: {debug_mode!r} is none of {_DEBUG_MODES} or 0 to 2")
+        raise RuntimeError(
+            f"set_deterministic_debug_mode: {debug_mode!r} is none of {_DEBUG_MODES} or 0 to 2"
+        )
     use_deterministic_algorithms(debug_mode not in (0, "default"), warn_only=debug_mode in (1, "warn"))
 
 

@@ -9,7 +9,28 @@ from davy import _C, _creation, return_types
 from davy._C import Tensor
 from davy._symbolic import SymBool, _holds
 
-__all__ = ["_assert", "_check_index", "_check_is_size", "_check_not_implemented", "_check_tensor_all", "_check_type", "_check_value", "_check_with", "detach", "detach_", "get_device", "histogramdd", "is_conj", "is_distributed", "is_inference", "is_neg", "is_same_size", "is_signed", "set_default_tensor_type", "typename"]
+__all__ = [
+    "_assert",
+    "_check_index",
+    "_check_is_size",
+    "_check_not_implemented",
+    "_check_tensor_all",
+    "_check_type",
+    "_check_value",
+    "_check_with",
+    "detach",
+    "detach_",
+    "get_device",
+    "histogramdd",
+    "is_conj",
+    "is_distributed",
+    "is_inference",
+    "is_neg",
+    "is_same_size",
+    "is_signed",
+    "set_default_tensor_type",
+    "typename",
+]
 
 _Message = Callable[[], object] | None
 

@@ -248,10 +248,10 @@ class _Methods:
         return format(self.item(), spec) if is_number else object.__format__(self, spec)
 
     def __div__(self: Any, other: Any) -> Tensor:
-        return cast(Tensor, self.__truediv__(other))
+        return Tensor.__truediv__(self, other)
 
     def __rdiv__(self: Any, other: Any) -> Tensor:
-        return cast(Tensor, self.__rtruediv__(other))
+        return Tensor.__rtruediv__(self, other)
 
     def __idiv__(self: Any, other: Any) -> Tensor:
         return cast(Tensor, self.div_(other))

@@ -8,7 +8,27 @@ from typing import Any
 from davy import _C, _ops
 from davy._C import Tensor
 
-__all__ = ['alias_copy', 'as_strided_copy', 'detach_copy', 'diagonal_copy', 'expand_copy', 'permute_copy', 'select_copy', 'slice_copy', 'split_copy', 'split_with_sizes_copy', 'squeeze_copy', 't_copy', 'transpose_copy', 'unbind_copy', 'unfold_copy', 'unsqueeze_copy', 'view_copy', 'view_as_complex_copy', 'view_as_real_copy']
+__all__ = [
+    "alias_copy",
+    "as_strided_copy",
+    "detach_copy",
+    "diagonal_copy",
+    "expand_copy",
+    "permute_copy",
+    "select_copy",
+    "slice_copy",
+    "split_copy",
+    "split_with_sizes_copy",
+    "squeeze_copy",
+    "t_copy",
+    "transpose_copy",
+    "unbind_copy",
+    "unfold_copy",
+    "unsqueeze_copy",
+    "view_copy",
+    "view_as_complex_copy",
+    "view_as_real_copy",
+]
 
 
 def _copied(view: Tensor, out: Tensor | None) -> Tensor:
@@ -35,7 +55,9 @@ def _copying(name: str, view: Callable[..., Any]) -> Callable[..., Any]:
     return copy
 
 
-def _slice(input: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Tensor:
+def _slice(
+    input: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Tensor:
     return input.transpose(0, dim)[start:end:step].transpose(0, dim)
 
 
