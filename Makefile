@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PROFILE ?= release
-TARGET := $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
+TARGETS := $(or $(CARGO_TARGET_DIR),target)
+TARGET := $(TARGETS)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 
 # The extension takes Python's symbols from the process that loads it.
 export PYO3_BUILD_EXTENSION_MODULE := 1
@@ -12,9 +13,12 @@ export PYO3_NO_PYTHON := 1
 demo: build .venv/.demo
 	$(BIN)/python -m davy run examples/digits.py
 
+# The Python tests also use the debug extension and the Rust examples, which share the Rust tests' build.
 test: build .venv/.test
-	cargo test
-	$(BIN)/python -m pytest
+	cargo test --workspace
+	cargo build --workspace --lib --examples
+	DAVY_OTHER_BUILD=$(TARGETS)/debug/libdavy_python.so DAVY_RUST_EXAMPLES=$(TARGETS)/debug/examples \
+		$(BIN)/python -m pytest
 
 lint: .venv/.test .venv/.lint
 	cargo fmt --check
@@ -26,6 +30,7 @@ lint: .venv/.test .venv/.lint
 bench: build .venv/.test
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/graphs.py
+	$(BIN)/python benchmarks/ragged.py
 
 build: .venv/.base extension
 

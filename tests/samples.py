@@ -191,12 +191,18 @@ def _offsets(n):
     return davy.arange(n + 1).square() // davy.sym_max(n, 1)
 
 
+SPECIAL["ragged_narrow"] = {"length": 1}
 SPECIAL["(ragged|sequence)_.*|same_offsets|offsets_of_lengths"] = {
     "offsets": [_offsets, _offsets],
     "others": [_offsets, _offsets],
     "lengths": whole(N),
     "start": 1,
-    "length": 1,
+    "length": lambda n: n + 4,
+    "parts": [ROWS, _offsets, ROWS, _offsets],
+    "kind": "max",
+    "weight": T(3, 4, 2),
+    "padded": T(N, 4, 2),
+    "stop": -1,
 }
 
 

@@ -18,8 +18,8 @@ NOT_ON_META = {
     **dict.fromkeys(["allclose.0", "equal.0", "is_nonzero.0"], READS_VALUES),
     **dict.fromkeys(["argwhere.0", "nonzero.0", "masked_select.0", "one_hot.0"], SIZED_BY_VALUES),
     **dict.fromkeys(["unique.0", "unique_consecutive.0", "repeat_interleave.0", "where.1"], SIZED_BY_VALUES),
-    "ragged_narrow.0": SIZED_BY_VALUES,
     **dict.fromkeys(["bincount.0", "narrow.1", "repeat_interleave.2", "tensor_split.0"], SIZED_BY_VALUES),
+    **dict.fromkeys(["ragged_narrow.0", "sequence_slice.0", "sequence_unpad.0"], SIZED_BY_VALUES),
     **dict.fromkeys(["by_mask", "write_by_mask", "unique_rows"], SIZED_BY_VALUES),
 }
 NOT_EXPORTED = dict.fromkeys(["allclose.0", "equal.0", "is_nonzero.0"], READS_VALUES)

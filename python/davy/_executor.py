@@ -6,7 +6,7 @@ import difflib
 import inspect
 import operator
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
 
@@ -17,9 +17,12 @@ from davy._rollback import restored_on_failure
 from davy.autograd import enable_grad, inference_mode
 from davy.export import Dim, ExportedProgram
 from davy.export._nesting import flatten
+from davy.export._ragged import named_parts, ragged_among
 from davy.export._record import record
 from davy.nn import Module
 from davy.optim import Optimizer
+from davy.ragged import Ragged
+from davy.ragged._ragged import cat
 
 
 def _unknown(kind: str, name: object, known: Iterable[str]) -> ValueError:
@@ -32,6 +35,15 @@ def _unknown(kind: str, name: object, known: Iterable[str]) -> ValueError:
 def _state_of(model: Module | ExportedProgram) -> list[tuple[str, Tensor, int]]:
     named = (*model.named_parameters(), *model.named_buffers())
     return [(name, tensor, tensor._storage_id()) for name, tensor in named]
+
+
+def _detached(value: Any) -> Any:
+    return (value if isinstance(value, Ragged) else as_tensor(value)).detach()
+
+
+def _tensors_in(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    for name, value in named:
+        yield from named_parts(name, value) if isinstance(value, Ragged) else [(name, value)]
 
 
 def _record(
@@ -52,10 +64,10 @@ def _record(
             value.backward()
         return result
 
-    examples = {name: as_tensor(value).detach() for name, value in feed.items()}
+    examples = {name: _detached(value) for name, value in feed.items()}
     arguments = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in examples]
     step.__signature__ = inspect.Signature(arguments)  # type: ignore[attr-defined]
-    shapes = {name: {0: Dim("batch")} for name, example in examples.items() if example.ndim}
+    shapes = {name: {0: Dim("batch")} for name, x in examples.items() if isinstance(x, Ragged) or x.ndim}
     with enable_grad():
         return record(step, (), examples, {**shapes, **dynamic}, module=model)
 
@@ -107,6 +119,7 @@ class Executor:
         names = graph.value_names()
         results = {name.removeprefix("output."): name for name in names if name.startswith("output.")}
         self._names = {name: name for name in names} | results | {name: name for name in self._inputs}
+        self._ragged = ragged_among(self._names)
         self._model = model if isinstance(model, Module) else None
         self._state = _state_of(model)
         self._trainable = {
@@ -122,7 +135,7 @@ class Executor:
 
     def names(self) -> list[str]:
         """All that can be fetched."""
-        return sorted(self._names)
+        return sorted(self._names.keys() | self._ragged)
 
     def run(self, feed: Any = None, fetch: Sequence[str] = (), return_merged: bool = True) -> list[Any]:
         """Runs one batch, and returns a tensor for each name in `fetch`; or, unless `return_merged`, a list
@@ -133,7 +146,12 @@ class Executor:
         """
         if isinstance(fetch, str):
             raise TypeError(f"Executor: fetch must be a list of names, such as [{fetch!r}]")
-        fetches = [(self._resolve(name), bool(return_merged)) for name in fetch]
+        fetch, merged = list(fetch), bool(return_merged)
+        fetches = [
+            (self._resolve(part), merged and part == name)
+            for name in fetch
+            for part in self._ragged.get(name, [name])
+        ]
         held = self._state if self._model is None else _state_of(self._model)
         storages = {name: tensor._storage_id() for name, tensor, _ in held}
         for name, _, storage in self._state:
@@ -150,7 +168,8 @@ class Executor:
             )
 
         fetched = compute() if self._optimizer is None else self._train(self._optimizer, compute)
-        return [parts[0] if return_merged else parts for parts in fetched[: len(fetches)]]
+        remaining = iter(fetched)
+        return [self._fetched(name, remaining, merged) for name in fetch]
 
     def reset(self, data: Iterable[Any] | None = None) -> None:
         """Starts the data again from its first batch, or goes on to other data."""
@@ -168,17 +187,26 @@ class Executor:
 
     def _resolve(self, name: str) -> str:
         if name not in self._names:
-            raise _unknown("value", name, self._names)
+            raise _unknown("value", name, self.names())
         return self._names[name]
+
+    def _fetched(self, name: str, remaining: Iterator[list[Tensor]], merged: bool) -> Any:
+        if name not in self._ragged:
+            return next(remaining)[0] if merged else next(remaining)
+        parts = [next(remaining) for _ in self._ragged[name]]
+        shares = [Ragged._of(*share) for share in zip(*parts, strict=True)]
+        return cat(shares) if merged else shares
 
     def _ordered(self, feed: Any) -> list[Tensor]:
         if isinstance(feed, Mapping):
+            feed = dict(_tensors_in(feed.items()))
             if unknown := [name for name in feed if name not in self._inputs]:
                 raise _unknown("input", unknown[0], self._inputs)
             if missing := [name for name in self._inputs if name not in feed]:
                 raise ValueError(f"Executor: the feed lacks {missing}")
             feed = [feed[name] for name in self._inputs]
-        return [as_tensor(value).detach() for value in (feed if isinstance(feed, tuple | list) else [feed])]
+        given = (("", value) for value in (feed if isinstance(feed, tuple | list) else [feed]))
+        return [as_tensor(value).detach() for _, value in _tensors_in(given)]
 
     def _gradient_names(self, optimizer: Optimizer) -> dict[str, Tensor]:
         """The parameters that get a gradient, by the name of that."""

@@ -33,6 +33,7 @@ pub mod reduce;
 mod rows;
 pub mod scan;
 pub mod search;
+pub mod segments;
 pub mod simd;
 pub mod softmax;
 pub mod sort;

@@ -16,7 +16,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     }
     functions!(is_grad_enabled, is_inference_mode_enabled, _swap_grad_mode, _swap_inference_mode);
     functions!(get_default_dtype, set_default_dtype, get_default_device, set_default_device);
-    functions!(get_num_threads, set_num_threads, _simd_level);
+    functions!(get_num_threads, set_num_threads, _simd_level, _is_debug_build);
     Ok(())
 }
 
@@ -91,4 +91,9 @@ fn set_num_threads(count: i64) -> PyResult<()> {
 #[pyfunction]
 fn _simd_level() -> &'static str {
     davy_kernels::simd::Level::current().name()
+}
+
+#[pyfunction]
+fn _is_debug_build() -> bool {
+    cfg!(debug_assertions)
 }

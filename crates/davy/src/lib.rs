@@ -29,7 +29,7 @@ pub use davy_core::{
     DType, Device, Dim, Element, Error, ErrorKind, Generator, MemoryFormat, Operand, Options, Result, Scalar,
     Tensor, shape,
 };
-pub use davy_ops::{Index, Ragged};
+pub use davy_ops::{Index, Ragged, SequencePool};
 pub use program::{Input, Program};
 
 /// The families of ops, each a trait that [`Tensor`] implements.

@@ -14,6 +14,8 @@ from davy import _C, return_types
 from davy._C import Tensor
 from davy._symbolic import SymFloat, SymInt, _real
 from davy._types import Size
+from davy.export._ragged import named_parts
+from davy.ragged import Ragged
 
 Layout = list[Any]
 
@@ -37,6 +39,9 @@ def flatten(value: Any, name: str, tensors: list[tuple[str, Tensor]]) -> Layout:
     if isinstance(value, Tensor):
         tensors.append((name, value))
         return ["tensor", None]
+    if isinstance(value, Ragged):
+        tensors += named_parts(name, value)
+        return ["ragged", len(value.offsets)]
     if isinstance(value, SymInt | SymFloat):
         tensors.append((name, _C._size_as_tensor(value) if isinstance(value, SymInt) else _real(value)))
         return ["number", None]
@@ -50,7 +55,8 @@ def flatten(value: Any, name: str, tensors: list[tuple[str, Tensor]]) -> Layout:
     if items is None or any(type(key) not in _PLAIN for key, _ in items):
         raise TypeError(
             f"export: '{name}' is a {type(value).__name__}, but arguments and results may hold only tensors, "
-            "numbers, strings, None, dtypes and devices, in tuples, lists and dicts with plain keys"
+            "ragged tensors, numbers, strings, None, dtypes and devices, in tuples, lists and dicts with "
+            "plain keys"
         )
     parts = [flatten(item, f"{name}.{key}", tensors) for key, item in items]
     if isinstance(value, dict):
@@ -66,21 +72,24 @@ def _stand_in(name: str, *fields: str) -> Any:
     return collections.namedtuple(name, fields)
 
 
-def rebuild(layout: Layout, tensors: Iterator[Tensor]) -> Any:
-    """The value with this layout and these tensors."""
+def rebuild(layout: Layout, tensors: Iterator[Tensor], check: bool = False) -> Any:
+    """The value with this layout and these tensors. With `check`, an op checks ragged tensors' offsets."""
     kind, contents = layout
     if kind == "tensor":
         return next(tensors)
+    if kind == "ragged" and contents > 0:
+        values, *offsets = [next(tensors) for _ in range(contents + 1)]
+        return Ragged(values, offsets) if check else Ragged._of(values, *offsets)
     if kind == "number":
         return next(tensors).item()
     if kind in _SEQUENCES:
-        return _SEQUENCES[kind]([rebuild(part, tensors) for part in contents])
+        return _SEQUENCES[kind]([rebuild(part, tensors, check) for part in contents])
     if kind in _MAPPINGS:
-        return _MAPPINGS[kind]([(key, rebuild(part, tensors)) for key, part in contents])
+        return _MAPPINGS[kind]([(key, rebuild(part, tensors, check)) for key, part in contents])
     if kind == "named":
         name, fields, parts = contents
         cls = _named_tuples.get((name, *fields)) or _stand_in(name, *fields)
-        items = [rebuild(part, tensors) for part in parts]
+        items = [rebuild(part, tensors, check) for part in parts]
         return cls(items) if issubclass(cls, return_types._NamedResult) else cls(*items)
     if kind == "device":
         return _C.device(contents)
@@ -98,6 +107,12 @@ def match(layout: Layout, value: Any, name: str, take: Callable[[Tensor], None])
         if not isinstance(value, Tensor):
             raise TypeError(f"argument '{name}' must be a tensor, not {type(value).__name__}")
         take(value)
+    elif kind == "ragged":
+        if not isinstance(value, Ragged) or len(value.offsets) != contents:
+            got = f"one of {len(value.offsets)}" if isinstance(value, Ragged) else type(value).__name__
+            raise TypeError(f"argument '{name}' must be a Ragged of {contents} levels, not {got}")
+        for tensor in (value.values, *value.offsets):
+            take(tensor)
     elif kind in _MAPPINGS:
         keys = [key for key, _ in contents]
         if not isinstance(value, dict) or value.keys() != set(keys):

@@ -14,8 +14,10 @@ from davy._C import Tensor
 from davy.export._dims import Symbols
 from davy.export._nesting import flatten, items_of, rebuild
 from davy.export._program import ExportedProgram
+from davy.export._ragged import specs_of_parts
 from davy.export._state import Model
 from davy.nn import Module
+from davy.ragged import Ragged
 
 
 def export(
@@ -70,7 +72,7 @@ def record(
             ]
             arguments.append([name, kind, layout])
             tracked += [tensor.requires_grad for tensor in inputs]
-            bound.arguments[name] = rebuild(layout, iter(inputs))
+            bound.arguments[name] = rebuild(layout, iter(inputs), check=True)
 
         outputs: list[tuple[str, Tensor]] = []
         try:
@@ -126,6 +128,9 @@ def _specs_by_name(arguments: Mapping[str, Any], dynamic_shapes: Any) -> Mapping
 def _specs_of_tensors(value: Any, spec: Any, name: str) -> Iterator[Any]:
     if isinstance(value, Tensor):
         yield spec
+        return
+    if isinstance(value, Ragged):
+        yield from specs_of_parts(name, value, spec)
         return
     items = items_of(value)
     if spec is not None:

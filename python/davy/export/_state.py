@@ -14,8 +14,10 @@ from davy import _C
 from davy._C import Tensor
 from davy.autograd import no_grad
 from davy.export._nesting import items_of
+from davy.export._ragged import named_parts
 from davy.nn import Module
 from davy.optim import optimizer as optimizers
+from davy.ragged import Ragged
 
 _MODULES_OWN = frozenset(vars(Module()))
 
@@ -137,6 +139,9 @@ class Model:
     def _name(self, name: str, value: Any) -> None:
         if isinstance(value, Tensor):
             self._recording.name(name, value)
+        elif isinstance(value, Ragged):
+            for part in named_parts(name, value):
+                self._recording.name(*part)
         for key, item in items_of(value) or ():
             self._name(f"{name}[{key}]", item)
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from davy import _C
+from davy import _C, _ops
 from davy._C import Tensor
+from davy.ragged._rowwise import BINARY_OPERATORS, COMPARISONS, ELEMENTWISE, UNARY_OPERATORS, check_rowwise
 
 
 def _levels(name: str, given: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
@@ -51,6 +55,16 @@ class Ragged:
         """One vector for each level, outermost first."""
         return self._offsets
 
+    @property
+    def dtype(self) -> _C.dtype:
+        """That of the values."""
+        return self._values.dtype
+
+    @property
+    def device(self) -> _C.device:
+        """That of the values and the offsets."""
+        return self._values.device
+
     def lengths(self, level: int = -1) -> Tensor:
         """How many items each sequence of a level has; by default, the rows of each innermost one."""
         return self._offsets[level].diff()
@@ -86,9 +100,85 @@ class Ragged:
         """The sequences as nested lists of numbers."""
         items: list[Any] = self._values.tolist()
         for level in reversed(self._offsets):
-            bounds = level.tolist()
-            items = [items[start:stop] for start, stop in zip(bounds, bounds[1:], strict=False)]
+            items = [items[start:stop] for start, stop in itertools.pairwise(level.tolist())]
         return items
 
     def __repr__(self) -> str:
         return f"Ragged({self._values!r}, offsets={list(self._offsets)!r})"
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Converts the values as `Tensor.to` does. The offsets follow them to another device."""
+        values = self._values.to(*args, **kwargs)
+        return self._of(values, *(level.to(values.device) for level in self._offsets))
+
+    def __bool__(self) -> bool:
+        raise RuntimeError("a Ragged is neither true nor false; ask len() or its values")
+
+    def __matmul__(self, other: Tensor) -> Any:
+        return _on_rows("matmul", operator.matmul, (self, other), {})
+
+    def __getattr__(self, name: str) -> Any:
+        """The elementwise methods of tensors."""
+        if name.removesuffix("_") not in ELEMENTWISE or not hasattr(Tensor, name):
+            raise AttributeError(f"a Ragged has no attribute '{name}'", name=name, obj=self)
+        return lambda *args, **kwargs: _on_rows(name, getattr(Tensor, name), (self, *args), kwargs)
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func.__name__ in ("cat", "concat", "concatenate"):
+            return cat(*args, **kwargs or {})
+        return _on_rows(func.__name__, func, args, kwargs or {})
+
+
+def parts_of_all(op: str, operands: Sequence[Ragged]) -> tuple[list[Tensor], int]:
+    """The values and offsets of each operand in turn, and their number of levels."""
+    if not isinstance(operands, list | tuple) or not all(isinstance(each, Ragged) for each in operands):
+        raise TypeError(f"{op}: expected a list in which every item is a Ragged")
+    levels = [len(each.offsets) for each in operands]
+    if len(set(levels)) != 1:
+        raise RuntimeError(
+            f"{op}: needs one or more operands with one number of levels, but they have {levels}"
+        )
+    return [part for each in operands for part in (each.values, *each.offsets)], levels[0]
+
+
+def cat(tensors: Sequence[Ragged], dim: int = 0) -> Ragged:
+    """What `davy.cat` does: joins batches, or with a negative `dim` the features of equal sequences."""
+    parts = parts_of_all("cat", tensors)
+    if dim == 0:
+        return Ragged._of(*_C.ragged_cat(*parts))
+    if not -tensors[0].values.ndim < dim < 0:
+        raise IndexError(
+            f"cat: dim must be 0 for the batch, or negative for a dimension of the rows, not {dim}\n"
+            "hint: ragged.concat() joins sequences end to end"
+        )
+    return Ragged._of(_ops.cat([each.values for each in tensors], dim), *_common_offsets(tensors))
+
+
+def _common_offsets(operands: Sequence[Ragged]) -> tuple[Tensor, ...]:
+    return functools.reduce(_C.same_offsets, (each.offsets for each in operands))
+
+
+def _on_rows(name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Calls `function` on the values of its ragged arguments."""
+    given: dict[Any, Any] = dict(enumerate(args)) | dict(kwargs)
+    operands = {key: given.pop(key) for key in list(given) if isinstance(given[key], Ragged)}
+    packed = {key: each.values for key, each in operands.items()}
+    check_rowwise(name.strip("_"), given, packed)
+    offsets, given = _common_offsets(list(operands.values())), given | packed
+    result = function(*(given[index] for index in range(len(args))), **{key: given[key] for key in kwargs})
+    return result if result is NotImplemented else Ragged._of(result, *offsets)
+
+
+def _add_operator(name: str, method: str) -> None:
+    function = getattr(Tensor, method)
+    setattr(Ragged, method, lambda *operands: _on_rows(name, function, operands, {}))
+
+
+for _name in BINARY_OPERATORS:
+    for _form in ("", "r", "i"):
+        _add_operator(_name, f"__{_form}{_name}__")
+for _name in COMPARISONS + UNARY_OPERATORS:
+    _add_operator(_name, f"__{_name}__")

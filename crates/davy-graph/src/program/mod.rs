@@ -5,6 +5,7 @@ mod record;
 mod replicas;
 mod run;
 mod sizes;
+mod split;
 mod stages;
 mod text;
 
@@ -98,6 +99,7 @@ pub enum Role {
 struct Cache {
     by_name: OnceLock<HashMap<String, Ref>>,
     routes: stages::Routes,
+    split: OnceLock<split::Split>,
     /// Runs that write the state take turns, so that none loses another's update.
     turn: Mutex<()>,
     /// Whether it came from a file, so that its ops' arguments may be anything.

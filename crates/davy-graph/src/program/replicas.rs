@@ -45,10 +45,9 @@ fn weighted_mean(parts: &[Tensor], shares: &[Range<usize>]) -> Result<Tensor> {
 }
 
 impl Program {
-    /// The size that replicas share out: the first that is the whole first dimension of an input.
+    /// The size that replicas share out: the first that counts an input's rows, or its sequences if it is ragged.
     pub fn batch_size(&self) -> Option<&Dim> {
-        let mut leading = self.inputs.iter().filter_map(|input| input.first.placement.shape.first());
-        leading.find(|size| matches!(size.as_linear(), Some((_, 1, 0))))
+        self.split().batch.as_ref()
     }
 
     /// Runs the program on up to `replicas` shares of the batch, side by side, and returns the tensors of
@@ -102,11 +101,6 @@ impl Program {
         })
     }
 
-    fn is_split(&self) -> impl Iterator<Item = bool> {
-        let batch = self.batch_size();
-        self.inputs.iter().map(move |input| batch.is_some() && input.first.placement.shape.first() == batch)
-    }
-
     fn rows(&self, inputs: &[Tensor]) -> Result<usize> {
         let bindings = self.bind(inputs)?;
         let Some(batch) = self.batch_size() else {
@@ -132,18 +126,7 @@ impl Program {
         );
         if let [whole] = feeds {
             let shares = shares(if replicas > 1 { self.rows(whole)? } else { 0 }, replicas);
-            let part = |share: &Range<usize>| {
-                let inputs = whole.iter().zip(self.is_split()).map(|(input, split)| match split {
-                    true => input.narrow(0, share.start, share.len()),
-                    false => Ok(input.clone()),
-                });
-                inputs.collect()
-            };
-            let inputs = if shares.len() == 1 {
-                feeds.to_vec()
-            } else {
-                shares.iter().map(part).collect::<Result<_>>()?
-            };
+            let inputs = if shares.len() == 1 { feeds.to_vec() } else { self.split().cut(whole, &shares)? };
             return Ok((shares, inputs));
         }
         let (mut shares, mut inputs, mut start) = (Vec::new(), Vec::new(), 0);
@@ -194,7 +177,7 @@ impl Program {
     fn merge_of(&self, Fetch { name, value, .. }: &Fetch) -> Result<Merge> {
         let shape = &value.placement.shape;
         let varies = |symbol: &str| {
-            self.batch_size() == Some(&Dim::symbol(symbol))
+            self.split().counts.contains(&Dim::symbol(symbol))
                 || self.sizes.iter().any(|size| size.symbol == symbol)
         };
         let varying =

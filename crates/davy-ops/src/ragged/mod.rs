@@ -1,11 +1,15 @@
 //! Sequences of different lengths, as packed rows and offsets.
 
+mod arrange;
 mod bindings;
+mod compute;
 mod offsets;
+mod primitives;
 
 use davy_core::prelude::*;
 
 pub use bindings::*;
+pub use compute::SequencePool;
 use offsets::{CheckOffsets, OffsetsOfLengths, SameOffsets, sequence_count};
 
 /// A batch of sequences of different lengths, with no padding.

@@ -1,9 +1,10 @@
 //! The primitives that make and check offsets. They are ops so that a program checks on every run.
 
+use davy_core::kernels::memory::Scratch;
 use davy_core::prelude::*;
 
 /// How many sequences a vector of offsets describes.
-pub(crate) fn sequence_count(offsets: &Tensor) -> Result<Dim> {
+pub(super) fn sequence_count(offsets: &Tensor) -> Result<Dim> {
     let (dtype, shape) = (offsets.dtype(), offsets.shape());
     ensure!(dtype == DType::Int64, Runtime, "offsets must be int64, not {dtype}");
     ensure!(
@@ -18,8 +19,10 @@ pub(super) fn row_count(values: &Tensor) -> Result<&Dim> {
     values.shape().first().ok_or_else(|| error!(Runtime, "the values must have a dimension of rows"))
 }
 
-/// Checks that `offsets` rise from 0 to `total`, which counts `items`.
-fn check(offsets: &[i64], total: usize, items: &str) -> Result<()> {
+/// Offsets that rise from 0 to `total`, which counts `items`. Nobody can write to the copy after the check.
+pub(super) fn checked_copy(given: View, total: usize, items: &str) -> Result<Scratch<i64>> {
+    let mut offsets = Scratch::new(given.numel())?;
+    offsets.copy_from_slice(&given.dense()?);
     let (first, last) = (offsets[0], offsets[offsets.len() - 1]);
     ensure!(first == 0, Value, "offsets must start at 0, not {first}");
     if let Some(at) = offsets.windows(2).position(|pair| pair[0] > pair[1]) {
@@ -27,7 +30,7 @@ fn check(offsets: &[i64], total: usize, items: &str) -> Result<()> {
         bail!(Value, "offsets must never fall, but go from {from} to {to} at position {}", at + 1);
     }
     ensure!(last == total as i64, Value, "offsets must end at {total}, the number of {items}, not {last}");
-    Ok(())
+    Ok(offsets)
 }
 
 /// Takes the values, then each level of offsets, and gives checked copies of the levels.
@@ -53,14 +56,13 @@ impl Primitive for CheckOffsets {
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let levels = outputs.len();
         for (level, output) in outputs.iter_mut().enumerate() {
-            let mut copy = output.overwrite::<i64>()?;
-            copy.copy_from_slice(&inputs[level + 1].dense()?);
             let checked = match inputs.get(level + 2) {
-                Some(below) => check(&copy, below.numel() - 1, "sequences one level down"),
-                None => check(&copy, inputs[0].sizes()[0], "rows"),
+                Some(below) => checked_copy(inputs[level + 1], below.numel() - 1, "sequences one level down"),
+                None => checked_copy(inputs[level + 1], inputs[0].sizes()[0], "rows"),
             };
-            checked
-                .map_err(|error| if levels > 1 { error.within(format!("level {level}")) } else { error })?;
+            let placed =
+                |error: Error| if levels > 1 { error.within(format!("level {level}")) } else { error };
+            output.overwrite::<i64>()?.copy_from_slice(&checked.map_err(placed)?);
         }
         Ok(())
     }
