@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use davy_core::schema::{Schema, Value};
 use davy_core::{DType, Device, Result, Tensor, capture, modes};
@@ -10,6 +11,7 @@ use pyo3::prelude::*;
 use crate::parse::Parsed;
 use crate::watch::Watch;
 
+#[derive(Clone, Copy)]
 enum Policy {
     /// The region's type, for products.
     Lower,
@@ -21,138 +23,53 @@ enum Policy {
     AsState,
 }
 
-/// PyTorch's choices on a CPU, with the ops that it builds from those. Overloads, places and aliases
-/// share a name's entry, and in-place forms have none.
+/// PyTorch's choices on a CPU, with the ops that it builds from those. An entry serves all the overloads
+/// and places of a name, but not its in-place form.
+const TABLE: [(Policy, &str); 4] = [
+    (
+        Policy::Lower,
+        "linear matmul mm bmm addmm addbmm baddbmm vecdot tensordot einsum inner multi_dot chain_matmul
+         matrix_power cov corrcoef prelu scaled_dot_product_attention
+         conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
+         recurrent rnn_tanh_cell rnn_relu_cell",
+    ),
+    (
+        Policy::Single,
+        "binary_cross_entropy binary_cross_entropy_with_logits cosine_embedding_loss cross_entropy ctc_loss
+         hinge_embedding_loss huber_loss kl_div l1_loss margin_ranking_loss mse_loss multi_margin_loss
+         multilabel_margin_loss nll_loss poisson_nll_loss smooth_l1_loss soft_margin_loss triplet_margin_loss
+         adaptive_avg_pool3d adaptive_max_pool3d adaptive_max_pool3d_with_indices avg_pool3d lp_pool3d
+         max_pool3d fractional_max_pool max_unpool1d max_unpool2d max_unpool3d grid_sample pad
+         cdist polar prod quantile nanquantile trace view_as_complex
+         stft fft ifft fft2 ifft2 fftn ifftn rfft irfft rfft2 irfft2 rfftn irfftn hfft ihfft
+         cholesky cholesky_ex cholesky_inverse cholesky_solve cond eig eigh eigvals eigvalsh geqrf
+         householder_product inv inv_ex inverse lstsq lu_solve matrix_rank matrix_sqrth orgqr ormqr pinverse
+         qr solve svd svdvals tensorinv tensorsolve triangular_solve",
+    ),
+    (Policy::Widest, "index_copy"),
+    (Policy::AsState, "gru_cell lstm_cell"),
+];
+
 fn policy(name: &str, values: &[Value]) -> Option<Policy> {
-    Some(match (name, values) {
-        (
-            "linear"
-            | "matmul"
-            | "mm"
-            | "bmm"
-            | "addmm"
-            | "addbmm"
-            | "baddbmm"
-            | "vecdot"
-            | "tensordot"
-            | "multi_dot"
-            | "chain_matmul"
-            | "cov"
-            | "corrcoef"
-            | "conv1d"
-            | "conv2d"
-            | "conv3d"
-            | "conv_tbc"
-            | "conv_transpose1d"
-            | "conv_transpose2d"
-            | "conv_transpose3d"
-            | "prelu"
-            | "scaled_dot_product_attention"
-            | "multi_head_attention_forward"
-            | "rnn_tanh_cell"
-            | "rnn_relu_cell",
-            _,
-        )
-        | ("matrix_power", [_, Value::Int(2..)]) => Policy::Lower,
-        ("einsum", [Value::Str(equation), ..]) if contracts(equation) => Policy::Lower,
-        ("inner", [Value::Tensor(a), Value::Tensor(b)])
-            if a.dim().min(b.dim()) > 0 && a.dim() + b.dim() > 2 =>
-        {
-            Policy::Lower
+    static BY_NAME: LazyLock<HashMap<&str, Policy>> = LazyLock::new(|| {
+        let entries = |(policy, names): (Policy, &'static str)| {
+            names.split_whitespace().map(move |name| (name, policy))
+        };
+        TABLE.into_iter().flat_map(entries).collect()
+    });
+    let listed = *BY_NAME.get(name)?;
+    // With some arguments, PyTorch builds these from other ops.
+    let applies = match (name, values) {
+        ("recurrent", [_, _, _, Value::Str(mode), ..]) if mode == "GRU" => return Some(Policy::AsState),
+        ("einsum", [Value::Str(equation), ..]) => contracts(equation),
+        ("inner", [Value::Tensor(a), Value::Tensor(b)]) => a.dim().min(b.dim()) > 0 && a.dim() + b.dim() > 2,
+        ("matrix_power", values) => matches!(values, [_, Value::Int(2..)]),
+        ("pad", values) => {
+            matches!(values, [_, _, Value::Str(mode), ..] if mode == "reflect" || mode == "replicate")
         }
-        (
-            "binary_cross_entropy"
-            | "binary_cross_entropy_with_logits"
-            | "cosine_embedding_loss"
-            | "cross_entropy"
-            | "ctc_loss"
-            | "hinge_embedding_loss"
-            | "huber_loss"
-            | "kl_div"
-            | "l1_loss"
-            | "margin_ranking_loss"
-            | "mse_loss"
-            | "multi_margin_loss"
-            | "multilabel_margin_loss"
-            | "nll_loss"
-            | "poisson_nll_loss"
-            | "smooth_l1_loss"
-            | "soft_margin_loss"
-            | "triplet_margin_loss"
-            | "adaptive_avg_pool3d"
-            | "adaptive_max_pool3d"
-            | "adaptive_max_pool3d_with_indices"
-            | "avg_pool3d"
-            | "lp_pool3d"
-            | "max_pool3d"
-            | "fractional_max_pool2d"
-            | "fractional_max_pool3d"
-            | "fractional_max_pool2d_with_indices"
-            | "fractional_max_pool3d_with_indices"
-            | "max_unpool1d"
-            | "max_unpool2d"
-            | "max_unpool3d"
-            | "grid_sample"
-            | "grid_sampler"
-            | "grid_sampler_2d"
-            | "grid_sampler_3d"
-            | "cdist"
-            | "polar"
-            | "prod"
-            | "quantile"
-            | "nanquantile"
-            | "trace"
-            | "view_as_complex"
-            | "stft"
-            | "fft"
-            | "ifft"
-            | "fft2"
-            | "ifft2"
-            | "fftn"
-            | "ifftn"
-            | "rfft"
-            | "irfft"
-            | "rfft2"
-            | "irfft2"
-            | "rfftn"
-            | "irfftn"
-            | "hfft"
-            | "ihfft"
-            | "cholesky"
-            | "cholesky_ex"
-            | "cholesky_inverse"
-            | "cholesky_solve"
-            | "cond"
-            | "eig"
-            | "eigh"
-            | "eigvals"
-            | "eigvalsh"
-            | "geqrf"
-            | "householder_product"
-            | "inv"
-            | "inv_ex"
-            | "inverse"
-            | "lstsq"
-            | "lu_solve"
-            | "matrix_rank"
-            | "orgqr"
-            | "ormqr"
-            | "pinverse"
-            | "qr"
-            | "solve"
-            | "svd"
-            | "svdvals"
-            | "tensorinv"
-            | "tensorsolve"
-            | "triangular_solve",
-            _,
-        ) => Policy::Single,
-        ("pad", [_, _, Value::Str(mode), ..]) if mode == "reflect" || mode == "replicate" => Policy::Single,
-        ("index_copy", _) => Policy::Widest,
-        ("recurrent", [_, _, _, Value::Str(mode), ..]) if mode != "GRU" => Policy::Lower,
-        ("recurrent" | "gru_cell" | "lstm_cell", _) => Policy::AsState,
-        _ => return None,
-    })
+        _ => true,
+    };
+    applies.then_some(listed)
 }
 
 /// Whether an equation sums over a subscript that two operands share. An outer product does not.

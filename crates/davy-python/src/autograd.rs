@@ -184,6 +184,10 @@ impl PyNode {
         self.0.name()
     }
 
+    fn _sequence_nr(&self) -> u64 {
+        self.0.sequence()
+    }
+
     /// For each input, the node that its gradient goes to, and which output of that node it is.
     #[getter]
     fn next_functions<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {

@@ -16,7 +16,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
         ($($name:ident),*) => { $(module.add_function(wrap_pyfunction!($name, module)?)?;)* };
     }
     functions!(_push_saved_tensors_hooks, _pop_saved_tensors_hooks, _gradient_edge, _stand_in, _count_write);
-    functions!(_current_graph_task_id, _is_backward_limited, _will_engine_execute_node, _queue_callback);
+    functions!(_current_graph_task_id, _is_backward_limited, _backward_reaches, _queue_callback);
     functions!(set_anomaly_enabled, is_anomaly_enabled, is_anomaly_check_nan_enabled);
     Ok(())
 }
@@ -78,8 +78,8 @@ fn _is_backward_limited() -> bool {
 }
 
 #[pyfunction]
-fn _will_engine_execute_node(node: &PyNode) -> PyResult<bool> {
-    in_backward("asking whether a node will run", |pass| pass.will_reach(&node.0))
+fn _backward_reaches(sequence: u64) -> PyResult<bool> {
+    in_backward("asking whether a node will run", |pass| pass.will_reach(sequence))
 }
 
 #[pyfunction]

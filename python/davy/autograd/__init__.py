@@ -9,10 +9,11 @@ from typing import Any
 
 from davy import _C, _ops
 from davy._C import Tensor
-from davy.autograd import function, grad_mode, graph
+from davy.autograd import function, functional, grad_mode, graph, profiler
 from davy.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from davy.autograd.function import Function
 from davy.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
+from davy.autograd.gradcheck import gradcheck, gradgradcheck
 
 __all__ = [
     "Function",
@@ -21,11 +22,15 @@ __all__ = [
     "detect_anomaly",
     "enable_grad",
     "function",
+    "functional",
     "grad",
     "grad_mode",
+    "gradcheck",
+    "gradgradcheck",
     "graph",
     "inference_mode",
     "no_grad",
+    "profiler",
     "set_detect_anomaly",
     "set_grad_enabled",
 ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -116,6 +117,20 @@ class _Handles:
         self.remove()
 
 
+def _is_reached(tensor: Tensor) -> Callable[[], bool]:
+    """Asks whether the running pass reaches `tensor`. It holds no node, so a hook with it makes no cycle."""
+    node = get_gradient_edge(tensor).node
+    if not tensor.is_leaf:
+        return functools.partial(_C._backward_reaches, node._sequence_nr())
+    reference = weakref.ref(tensor)
+
+    def ask() -> bool:
+        edge = None if (leaf := reference()) is None else _C._gradient_edge(leaf)
+        return edge is not None and _C._backward_reaches(edge[0]._sequence_nr())
+
+    return ask
+
+
 def register_multi_grad_hook(
     tensors: Sequence[Tensor], fn: Callable[[Any], None], *, mode: str = "all"
 ) -> _Handles:
@@ -128,7 +143,7 @@ def register_multi_grad_hook(
     if mode == "any":
         tensors = [tensor for tensor in tensors if tensor.requires_grad]
     count = len(tensors)
-    nodes = [get_gradient_edge(tensor).node for tensor in tensors] if mode == "all" else []
+    questions = [_is_reached(tensor) for tensor in tensors]
     arrivals: dict[int, dict[int, Tensor]] = {}
 
     def arrive(index: int, grad: Tensor) -> None:
@@ -140,7 +155,7 @@ def register_multi_grad_hook(
         if mode == "any":
             return fn(grad) if is_first else None
         arrived[index] = grad
-        if len(arrived) == sum(map(_C._will_engine_execute_node, nodes)):
+        if len(arrived) == sum(is_reached() for is_reached in questions):
             finish(task)
         return None
 

@@ -200,6 +200,11 @@ impl Node {
         }
     }
 
+    /// No other node has this number.
+    pub fn sequence(&self) -> u64 {
+        self.sequence
+    }
+
     /// Where each input's gradient goes.
     pub fn next(&self) -> impl Iterator<Item = Option<&Edge>> {
         self.inputs.iter().map(|input| input.edge.as_ref())

@@ -62,7 +62,8 @@ impl Running {
         self.useful.is_some()
     }
 
-    pub fn will_reach(&self, node: &Node) -> bool {
+    /// Whether a gradient may arrive at the node with this [number](Node::sequence).
+    pub fn will_reach(&self, sequence: u64) -> bool {
         let walk = || {
             let (mut seen, mut frontier) = (BTreeSet::new(), Vec::from_iter(self.roots.iter()));
             while let Some(node) = frontier.pop() {
@@ -72,8 +73,8 @@ impl Running {
             }
             seen
         };
-        self.useful.as_ref().is_none_or(|useful| useful.contains(&node.sequence))
-            && self.reachable.get_or_init(walk).contains(&node.sequence)
+        self.useful.as_ref().is_none_or(|useful| useful.contains(&sequence))
+            && self.reachable.get_or_init(walk).contains(&sequence)
     }
 
     /// Calls `callback` once all gradients are there.
