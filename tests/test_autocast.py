@@ -20,7 +20,9 @@ F.binary_cross_entropy_with_logits(n,x.sigmoid()); F.huber_loss(n,n*2); n.prod()
 n+x; F.layer_norm(n,[4],x[0],x[1]); F.batch_norm(n,None,None,x[0],x[1],True); F.group_norm(n,2,x[0],x[1])
 F.pad(n,(1,1),'reflect'); F.pad(n,(1,1),'replicate'); F.pad(n,(1,1)); F.avg_pool3d(n[None,None],1)
 F.avg_pool2d(n[None],2); F.max_pool3d(n[None,None],1); lib.cat([x,n]); lib.stack([n,n]); n.trace()
-n.index_copy(0,lib.arange(4),x); x.to('meta')@x.to('meta')"""
+n.index_copy(0,lib.arange(4),x); x.to('meta')@x.to('meta'); lib.nn.RNN(4,4)(x)[0]; lib.nn.GRU(4,4)(x)[0]
+lib.nn.GRU(4,4)(n)[0]; lib.nn.LSTM(4,4)(n)[0]; lib.nn.LSTMCell(4,4)(x)[0]; lib.nn.LSTMCell(4,4)(n)[0]
+lib.nn.GRUCell(4,4)(n); lib.nn.RNNCell(4,4)(x); lib.nn.MultiheadAttention(4,2)(x,x,x)[0]"""
 
 
 def listed(calls):

@@ -15,7 +15,7 @@ F.conv_transpose2d(x,w); F.conv2d(x,w[:,:1].clone(),padding=1,groups=c); F.max_p
 F.max_pool2d(x,3,1,1,return_indices=True)[1]; F.avg_pool2d(x,3,1,1); F.adaptive_avg_pool2d(x,2)
 F.adaptive_avg_pool2d(x,1); F.adaptive_max_pool2d(x,2); F.batch_norm(x,None,None,training=True)
 F.batch_norm(x[...,::2],x.new_zeros(c),x.new_ones(c)); F.group_norm(x,1); F.pad(x,(1,1,1,1))
-F.pad(x,(1,1,1,1),'replicate'); F.layer_norm(x,x.shape[1:]); x.softmax(1)"""
+F.pad(x,(1,1,1,1),'replicate'); F.layer_norm(x,x.shape[1:]); x.softmax(1); x.masked_fill(x>0,1)"""
 
 
 def layout(lib, y, last):
@@ -40,9 +40,10 @@ def test_volumes():
         last, F = lib.channels_last_3d, lib.nn.functional
         x = x.to(memory_format=last)
         results = x + 1, F.max_pool3d(x, 2), F.avg_pool3d(x, 2), F.batch_norm(x, None, None, training=True)
+        results += F.adaptive_max_pool3d(x, 2), F.conv3d(x, x[:, :, :2, :2, :2].contiguous())
         return [layout(lib, y, last) for y in results]
 
-    check(program, values(2, 3, 4, 4, 4), order=0)
+    check(program, values(2, 3, 4, 4, 4, dtype="float32"), order=0)
 
 
 @pytest.mark.parametrize("channels", [1, 3])

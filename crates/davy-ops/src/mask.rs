@@ -82,6 +82,8 @@ impl MaskOps for Tensor {
             value: [mask] => mask.choose(grad, 0),
         })
         .apply_in(self.dtype(), dest, &[self.into(), mask.into(), value])
+        // Programs count on being able to `view` it, whatever the input's order.
+        .and_then(|result| if dest == Dest::New { result.contiguous() } else { Ok(result) })
     }
 
     /// The elements where `mask` is true, as a vector.

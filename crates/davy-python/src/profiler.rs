@@ -1,8 +1,11 @@
 //! Starts and stops profiles, and hands their events to Python.
 
+use std::thread::{self, ThreadId};
+
 use davy_core::profile::{self, Argument, Event, Span, Wanted, shape_of};
 use davy_core::schema::{Place, Schema, Value};
 use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
@@ -48,18 +51,37 @@ fn row(py: Python<'_>, event: Event) -> PyResult<Bound<'_, PyTuple>> {
 
 /// Gathers this thread's events from when it is made.
 #[pyclass(name = "_Profile", module = "davy._C")]
-struct Profile(Option<Watch>);
+struct Profile {
+    /// `None` once it has stopped.
+    watch: Option<Watch>,
+    thread: ThreadId,
+}
+
+/// One that is forgotten must not gather events for ever.
+impl Drop for Profile {
+    fn drop(&mut self) {
+        if self.watch.is_some() && self.thread == thread::current().id() {
+            drop(profile::stop());
+        }
+    }
+}
 
 #[pymethods]
 impl Profile {
     #[new]
     fn new(shapes: bool, lines: bool) -> PyResult<Self> {
-        guarded(|| Ok(profile::start(Wanted { shapes, lines })?)).map(|()| Profile(Some(Watch::begin())))
+        guarded(|| Ok(profile::start(Wanted { shapes, lines })?))?;
+        Ok(Profile { watch: Some(Watch::begin()), thread: thread::current().id() })
     }
 
     fn stop<'py>(&mut self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyTuple>>> {
+        if self.watch.is_none() || self.thread != thread::current().id() {
+            return Err(PyRuntimeError::new_err(
+                "profile: only the thread that started a profile can stop it, once",
+            ));
+        }
+        self.watch = None;
         let events = guarded(|| Ok(profile::stop()?))?;
-        self.0 = None;
         events.into_iter().map(|event| row(py, event)).collect()
     }
 }

@@ -236,6 +236,7 @@ def checkpoint(
     determinism_check: str = "default",
     debug: bool = False,
     early_stop: bool = True,
+    respect_saved_tensors_hooks: bool | None = None,
     **kwargs: Any,
 ) -> Any:
     """`function(*args, **kwargs)`, which keeps no activations and runs again in the backward pass.
@@ -243,6 +244,7 @@ def checkpoint(
     The second run has the first one's random numbers and autocast settings. `use_reentrant=False` records
     the usual graph, so `grad`, keywords and higher derivatives work; its second run stops at the last
     tensor that is needed, if `early_stop`. Without a function, it gives a decorator.
+    `respect_saved_tensors_hooks` concerns selective checkpoints, which davy lacks.
     """
     if function is None:
         options = dict(context_fn=context_fn, determinism_check=determinism_check, debug=debug)

@@ -111,12 +111,23 @@ fn check_dtype(input: &Tensor, takes_integers: bool) -> Result<()> {
     Ok(())
 }
 
+/// The tensor whose channels-last layout a result follows: a batch of images, and of volumes only if
+/// `in_volumes`, as in PyTorch.
+fn layout_source<'a>(input: &'a Tensor, pooling: &Pooling, in_volumes: bool) -> Option<&'a Tensor> {
+    let rank = pooling.axes.len();
+    (input.dim() == rank + 2 && (rank == 2 || in_volumes)).then_some(input)
+}
+
 /// The maxima and, if asked for, their indices.
 fn maxima(input: &Tensor, pooling: Pooling, return_indices: bool) -> Result<Vec<Tensor>> {
     check_dtype(input, pooling.axes[0].is_some())?;
     let indexed = return_indices || (input.requires_grad() && modes::is_grad_enabled());
+    let source = layout_source(input, &pooling, pooling.axes[0].is_some());
     let outputs = apply_many(MaxPool { pooling, indexed }, &[input])?.into_iter();
-    outputs.take(1 + usize::from(return_indices)).map(|output| output.laid_out_like(&[input])).collect()
+    outputs
+        .take(1 + usize::from(return_indices))
+        .map(|output| output.laid_out_like(source.as_slice()))
+        .collect()
 }
 
 fn adaptive_maxima(
@@ -147,12 +158,13 @@ fn averages(
 ) -> Result<Tensor> {
     ensure!(divisor != Some(0), Runtime, "divisor_override cannot be zero");
     check_dtype(input, input.dtype() == DType::Int64)?;
+    let source = layout_source(input, &pooling, false);
     let counted = if count_include_pad { Divisor::ElementsAndPadding } else { Divisor::Elements };
     apply(
         AveragePool { pooling, divisor: divisor.map_or(counted, Divisor::Fixed), transposed: false },
         &[input],
     )?
-    .laid_out_like(&[input])
+    .laid_out_like(source.as_slice())
 }
 
 fn adaptive_averages(rank: usize, input: &Tensor, output_size: &[Option<i64>]) -> Result<Tensor> {
