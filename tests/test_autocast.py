@@ -12,17 +12,19 @@ import davy
 # `x` is float32, `n` has the region's type, and both are 4 by 4.
 CALLS = """x@x; x@n; x.double()@x.double(); x.long()@x.long(); x.mm(n); F.linear(x,x,x[0]); x.addmm(x,x)
 x[None].bmm(x[None]); x.mv(x[0]); x[0].dot(x[1]); x[0].outer(x[1]); x.inner(x); x[0].inner(x[1])
-x.clone().addmm_(x,x); lib.einsum('ij,jk',x,x); lib.einsum('i,j->ij',x[0],x[1]); lib.einsum('ij,ij->ij',x,x)
-lib.einsum('ij->j',x); lib.tensordot(x,x,1); F.conv1d(x[None],x[...,None]); F.conv2d(x[None],x[None,None],padding='same')
-F.conv_transpose2d(x[None],x[None,None]); F.prelu(x,x[0]); F.scaled_dot_product_attention(x[None],n[None],x[None],x)
-F.mse_loss(n,x); F.l1_loss(n,n*2); F.cross_entropy(n,lib.arange(4)); F.nll_loss(n,lib.arange(4)); F.kl_div(n,n.abs())
-F.binary_cross_entropy_with_logits(n,x.sigmoid()); F.huber_loss(n,n*2); n.prod(); n.prod(0); n.sum(); n.softmax(0)
-n+x; F.layer_norm(n,[4],x[0],x[1]); F.batch_norm(n,None,None,x[0],x[1],True); F.group_norm(n,2,x[0],x[1])
-F.pad(n,(1,1),'reflect'); F.pad(n,(1,1),'replicate'); F.pad(n,(1,1)); F.avg_pool3d(n[None,None],1)
-F.avg_pool2d(n[None],2); F.max_pool3d(n[None,None],1); lib.cat([x,n]); lib.stack([n,n]); n.trace()
-n.index_copy(0,lib.arange(4),x); x.to('meta')@x.to('meta'); lib.nn.RNN(4,4)(x)[0]; lib.nn.GRU(4,4)(x)[0]
-lib.nn.GRU(4,4)(n)[0]; lib.nn.LSTM(4,4)(n)[0]; lib.nn.LSTMCell(4,4)(x)[0]; lib.nn.LSTMCell(4,4)(n)[0]
-lib.nn.GRUCell(4,4)(n); lib.nn.RNNCell(4,4)(x); lib.nn.MultiheadAttention(4,2)(x,x,x)[0]"""
+x.clone().addmm_(x,x); lib.einsum('ij,jk',x,x); lib.einsum('i,j->ij',x[0],x[1])
+lib.einsum('ij,ij->ij',x,x); lib.einsum('ij->j',x); lib.tensordot(x,x,1); F.conv1d(x[None],x[...,None])
+F.conv2d(x[None],x[None,None],padding='same'); F.conv_transpose2d(x[None],x[None,None]); F.prelu(x,x[0])
+F.scaled_dot_product_attention(x[None],n[None],x[None],x); F.mse_loss(n,x); F.l1_loss(n,n*2)
+F.cross_entropy(n,lib.arange(4)); F.nll_loss(n,lib.arange(4)); F.kl_div(n,n.abs())
+F.binary_cross_entropy_with_logits(n,x.sigmoid()); F.huber_loss(n,n*2); n.prod(); n.prod(0); n.sum()
+n.softmax(0); n+x; F.layer_norm(n,[4],x[0],x[1]); F.batch_norm(n,None,None,x[0],x[1],True)
+F.group_norm(n,2,x[0],x[1]); F.pad(n,(1,1),'reflect'); F.pad(n,(1,1),'replicate'); F.pad(n,(1,1))
+F.avg_pool3d(n[None,None],1); F.avg_pool2d(n[None],2); F.max_pool3d(n[None,None],1); lib.cat([x,n])
+lib.stack([n,n]); n.trace(); n.index_copy(0,lib.arange(4),x); x.to('meta')@x.to('meta')
+lib.nn.RNN(4,4)(x)[0]; lib.nn.GRU(4,4)(x)[0]; lib.nn.GRU(4,4)(n)[0]; lib.nn.LSTM(4,4)(n)[0]
+lib.nn.LSTMCell(4,4)(x)[0]; lib.nn.LSTMCell(4,4)(n)[0]; lib.nn.GRUCell(4,4)(n); lib.nn.RNNCell(4,4)(x)
+lib.nn.MultiheadAttention(4,2)(x,x,x)[0]"""
 
 
 def listed(calls):

@@ -10,12 +10,13 @@ x.to(memory_format=lib.contiguous_format).contiguous(); plain.clone(memory_forma
 lib.rand_like(x); lib.ones_like(plain,memory_format=last); lib.empty(x.shape,memory_format=last).zero_()
 x+1; x*x; x+plain; plain+x; x.relu(); F.gelu(x); F.silu(x); x*lib.ones(c,1,1); lib.ones(c,1,1)*x; x>0
 F.dropout(x); F.prelu(x,x.new_ones(c)); lib.cat([x,x],1); lib.cat([x,plain],1); x[:,:,::2].clone()
-F.conv2d(x,w,padding=1); F.conv2d(plain,w.to(memory_format=last),padding=1); F.conv2d(x,w[:,:,:1,:1].clone())
-F.conv_transpose2d(x,w); F.conv2d(x,w[:,:1].clone(),padding=1,groups=c); F.max_pool2d(x,3,2,1)
-F.max_pool2d(x,3,1,1,return_indices=True)[1]; F.avg_pool2d(x,3,1,1); F.adaptive_avg_pool2d(x,2)
-F.adaptive_avg_pool2d(x,1); F.adaptive_max_pool2d(x,2); F.batch_norm(x,None,None,training=True)
-F.batch_norm(x[...,::2],x.new_zeros(c),x.new_ones(c)); F.group_norm(x,1); F.pad(x,(1,1,1,1))
-F.pad(x,(1,1,1,1),'replicate'); F.layer_norm(x,x.shape[1:]); x.softmax(1); x.masked_fill(x>0,1)"""
+F.conv2d(x,w,padding=1); F.conv2d(plain,w.to(memory_format=last),padding=1)
+F.conv2d(x,w[:,:,:1,:1].clone()); F.conv_transpose2d(x,w); F.conv2d(x,w[:,:1].clone(),padding=1,groups=c)
+F.max_pool2d(x,3,2,1); F.max_pool2d(x,3,1,1,return_indices=True)[1]; F.avg_pool2d(x,3,1,1)
+F.adaptive_avg_pool2d(x,2); F.adaptive_avg_pool2d(x,1); F.adaptive_max_pool2d(x,2)
+F.batch_norm(x,None,None,training=True); F.batch_norm(x[...,::2],x.new_zeros(c),x.new_ones(c))
+F.group_norm(x,1); F.pad(x,(1,1,1,1)); F.pad(x,(1,1,1,1),'replicate'); F.layer_norm(x,x.shape[1:])
+x.softmax(1); x.masked_fill(x>0,1)"""
 
 
 def layout(lib, y, last):

@@ -33,16 +33,17 @@ def classes(value):
     return type(value).__name__
 
 
-CALLS = """s+1; 1+s; 1-s; x-s; s*2; 2*s; s/2; 2/s; s//2; 2//s; s%2; 2%s; s**2; 2**s; s@x; x@s; s==1; s<1; s!=1
--s; +s; abs(s); ~s.bool(); s.bool()&True; s.__iadd__(1); s.__itruediv__(2); s.__ipow__(2); s[0]; x[s.long()*0]
-x[0,s.long()*0]; x.__setitem__(0,s[0]); s.shape; s.T; s.data; s.grad; s._base; s.dtype; s.device; s.ndim
-s.dim(); s.requires_grad; setattr(s,'requires_grad',False); s.requires_grad_(); s.grad_fn; s.is_leaf; len(s)
-repr(s); s.tolist(); s.detach(); s.float(); s.double(); s.cpu(); s.size(); s.to(lib.int32); s.clone()
-s.as_subclass(lib.Tensor); lib.Tensor(s); type(s)(x); type(s)([1,2]); lib.Tensor._make_subclass(type(s),x)
-lib.cat([x,s]); lib.add(x,x,out=s); lib.add(x,other=s); s.max(0); s.split(1); lib.zeros_like(s); s.new_zeros(2)
-s.new_tensor([1]); lib.nn.functional.relu(s); lib.nn.functional.linear(s,x); x.type_as(s); x.add_(s)
-lib.nn.Parameter(x)+s; lib.nn.Parameter(x)+1; bool(s.sum()); s.sum().item(); f'{s.sum()}'; hash(s)*0
-setattr(s,'data',x); setattr(s,'grad',x); s.requires_grad_().sum().backward()"""
+CALLS = """s+1; 1+s; 1-s; x-s; s*2; 2*s; s/2; 2/s; s//2; 2//s; s%2; 2%s; s**2; 2**s; s@x; x@s; s==1; s<1
+s!=1; -s; +s; abs(s); ~s.bool(); s.bool()&True; s.__iadd__(1); s.__itruediv__(2); s.__ipow__(2); s[0]
+x[s.long()*0]; x[0,s.long()*0]; x.__setitem__(0,s[0]); s.shape; s.T; s.data; s.grad; s._base; s.dtype
+s.device; s.ndim; s.dim(); s.requires_grad; setattr(s,'requires_grad',False); s.requires_grad_(); s.grad_fn
+s.is_leaf; len(s); repr(s); s.tolist(); s.detach(); s.float(); s.double(); s.cpu(); s.size()
+s.to(lib.int32); s.clone(); s.as_subclass(lib.Tensor); lib.Tensor(s); type(s)(x); type(s)([1,2])
+lib.Tensor._make_subclass(type(s),x); lib.cat([x,s]); lib.add(x,x,out=s); lib.add(x,other=s); s.max(0)
+s.split(1); lib.zeros_like(s); s.new_zeros(2); s.new_tensor([1]); lib.nn.functional.relu(s)
+lib.nn.functional.linear(s,x); x.type_as(s); x.add_(s); lib.nn.Parameter(x)+s; lib.nn.Parameter(x)+1
+bool(s.sum()); s.sum().item(); f'{s.sum()}'; hash(s)*0; setattr(s,'data',x); setattr(s,'grad',x)
+s.requires_grad_().sum().backward()"""
 
 
 @pytest.mark.parametrize("call", CALLS.replace("\n", "; ").split("; "))

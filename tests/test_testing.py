@@ -6,14 +6,15 @@ from oracle import DTYPES, check, check_raises
 
 import davy
 
-COMPARISONS = """x,x+1e-6; x,x+1e-4; x.double(),x.double()+1e-6; x.half(),x.half()+2e-3; x.bfloat16(),x.bfloat16()+1e-2
-x.long(),x.long()+1; x.long()<<62,(x.long()<<62)+1; x>0,x>1; x*1j,x*1j+1e-6; x*1j,x*1j+1e-3; x/0,x/0; x/0,-x/0
-x,x/0; x*nan,x*nan; x*nan,x*nan,equal_nan=True; x*nan,x,equal_nan=True; x,x+1,rtol=0,atol=1; x,x+1,rtol=.4,atol=0
-x,x+1,rtol=.5,atol=0; x,x,rtol=1; x,x[0]; x,x.double(); x,x.double(),check_dtype=False; x[:0],x[:0]
-x.half(),x+1e-4,check_dtype=False; x,x.T; x,x.T,check_stride=True; x.to('meta'),x.to('meta'); x.to('meta'),x
-x.sum(),x.sum()+1; P(x),x; P(x),x,allow_subclasses=False; 1,2; 1,1; 1,1.; 1.,1+1e-6; 1.,1+1e-8; True,False; x.sum(),4.
-np.ones(2),np.ones(2); np.ones(2),np.zeros(2); np.ones(2),x[0]; np.float32(1),1.; [1],(1,); [1],[1,2]; {1:1},{2:1}
-{'a':[x]},{'a':[x]}; {'a':[x]},{'a':[-x]}; 'a','a'; None,None; None,1; x,[1]; {1},{1}"""
+COMPARISONS = """x,x+1e-6; x,x+1e-4; x.double(),x.double()+1e-6; x.half(),x.half()+2e-3
+x.bfloat16(),x.bfloat16()+1e-2; x.long(),x.long()+1; x.long()<<62,(x.long()<<62)+1; x>0,x>1; x*1j,x*1j+1e-6
+x*1j,x*1j+1e-3; x/0,x/0; x/0,-x/0; x,x/0; x*nan,x*nan; x*nan,x*nan,equal_nan=True; x*nan,x,equal_nan=True
+x,x+1,rtol=0,atol=1; x,x+1,rtol=.4,atol=0; x,x+1,rtol=.5,atol=0; x,x,rtol=1; x,x[0]; x,x.double()
+x,x.double(),check_dtype=False; x[:0],x[:0]; x.half(),x+1e-4,check_dtype=False; x,x.T
+x,x.T,check_stride=True; x.to('meta'),x.to('meta'); x.to('meta'),x; x.sum(),x.sum()+1; P(x),x
+P(x),x,allow_subclasses=False; 1,2; 1,1; 1,1.; 1.,1+1e-6; 1.,1+1e-8; True,False; x.sum(),4.
+np.ones(2),np.ones(2); np.ones(2),np.zeros(2); np.ones(2),x[0]; np.float32(1),1.; [1],(1,); [1],[1,2]
+{1:1},{2:1}; {'a':[x]},{'a':[x]}; {'a':[x]},{'a':[-x]}; 'a','a'; None,None; None,1; x,[1]; {1},{1}"""
 
 
 @pytest.mark.parametrize("arguments", COMPARISONS.replace("\n", "; ").split("; "))

@@ -59,7 +59,6 @@ from davy import ragged
 from davy.amp._state import *
 from davy._C import is_anomaly_check_nan_enabled, is_anomaly_enabled, set_anomaly_enabled
 from davy import cpu, overrides, profiler, testing
-from davy.utils import checkpoint as _checkpoint
 from davy import compiler
 from davy.compiler import compile
 from davy._executor import Executor

@@ -86,7 +86,7 @@ class GradScaler:
             return
         inverse = _in_float32(1 / self._scale) if self._scale else math.inf
         with davy.no_grad():
-            # Zero times a number is zero unless the number is infinite or NaN, and such a sum cannot overflow.
+            # Only infinity and NaN times zero are not zero, and such a sum cannot overflow.
             probe = davy.stack([(grad * 0).sum().float() for grad in grads]).sum()
             self._overflowed[id(optimizer)] = bool(probe != 0)
             for grad in grads:
