@@ -8,7 +8,7 @@ from davy.utils import dlpack, hooks
 __all__ = ["dlpack", "hooks"]
 
 # Slow to import, so they wait until they are used.
-_LAZY = ["data"]
+_LAZY = ["checkpoint", "data"]
 
 
 def __getattr__(name: str) -> Any:
