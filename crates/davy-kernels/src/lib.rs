@@ -10,13 +10,16 @@
 //! - Memory that grows with the input comes from [`memory::Scratch`], which can fail.
 
 pub mod attention;
+pub mod bags;
 pub mod conv;
 pub mod copy;
+pub mod ctc;
 pub mod dtype;
 pub mod elementwise;
 pub mod floats;
 pub mod fork;
 pub mod gemm;
+pub mod grid;
 pub mod index;
 pub mod layout;
 pub mod math;
@@ -25,11 +28,13 @@ pub mod norm;
 pub mod optim;
 pub mod padding;
 pub mod pipeline;
+pub mod patches;
 pub mod pool;
 pub mod pooling;
 pub mod random;
 pub mod recurrent;
 pub mod reduce;
+pub mod resample;
 mod rows;
 pub mod scan;
 pub mod search;

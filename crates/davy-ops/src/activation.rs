@@ -2,11 +2,13 @@
 
 mod piecewise;
 mod smooth;
+mod stochastic;
 
 use davy_core::ops::pointwise::Function;
 use davy_core::prelude::*;
 pub use piecewise::PiecewiseActivations;
 pub use smooth::SmoothActivations;
+pub use stochastic::StochasticActivations;
 
 /// Declares a function of a tensor and some numbers, and evaluates to a `&'static Function`.
 ///

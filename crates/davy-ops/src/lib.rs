@@ -12,6 +12,9 @@ pub use arrange::*;
 mod attention;
 pub use attention::*;
 
+mod bags;
+pub use bags::*;
+
 mod blend;
 pub use blend::*;
 
@@ -35,6 +38,8 @@ pub use gather::*;
 
 mod histogram;
 pub use histogram::*;
+mod image;
+pub use image::*;
 
 mod indexing;
 pub use indexing::*;

@@ -2,13 +2,19 @@
 
 mod binary;
 mod class;
+mod ctc;
+mod likelihood;
 mod margin;
+mod multiclass;
 mod regression;
 
 pub use binary::BinaryLosses;
 pub use class::ClassLosses;
 use davy_core::prelude::*;
+pub use ctc::AlignmentLosses;
+pub use likelihood::LikelihoodLosses;
 pub use margin::MarginLosses;
+pub use multiclass::MulticlassLosses;
 pub use regression::RegressionLosses;
 
 /// How the losses of the elements become the result.

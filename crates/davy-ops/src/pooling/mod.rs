@@ -1,11 +1,13 @@
 //! Max and average pooling, over sliding or adaptive windows.
 
+mod derived;
 mod primitives;
 
 use davy_core::prelude::*;
 use davy_kernels::conv::Axis;
 use davy_kernels::pooling::Divisor;
 
+pub use self::derived::DerivedPoolingOps;
 pub(crate) use self::primitives::on_lanes;
 use self::primitives::{AveragePool, MaxPool, Pooling};
 use crate::conv::{per_axis, reach};
