@@ -53,6 +53,7 @@ from davy._view_copies import *
 from davy import signal
 from davy import _tensor, autograd, linalg, random, return_types, special
 from davy import nn, optim, utils
+from davy._layer_ops import *
 from davy import accelerator, amp, backends, cuda, distributed
 from davy.amp import GradScaler, autocast
 from davy import ragged

@@ -1,5 +1,7 @@
 """Flags for CUDA, which davy is built without."""
 
+import contextlib
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 
 matmul = SimpleNamespace(
@@ -9,3 +11,38 @@ matmul = SimpleNamespace(
 
 def is_built() -> bool:
     return False
+
+
+# Which of PyTorch's attention kernels are enabled. davy has one kernel, whatever these say.
+_attention = dict.fromkeys(["flash", "math", "mem_efficient", "cudnn"], True)
+
+
+def _switch(kernel: str) -> tuple[Callable[[bool], None], Callable[[], bool]]:
+    def enable(enabled: bool) -> None:
+        """Records whether this attention kernel is enabled."""
+        _attention[kernel] = enabled
+
+    def is_enabled() -> bool:
+        """Whether this attention kernel is recorded as enabled."""
+        return _attention[kernel]
+
+    return enable, is_enabled
+
+
+enable_flash_sdp, flash_sdp_enabled = _switch("flash")
+enable_math_sdp, math_sdp_enabled = _switch("math")
+enable_mem_efficient_sdp, mem_efficient_sdp_enabled = _switch("mem_efficient")
+enable_cudnn_sdp, cudnn_sdp_enabled = _switch("cudnn")
+
+
+@contextlib.contextmanager
+def sdp_kernel(
+    enable_flash: bool = True, enable_math: bool = True, enable_mem_efficient: bool = True, enable_cudnn: bool = True
+) -> Iterator[None]:
+    """Records which attention kernels are enabled within a block."""
+    before = dict(_attention)
+    _attention.update(flash=enable_flash, math=enable_math, mem_efficient=enable_mem_efficient, cudnn=enable_cudnn)
+    try:
+        yield
+    finally:
+        _attention.update(before)

@@ -1,3 +1,10 @@
-"""The layers' ops as functions. They are native: no Python runs between a call and its kernel."""
+"""The layers' ops as functions. Most are native: no Python runs between a call and its kernel."""
 
+import davy
+from davy.nn._attention import multi_head_attention_forward as multi_head_attention_forward
+from davy.nn._losses import *  # noqa: F403
 from davy.nn._ops import *  # noqa: F403
+from davy.nn._products import *  # noqa: F403
+from davy.nn._sizing import *  # noqa: F403
+
+relu_, rrelu_ = davy.relu_, davy.rrelu_

@@ -1,13 +1,14 @@
 """Tensors that a module registers when they are assigned to it."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any, Self
 
 import davy
 from davy import Tensor
 from davy._utils import _reduce_parameter
 
-__all__ = ["Buffer", "Parameter"]
+__all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "UninitializedTensorMixin", "is_lazy"]
 
 
 def _tensor_or_empty(kind: str, data: Tensor | None) -> Tensor:
@@ -66,3 +67,54 @@ class Buffer(Tensor, metaclass=_MarkedAsBuffer):
         marked = data.detach().requires_grad_(data.requires_grad)
         vars(marked).update(persistent=persistent, _is_buffer=True)
         return marked
+
+
+class UninitializedTensorMixin:
+    """What tensors that have no shape yet share."""
+
+    cls_to_become: type[Tensor]
+
+    def materialize(self: Any, shape: Sequence[int], device: Any = None, dtype: davy.dtype | None = None) -> None:
+        """Turns this very object into an ordinary one of `shape`, whose values are still to be set."""
+        self.data = davy.empty(shape, device=device or self.device, dtype=dtype or self.dtype)
+        self.__class__ = self.cls_to_become
+
+    @property
+    def shape(self) -> davy.Size:
+        raise RuntimeError(f"{self!r} has no shape until its module has been called or loaded")
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+    def __reduce_ex__(self: Any, protocol: Any) -> Any:
+        return type(self), (self.requires_grad, str(self.device), self.dtype), vars(self) or None
+
+    def __deepcopy__(self: Any, memo: dict[int, Any]) -> Any:
+        twin = memo[id(self)] = type(self)(self.requires_grad, self.device, self.dtype)
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
+
+class UninitializedParameter(UninitializedTensorMixin, Parameter):  # type: ignore[misc]
+    """A parameter that gets its shape later, from `materialize`."""
+
+    cls_to_become = Parameter
+
+    def __new__(cls, requires_grad: bool = True, device: Any = None, dtype: davy.dtype | None = None) -> Self:
+        return Tensor._make_subclass(cls, davy.empty(0, device=device, dtype=dtype), requires_grad)
+
+
+class UninitializedBuffer(UninitializedTensorMixin, Tensor):  # type: ignore[misc]
+    """A buffer that gets its shape later, from `materialize`."""
+
+    cls_to_become = Tensor
+
+    def __new__(cls, requires_grad: bool = False, device: Any = None, dtype: davy.dtype | None = None, persistent: bool = True) -> Self:
+        buffer = Tensor._make_subclass(cls, davy.empty(0, device=device, dtype=dtype), requires_grad)
+        vars(buffer).update(persistent=persistent, _is_buffer=True)
+        return buffer
+
+
+def is_lazy(param: object) -> bool:
+    """Whether `param` is a parameter or buffer that has no shape yet."""
+    return isinstance(param, UninitializedTensorMixin)

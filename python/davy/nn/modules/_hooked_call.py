@@ -1,5 +1,6 @@
 """The slow way to call a module: with its forward and backward hooks."""
 
+import functools
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable
@@ -22,6 +23,10 @@ global_pre_hooks: Hooks = OrderedDict()
 global_hooks: Hooks = OrderedDict()
 global_with_kwargs: OrderedDict[int, bool] = OrderedDict()
 global_always_called: OrderedDict[int, bool] = OrderedDict()
+global_backward_pre_hooks: Hooks = OrderedDict()
+global_backward_hooks: Hooks = OrderedDict()
+# The keys of those global backward hooks that are of the old kind, which watches only a module's last op.
+global_partial: OrderedDict[int, bool] = OrderedDict()
 
 
 def call_with_hooks(module: "Module", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -37,7 +42,8 @@ def call_with_hooks(module: "Module", args: tuple[Any, ...], kwargs: dict[str, A
         for key, hook in [*global_pre_hooks.items(), *module._forward_pre_hooks.items()]:
             args, kwargs = _before_forward(module, key, hook, args, kwargs)
         backward = None
-        if (module._backward_hooks or module._backward_pre_hooks) and davy.is_grad_enabled():
+        watched = module._backward_hooks or module._backward_pre_hooks or global_backward_hooks or global_backward_pre_hooks
+        if watched and davy.is_grad_enabled():
             backward = _BackwardHooks(module)
             args = backward.watch_inputs(args)
         output = module.forward(*args, **kwargs)
@@ -113,26 +119,45 @@ def _replaced(gradients: _Gradients, returned: _Gradients | None) -> _Gradients:
     return tuple(returned)
 
 
+def _first_tensor(output: Any) -> Tensor | None:
+    if isinstance(output, Tensor):
+        return output
+    items = output.values() if isinstance(output, dict) else output if isinstance(output, list | tuple) else ()
+    return next((found for item in items if (found := _first_tensor(item)) is not None), None)
+
+
 class _BackwardHooks:
     """Runs the backward hooks of one call, from a tap on its outputs and one on its inputs."""
 
     def __init__(self, module: "Module") -> None:
         self.module = module
-        self.pre_hooks = list(module._backward_pre_hooks.values())
-        self.hooks = list(module._backward_hooks.values())
+        self.pre_hooks = [*global_backward_pre_hooks.values(), *module._backward_pre_hooks.values()]
+        self.hooks: list[Hook] = []
+        self.partial_hooks: list[Hook] = []
+        for key, hook in global_backward_hooks.items():
+            (self.partial_hooks if key in global_partial else self.hooks).append(hook)
+        (self.hooks if module._is_full_backward_hook else self.partial_hooks).extend(module._backward_hooks.values())
         self.output_gradients: _Gradients | None = None
 
     def watch_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        if not self.hooks and not self.pre_hooks:
+            return args
         tapped = _tapped(args, self.at_inputs, zeros_for_none=True)
         self.input_count, self.inputs_have_gradients = len(args), tapped is not None
         return tapped or args
 
     def watch_output(self, output: Any) -> Any:
+        if self.partial_hooks and (first := _first_tensor(output)) is not None and first.grad_fn is not None:
+            for hook in self.partial_hooks:
+                first.grad_fn.register_hook(functools.partial(hook, self.module))
+        return self.tap_output(output) if self.hooks or self.pre_hooks else output
+
+    def tap_output(self, output: Any) -> Any:
         if isinstance(output, Tensor):
-            return self.watch_output((output,))[0]
+            return self.tap_output((output,))[0]
         if not isinstance(output, tuple):
             kind = type(output).__name__
-            warnings.warn(f"backward hooks need a tensor or a tuple as output, not {kind}", stacklevel=4)
+            warnings.warn(f"backward hooks need a tensor or a tuple as output, not {kind}", stacklevel=5)
             return output
         tapped = _tapped(output, self.at_outputs, zeros_for_none=False)
         return getattr(output, "_make", type(output))(tapped) if tapped else output

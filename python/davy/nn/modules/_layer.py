@@ -8,7 +8,7 @@ import davy
 from davy import Tensor
 from davy.nn import init
 from davy.nn.modules.module import Module
-from davy.nn.parameter import Parameter
+from davy.nn.parameter import Parameter, UninitializedParameter, is_lazy
 
 Device: TypeAlias = davy.device | str | None
 DType: TypeAlias = davy.dtype | None
@@ -63,3 +63,19 @@ def reset_to_identity(weight: Tensor | None, bias: Tensor | None = None) -> None
         init.ones_(weight)
     if bias is not None:
         init.zeros_(bias)
+
+
+def defer_parameters(layer: Module, device: Device, dtype: DType, **present: bool) -> None:
+    """Replaces each parameter that is to be present by one with no shape yet."""
+    for name, wanted in present.items():
+        if wanted:
+            setattr(layer, name, UninitializedParameter(device=device, dtype=dtype))
+
+
+def materialize(layer: Module, **shapes: Sequence[int]) -> None:
+    """Gives those members that have no shape theirs and, if there were any, initialises the layer."""
+    waiting = [name for name in shapes if is_lazy(getattr(layer, name))]
+    for name in waiting:
+        getattr(layer, name).materialize(shapes[name])
+    if waiting:
+        layer.reset_parameters()

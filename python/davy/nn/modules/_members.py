@@ -1,6 +1,7 @@
 """The part of `Module` that holds, finds and lists parameters, buffers and submodules."""
 
-from collections.abc import Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, cast
 
 from davy import Tensor
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     from davy.nn.modules.module import Module
 
 _TABLES = ("_parameters", "_buffers", "_modules")
+# For each table, the hooks that see every module's new members.
+registration_hooks: dict[str, OrderedDict[int, Callable[..., Any]]] = {table: OrderedDict() for table in _TABLES}
 
 
 def dotted(prefix: str, name: str) -> str:
@@ -41,13 +44,13 @@ class Members:
             self.register_parameter(name, value)
         elif isinstance(value, Members) or held_in == "_modules":
             self._make_way("_modules", name, value)
-            self._modules[name] = value
+            self._store("_modules", name, value)
         elif isinstance(value, Buffer):
             self._make_way("_buffers", name, value)
             self.register_buffer(name, value, value.persistent)
         elif held_in == "_buffers":
             self._check_value("_buffers", name, value)
-            self._buffers[name] = value
+            self._store("_buffers", name, value)
         else:
             super().__setattr__(name, value)
 
@@ -93,6 +96,12 @@ class Members:
         self._check_value(table, name, value)
         if name not in self.__dict__[table] and hasattr(self, name):
             raise KeyError(f"{type(self).__name__} already has an attribute {name!r}")
+        self._store(table, name, value)
+
+    def _store(self, table: str, name: str, value: Any) -> None:
+        for hook in () if value is None and table == "_parameters" else list(registration_hooks[table].values()):
+            if (replacement := hook(self, name, value)) is not None:
+                value = replacement
         self.__dict__[table][name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:

@@ -10,7 +10,7 @@ import davy
 from davy import Tensor
 from davy.nn.modules._hooked_call import Hook, Hooks
 from davy.nn.modules._members import Members
-from davy.nn.parameter import Parameter
+from davy.nn.parameter import Parameter, is_lazy
 from davy.utils.hooks import RemovableHandle, _add_hook
 
 _EXTRA_STATE_KEY_SUFFIX = "_extra_state"
@@ -30,8 +30,14 @@ class _IncompatibleKeys(NamedTuple):
         return "<All keys matched successfully>"
 
 
-def _without_module(hook: Hook, module: object, *args: Any) -> Any:
-    return hook(*args)
+class _WrappedHook:
+    """A load hook that may not want its module. PyTorch's pickles hold these."""
+
+    def __init__(self, hook: Hook, with_module: bool) -> None:
+        self.hook, self.with_module = hook, with_module
+
+    def __call__(self, module: object, *args: Any) -> Any:
+        return self.hook(module, *args) if self.with_module else self.hook(*args)
 
 
 def _must_edit_in_place(hook: Hook, *args: Any) -> None:
@@ -43,6 +49,8 @@ def _misfit(key: str, new: Any, held: Tensor, assign: bool) -> str | None:
     """Why `new` cannot be loaded into `held`, if it cannot."""
     if not isinstance(new, Tensor):
         return f"{key} must be a tensor, but is {type(new).__name__}"
+    if is_lazy(new) or is_lazy(held):
+        return None if is_lazy(new) and is_lazy(held) else f"{key} is uninitialised on one side only"
     # Old checkpoints hold scalars as vectors of one.
     if new.shape != held.shape and (new.shape, held.shape) != ((1,), ()):
         return f"size mismatch for {key}: {list(new.shape)} given, {list(held.shape)} in the model"
@@ -83,9 +91,7 @@ class Stateful(Members):
         return _add_hook(self._load_state_dict_pre_hooks, hook)
 
     def _register_load_state_dict_pre_hook(self, hook: Hook, with_module: bool = False) -> RemovableHandle:
-        return self.register_load_state_dict_pre_hook(
-            hook if with_module else functools.partial(_without_module, hook)
-        )
+        return self.register_load_state_dict_pre_hook(_WrappedHook(hook, with_module))
 
     def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
         """`hook(module, incompatible_keys)` may edit the lists of missing and unexpected keys."""
@@ -98,7 +104,7 @@ class Stateful(Members):
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         for name, tensor in self._saved_tensors():
-            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+            destination[prefix + name] = tensor if keep_vars or is_lazy(tensor) else tensor.detach()
         if type(self).get_extra_state is not Stateful.get_extra_state:
             destination[prefix + _EXTRA_STATE_KEY_SUFFIX] = self.get_extra_state()
 
@@ -158,6 +164,8 @@ class Stateful(Members):
     def _load_entry(self, name: str, held: Tensor | None, new: Any, assign: bool) -> None:
         if held is None:
             return self.set_extra_state(new)
+        if is_lazy(held):
+            return
         if new.shape != held.shape:
             new = new[0]
         if assign and isinstance(held, Parameter):

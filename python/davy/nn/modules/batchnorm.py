@@ -5,9 +5,12 @@ from typing import Any
 import davy
 from davy import Tensor
 from davy.nn import functional as F
-from davy.nn.modules._layer import Device, DType, Layer, add_parameters, reset_to_identity
+from davy.nn.modules._layer import Device, DType, Layer, add_parameters, defer_parameters, materialize, reset_to_identity
+from davy.nn.modules.lazy import LazyModuleMixin
+from davy.nn.modules.module import Module
+from davy.nn.parameter import UninitializedBuffer
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "LazyBatchNorm1d", "LazyBatchNorm2d", "LazyBatchNorm3d", "SyncBatchNorm"]
 
 
 class _NormBase(Layer):
@@ -113,3 +116,94 @@ class BatchNorm2d(_BatchNorm):
 
 class BatchNorm3d(_BatchNorm):
     _input_dims = (5,)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Batch norm for inputs of any rank. Its statistics are those of this process's batch."""
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: Any = None,
+        device: Device = None,
+        dtype: DType = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+        self.process_group = process_group
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.dim() < 2:
+            raise ValueError(f"SyncBatchNorm: expected at least 2D input, but got shape {list(input.shape)}")
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:
+        """Replaces each batch norm in `module` by one of these, which shares its tensors."""
+        for name, child in module._modules.items():
+            if child is not None:
+                module._modules[name] = cls.convert_sync_batchnorm(child, process_group)
+        if not isinstance(module, _BatchNorm):
+            return module
+        settings = module.num_features, module.eps, module.momentum, module.affine, module.track_running_stats
+        twin = SyncBatchNorm(*settings, process_group, device="meta")
+        for name in [*twin._parameters, *twin._buffers, *module._modules, "training"]:
+            setattr(twin, name, getattr(module, name))
+        return twin
+
+
+class _LazyNormBase(LazyModuleMixin, _NormBase):
+    def __init__(
+        self,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: Device = None,
+        dtype: DType = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(0, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+        defer_parameters(self, device, dtype, weight=affine, bias=affine and bias)
+        for name in ("running_mean", "running_var") if track_running_stats else ():
+            self.register_buffer(name, UninitializedBuffer(device=device, dtype=dtype))
+
+    def reset_parameters(self) -> None:
+        if not self.has_uninitialized_params():
+            super().reset_parameters()
+
+    def _channels_of(self, input: Tensor) -> int:
+        return input.size(1)
+
+    def initialize_parameters(self, input: Tensor) -> None:
+        self._check_input_dim(input)
+        shape = [self._channels_of(input)]
+        materialize(self, weight=shape, bias=shape, running_mean=shape, running_var=shape)
+        if self.affine or self.track_running_stats:
+            self.num_features = len(self.weight if self.affine else self.running_mean)
+
+
+class LazyBatchNorm1d(_LazyNormBase, _BatchNorm):
+    """A `BatchNorm1d` that takes its number of channels from its first input."""
+
+    cls_to_become = BatchNorm1d
+    _input_dims = BatchNorm1d._input_dims
+
+
+class LazyBatchNorm2d(_LazyNormBase, _BatchNorm):
+    """A `BatchNorm2d` that takes its number of channels from its first input."""
+
+    cls_to_become = BatchNorm2d
+    _input_dims = BatchNorm2d._input_dims
+
+
+class LazyBatchNorm3d(_LazyNormBase, _BatchNorm):
+    """A `BatchNorm3d` that takes its number of channels from its first input."""
+
+    cls_to_become = BatchNorm3d
+    _input_dims = BatchNorm3d._input_dims

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self
@@ -10,7 +11,7 @@ from davy import Tensor
 from davy.nn.modules.module import Module, _block
 from davy.nn.parameter import Parameter
 
-__all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
+__all__ = ["Container", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 
 _Pairs = Mapping[str, Any] | Iterable[tuple[str, Any]]
 
@@ -310,3 +311,13 @@ class ParameterDict(_Keyed):
 
     def extra_repr(self) -> str:
         return _describe(self.items(), lambda tensor: tensor.type())
+
+
+class Container(Module):
+    """An outdated way to make a `Module` from named children."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        warnings.warn("nn.Container is outdated; subclass nn.Module", FutureWarning, stacklevel=2)
+        super().__init__()
+        for name, child in kwargs.items():
+            self.add_module(name, child)

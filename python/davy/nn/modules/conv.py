@@ -5,10 +5,11 @@ from typing import Any
 
 from davy import Tensor
 from davy.nn import functional as F
-from davy.nn.modules._layer import Device, DType, Layer, Sizes, add_parameters, reset_by_fan_in
+from davy.nn.modules._layer import Device, DType, Layer, Sizes, add_parameters, defer_parameters, materialize, reset_by_fan_in
+from davy.nn.modules.lazy import LazyModuleMixin
 from davy.nn.modules.utils import _repeated
 
-__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "LazyConv1d", "LazyConv2d", "LazyConv3d", "LazyConvTranspose1d", "LazyConvTranspose2d", "LazyConvTranspose3d"]
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
@@ -40,10 +41,13 @@ class _ConvNd(Layer):
         if problem := self._broken_rule():
             raise ValueError(f"{type(self).__name__}: {problem}")
         self._reversed_padding_repeated_twice = self._padding_by_side()
-        whole, grouped = (in_channels, out_channels) if transposed else (out_channels, in_channels)
-        shape = [whole, grouped // groups, *kernel_size]
+        shape = self._weight_shape(in_channels)
         add_parameters(self, device, dtype, weight=shape, bias=[out_channels] if bias else None)
         self.reset_parameters()
+
+    def _weight_shape(self, in_channels: int) -> list[int]:
+        whole, grouped = (in_channels, self.out_channels) if self.transposed else (self.out_channels, in_channels)
+        return [whole, grouped // self.groups, *self.kernel_size]
 
     def _broken_rule(self) -> str | None:
         if self.groups <= 0 or self.in_channels % self.groups or self.out_channels % self.groups:
@@ -211,3 +215,92 @@ class ConvTranspose2d(_ConvTransposeNd):
 
 class ConvTranspose3d(_ConvTransposeNd):
     _rank, _op = 3, "conv_transpose3d"
+
+
+class _LazyConvXdMixin(LazyModuleMixin):
+    def reset_parameters(self: Any) -> None:
+        if not self.has_uninitialized_params():
+            reset_by_fan_in(self.weight, self.bias)
+
+    def initialize_parameters(self: Any, input: Tensor, *args: Any, **kwargs: Any) -> None:
+        name, rank = type(self).__name__, len(self.kernel_size)
+        if input.dim() not in (rank + 1, rank + 2):
+            raise RuntimeError(f"{name}: expected {rank + 1}D or {rank + 2}D input, but got shape {list(input.shape)}")
+        if (channels := input.size(-rank - 1)) % self.groups:
+            raise ValueError(f"{name}: {channels} channels cannot form {self.groups} equal groups")
+        materialize(self, weight=self._weight_shape(channels), bias=[self.out_channels])
+        self.in_channels = self.weight.size(0) if self.transposed else self.weight.size(1) * self.groups
+
+
+class _LazyConv(_LazyConvXdMixin, _Conv):
+    def __init__(
+        self,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: Device = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__(0, out_channels, kernel_size, stride, padding, dilation, groups, False, padding_mode)
+        defer_parameters(self, device, dtype, weight=True, bias=bias)
+
+
+class _LazyConvTranspose(_LazyConvXdMixin, _ConvTransposeNd):
+    def __init__(
+        self,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        padding_mode: str = "zeros",
+        device: Device = None,
+        dtype: DType = None,
+    ) -> None:
+        window = kernel_size, stride, padding, output_padding
+        super().__init__(0, out_channels, *window, groups, False, dilation, padding_mode)
+        defer_parameters(self, device, dtype, weight=True, bias=bias)
+
+
+class LazyConv1d(_LazyConv, Conv1d):
+    """A `Conv1d` that takes its number of channels from its first input."""
+
+    cls_to_become = Conv1d
+
+
+class LazyConv2d(_LazyConv, Conv2d):
+    """A `Conv2d` that takes its number of channels from its first input."""
+
+    cls_to_become = Conv2d
+
+
+class LazyConv3d(_LazyConv, Conv3d):
+    """A `Conv3d` that takes its number of channels from its first input."""
+
+    cls_to_become = Conv3d
+
+
+class LazyConvTranspose1d(_LazyConvTranspose, ConvTranspose1d):
+    """A `ConvTranspose1d` that takes its number of channels from its first input."""
+
+    cls_to_become = ConvTranspose1d
+
+
+class LazyConvTranspose2d(_LazyConvTranspose, ConvTranspose2d):
+    """A `ConvTranspose2d` that takes its number of channels from its first input."""
+
+    cls_to_become = ConvTranspose2d
+
+
+class LazyConvTranspose3d(_LazyConvTranspose, ConvTranspose3d):
+    """A `ConvTranspose3d` that takes its number of channels from its first input."""
+
+    cls_to_become = ConvTranspose3d

@@ -3,9 +3,9 @@
 from davy import Tensor
 from davy.nn import functional as F
 from davy.nn.modules._layer import Device, DType
-from davy.nn.modules.batchnorm import _NormBase
+from davy.nn.modules.batchnorm import _LazyNormBase, _NormBase
 
-__all__ = ["InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d"]
+__all__ = ["InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d", "LazyInstanceNorm1d", "LazyInstanceNorm2d", "LazyInstanceNorm3d"]
 
 
 class _InstanceNorm(_NormBase):
@@ -54,3 +54,29 @@ class InstanceNorm2d(_InstanceNorm):
 
 class InstanceNorm3d(_InstanceNorm):
     _input_dims = (4, 5)
+
+
+class _LazyInstanceNorm(_LazyNormBase, _InstanceNorm):
+    def _channels_of(self, input: Tensor) -> int:
+        return input.size(-self._input_dims[0])
+
+
+class LazyInstanceNorm1d(_LazyInstanceNorm):
+    """An `InstanceNorm1d` that takes its number of channels from its first input."""
+
+    cls_to_become = InstanceNorm1d
+    _input_dims = InstanceNorm1d._input_dims
+
+
+class LazyInstanceNorm2d(_LazyInstanceNorm):
+    """An `InstanceNorm2d` that takes its number of channels from its first input."""
+
+    cls_to_become = InstanceNorm2d
+    _input_dims = InstanceNorm2d._input_dims
+
+
+class LazyInstanceNorm3d(_LazyInstanceNorm):
+    """An `InstanceNorm3d` that takes its number of channels from its first input."""
+
+    cls_to_become = InstanceNorm3d
+    _input_dims = InstanceNorm3d._input_dims

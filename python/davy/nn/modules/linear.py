@@ -6,9 +6,10 @@ from typing import Any
 from davy import Tensor
 from davy.nn import functional as F
 from davy.nn import init
-from davy.nn.modules._layer import Device, DType, Layer, add_parameters, reset_by_fan_in
+from davy.nn.modules._layer import Device, DType, Layer, add_parameters, defer_parameters, materialize, reset_by_fan_in
+from davy.nn.modules.lazy import LazyModuleMixin
 
-__all__ = ["Bilinear", "Identity", "Linear"]
+__all__ = ["Bilinear", "Identity", "LazyLinear", "Linear"]
 
 
 class Identity(Layer):
@@ -83,3 +84,21 @@ class Bilinear(Layer):
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         return F.bilinear(input1, input2, self.weight, self.bias)
+
+
+class LazyLinear(LazyModuleMixin, Linear):
+    """A `Linear` that takes `in_features` from its first input."""
+
+    cls_to_become = Linear
+
+    def __init__(self, out_features: int, bias: bool = True, device: Device = None, dtype: DType = None) -> None:
+        super().__init__(0, out_features, False)
+        defer_parameters(self, device, dtype, weight=True, bias=bias)
+
+    def reset_parameters(self) -> None:
+        if not self.has_uninitialized_params():
+            super().reset_parameters()
+
+    def initialize_parameters(self, input: Tensor) -> None:
+        materialize(self, weight=[self.out_features, input.size(-1)], bias=[self.out_features])
+        self.in_features = self.weight.size(1)

@@ -7,14 +7,16 @@ from typing import Any, Self
 import davy
 from davy import Tensor
 from davy.nn.modules import _hooked_call
-from davy.nn.modules._hooked_call import Hook, Hooks, call_with_hooks, global_hooks, global_pre_hooks
+from davy.nn.modules._hooked_call import Hook, Hooks, call_with_hooks, global_backward_hooks, global_backward_pre_hooks, global_hooks, global_pre_hooks
+from davy.nn.modules._members import registration_hooks
 from davy.nn.modules._state import _EXTRA_STATE_KEY_SUFFIX as _EXTRA_STATE_KEY_SUFFIX
 from davy.nn.modules._state import Stateful
 from davy.nn.modules._state import _IncompatibleKeys as _IncompatibleKeys
+from davy.nn.modules._state import _WrappedHook as _WrappedHook
 from davy.nn.parameter import Parameter
 from davy.utils.hooks import RemovableHandle, _add_hook
 
-__all__ = ["Module", "register_module_forward_hook", "register_module_forward_pre_hook"]
+__all__ = ["Module", "register_module_backward_hook", "register_module_buffer_registration_hook", "register_module_forward_hook", "register_module_forward_pre_hook", "register_module_full_backward_hook", "register_module_full_backward_pre_hook", "register_module_module_registration_hook", "register_module_parameter_registration_hook"]
 
 _HOOK_TABLES = (
     "_backward_pre_hooks",
@@ -72,6 +74,7 @@ class Module(Stateful):
     _forward_hooks: Hooks
     _backward_pre_hooks: Hooks
     _backward_hooks: Hooks
+    _is_full_backward_hook: bool | None = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if (args or kwargs) and not self.call_super_init:
@@ -99,7 +102,7 @@ class Module(Stateful):
             )
         except KeyError:
             raise AttributeError(f"{self._get_name()}.__init__ must call super().__init__()") from None
-        if hooked or global_hooks or global_pre_hooks:
+        if hooked or global_hooks or global_pre_hooks or global_backward_hooks or global_backward_pre_hooks:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
 
@@ -141,11 +144,17 @@ class Module(Stateful):
 
     def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """`hook(module, grad_input, grad_output)` sees the inputs' gradients, and may return others."""
-        self._is_full_backward_hook = True
-        return _add_hook(self._backward_hooks, hook, prepend)
+        return self._add_backward_hook(hook, prepend, full=True)
 
     def register_backward_hook(self, hook: Hook) -> RemovableHandle:
-        raise NotImplementedError("register_backward_hook is unsupported; use register_full_backward_hook")
+        """The outdated backward hook, whose `grad_input` is that of the module's last op."""
+        return self._add_backward_hook(hook, prepend=False, full=False)
+
+    def _add_backward_hook(self, hook: Hook, prepend: bool, full: bool) -> RemovableHandle:
+        if self._backward_hooks and self._is_full_backward_hook is not full:
+            raise RuntimeError(f"{self._get_name()} cannot have both full and outdated backward hooks")
+        self._is_full_backward_hook = full
+        return _add_hook(self._backward_hooks, hook, prepend)
 
     def train(self, mode: bool = True) -> Self:
         if not isinstance(mode, bool):
@@ -213,6 +222,10 @@ class Module(Stateful):
     def cuda(self, device: Any = None) -> Self:
         return self.to("cuda")
 
+    def xpu(self, device: Any = None) -> Self:
+        """Moves to an Intel accelerator; an error, since there is none."""
+        return self.to("xpu")
+
     def _cast_floats(self, dtype: davy.dtype) -> Self:
         return self._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
 
@@ -264,3 +277,37 @@ def register_module_forward_hook(
         _hooked_call.global_always_called
     ] * always_call
     return _add_hook(global_hooks, hook, False, *marks)
+
+
+def register_module_full_backward_pre_hook(hook: Hook) -> RemovableHandle:
+    """As `Module.register_full_backward_pre_hook`, for every module."""
+    return _add_hook(global_backward_pre_hooks, hook)
+
+
+def register_module_full_backward_hook(hook: Hook) -> RemovableHandle:
+    """As `Module.register_full_backward_hook`, for every module."""
+    return _add_hook(global_backward_hooks, hook)
+
+
+def register_module_backward_hook(hook: Hook) -> RemovableHandle:
+    """As `Module.register_backward_hook`, for every module."""
+    return _add_hook(global_backward_hooks, hook, False, _hooked_call.global_partial)
+
+
+def register_module_parameter_registration_hook(hook: Hook) -> RemovableHandle:
+    """`hook(module, name, parameter)` sees each parameter that any module gets, and may return another."""
+    return _add_hook(registration_hooks["_parameters"], hook)
+
+
+def register_module_buffer_registration_hook(hook: Hook) -> RemovableHandle:
+    """`hook(module, name, buffer)` sees each buffer that any module gets, and may return another."""
+    return _add_hook(registration_hooks["_buffers"], hook)
+
+
+def register_module_module_registration_hook(hook: Hook) -> RemovableHandle:
+    """`hook(module, name, child)` sees each child that any module gets, and may return another."""
+    return _add_hook(registration_hooks["_modules"], hook)
+
+
+def _addindent(s_: str, numSpaces: int) -> str:
+    return s_.replace("\n", "\n" + " " * numSpaces)

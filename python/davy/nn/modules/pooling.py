@@ -1,4 +1,4 @@
-"""Layers that reduce windows to their maximum or their mean."""
+"""Layers that reduce windows to their maximum or a mean, and that undo a max pooling."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,22 +6,9 @@ from typing import Any
 from davy import Tensor
 from davy.nn import functional as F
 from davy.nn.modules._layer import Layer, Sizes
-from davy.nn.modules.utils import _single
+from davy.nn.modules.utils import _repeated, _single
 
-__all__ = [
-    "AdaptiveAvgPool1d",
-    "AdaptiveAvgPool2d",
-    "AdaptiveAvgPool3d",
-    "AdaptiveMaxPool1d",
-    "AdaptiveMaxPool2d",
-    "AdaptiveMaxPool3d",
-    "AvgPool1d",
-    "AvgPool2d",
-    "AvgPool3d",
-    "MaxPool1d",
-    "MaxPool2d",
-    "MaxPool3d",
-]
+__all__ = ["AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d", "AdaptiveMaxPool1d", "AdaptiveMaxPool2d", "AdaptiveMaxPool3d", "AvgPool1d", "AvgPool2d", "AvgPool3d", "FractionalMaxPool2d", "FractionalMaxPool3d", "LPPool1d", "LPPool2d", "LPPool3d", "MaxPool1d", "MaxPool2d", "MaxPool3d", "MaxUnpool1d", "MaxUnpool2d", "MaxUnpool3d"]
 
 
 class _Windowed(Layer):
@@ -163,3 +150,108 @@ class AdaptiveMaxPool2d(_AdaptiveMaxPoolNd):
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPoolNd):
     _op = "adaptive_max_pool3d"
+
+
+class _MaxUnpoolNd(Layer):
+    _rank: int
+    _op: str
+    _shown = _Windowed._shown
+
+    def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
+        super().__init__()
+        sizes = kernel_size, kernel_size if stride is None else stride, padding
+        self.kernel_size, self.stride, self.padding = (_repeated(self._rank, size) for size in sizes)
+
+    def forward(self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        return getattr(F, self._op)(input, indices, self.kernel_size, self.stride, self.padding, output_size)
+
+
+class _LPPoolNd(Layer):
+    _op: str
+    _shown = "norm_type={norm_type}, kernel_size={kernel_size}, stride={stride}, ceil_mode={ceil_mode}"
+
+    def __init__(self, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False) -> None:
+        super().__init__()
+        if norm_type == 0:
+            raise ValueError(f"{type(self).__name__}: norm_type cannot be zero")
+        self.norm_type, self.kernel_size, self.stride, self.ceil_mode = norm_type, kernel_size, stride, ceil_mode
+
+    def forward(self, input: Tensor) -> Tensor:
+        return getattr(F, self._op)(input, self.norm_type, self.kernel_size, self.stride, self.ceil_mode)
+
+
+class _FractionalMaxPoolNd(Layer):
+    _rank: int
+    _op: str
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        output_size: Sizes | None = None,
+        output_ratio: float | Sequence[float] | None = None,
+        return_indices: bool = False,
+        _random_samples: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        name = type(self).__name__
+        if (output_size is None) == (output_ratio is None):
+            raise ValueError(f"{name}: exactly one of output_size and output_ratio must be given")
+        self.kernel_size, self.output_size, self.output_ratio = (
+            None if given is None else _repeated(self._rank, given) for given in (kernel_size, output_size, output_ratio)
+        )
+        if not all(0 < ratio < 1 for ratio in self.output_ratio or ()):
+            raise ValueError(f"{name}: output_ratio must be between 0 and 1, but got {output_ratio}")
+        self.return_indices = return_indices
+        self.register_buffer("_random_samples", _random_samples)
+
+    def forward(self, input: Tensor) -> Any:
+        sizes = self.kernel_size, self.output_size, self.output_ratio
+        return getattr(F, self._op)(input, *sizes, self.return_indices, self._random_samples)
+
+
+class MaxUnpool1d(_MaxUnpoolNd):
+    """Puts maxima back at their indices along one dimension, with zeros between them."""
+
+    _rank, _op = 1, "max_unpool1d"
+
+
+class MaxUnpool2d(_MaxUnpoolNd):
+    """Puts maxima back at their indices along two dimensions, with zeros between them."""
+
+    _rank, _op = 2, "max_unpool2d"
+
+
+class MaxUnpool3d(_MaxUnpoolNd):
+    """Puts maxima back at their indices along three dimensions, with zeros between them."""
+
+    _rank, _op = 3, "max_unpool3d"
+
+
+class LPPool1d(_LPPoolNd):
+    """The `norm_type`-th root of each window's sum of such powers, along one dimension."""
+
+    _op = "lp_pool1d"
+
+
+class LPPool2d(_LPPoolNd):
+    """The `norm_type`-th root of each window's sum of such powers, along two dimensions."""
+
+    _op = "lp_pool2d"
+
+
+class LPPool3d(_LPPoolNd):
+    """The `norm_type`-th root of each window's sum of such powers, along three dimensions."""
+
+    _op = "lp_pool3d"
+
+
+class FractionalMaxPool2d(_FractionalMaxPoolNd):
+    """Max pooling at randomly uneven steps along two dimensions."""
+
+    _rank, _op = 2, "fractional_max_pool2d"
+
+
+class FractionalMaxPool3d(_FractionalMaxPoolNd):
+    """Max pooling at randomly uneven steps along three dimensions."""
+
+    _rank, _op = 3, "fractional_max_pool3d"

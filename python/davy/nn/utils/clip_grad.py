@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import davy
 from davy import Tensor
+from davy.nn._outdated import without_underscore
 
 _Tensors = Tensor | Iterable[Tensor]
 
@@ -66,3 +67,6 @@ def clip_grad_value_(parameters: _Tensors, clip_value: float, foreach: bool | No
     with davy.no_grad():
         for gradient in _gradients(parameters):
             gradient.clamp_(-float(clip_value), float(clip_value))
+
+
+clip_grad_norm = without_underscore(clip_grad_norm_)
