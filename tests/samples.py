@@ -131,7 +131,7 @@ SPECIAL = {
     "expand|broadcast_to": {"size": lambda n: [2, n, 4]},
     "sum_to_size": {"size": [1, 4]},
     "unflatten": {"sizes": [2, 2]},
-    "unfold": {"step": 1, "size": 2},
+    "unfold": {"input": T(N, 4, 3, 3), "step": 1, "size": 2},
     "select": {"index": -1},
     "split.*": {"split_size": {"int": 3, "Sequence[int]": [1, 3]}, "dim": 1},
     "chunk|unbind": {"chunks": 2, "dim": 1},
@@ -177,7 +177,28 @@ SPECIAL = {
     "_.*_step": dict.fromkeys(["param", "grad"], T(N, 4, learns=False)),
     "set|resize|resize_as": dict.fromkeys(["input", "source"], T(N, 4, learns=False)),
 }
+IMAGES = T(N, 4, 4, 6)
+SPECIAL |= {
+    "interpolate": {"input": T(2, 2, N, 4), "scale_factor": [1.5, 0.7], "mode": "bicubic"},
+    "grid_sample": {"input": IMAGES, "grid": T(N, N, 3, 2)},
+    "affine_grid": {"theta": T(2, 2, 3), "size": lambda n: [2, 1, n, 4]},
+    ".*_shuffle|pixel_unshuffle": {"input": IMAGES, "groups": 2, "upscale_factor": 2, "downscale_factor": 2},
+    "fold": {"input": T(N, 8, 4), "output_size": {"int": 3, "Sequence[int]": [3, 3]}},
+    "local_response_norm": {"input": IMAGES, "size": 2},
+    "fractional_max_pool": {"input": IMAGES, "rank": 2, "output_size": [2, 3]},
+    "multi_margin_loss": {"target": whole(N)},
+    "multilabel_margin_loss": {"target": whole(N, 4, low=-1)},
+    "ctc_loss": {
+        "log_probs": T(5, N, 4),
+        "targets": whole(N, 2, low=1),
+        "input_lengths": whole(N, low=3, high=6),
+        "target_lengths": whole(N, high=3),
+    },
+    "embedding_bag": {"input": whole(N, 2), "weight": T(4, 3), "padding_idx": 1},
+    "rrelu": {"input": T(N, 4, low=-1), "training": True},
+}
 for rank in (1, 2, 3):
+    SPECIAL[f"max_unpool{rank}d"] = {"input": T(N, 2, *[2] * rank), "indices": whole(N, 2, *[2] * rank)}
     SPECIAL[f"(conv|.*_pool|dropout|conv_transpose){rank}d.*"] = {
         "input": T(N, 2, *[4] * rank),
         "weight": T(2, 2, *[3] * rank),
@@ -296,6 +317,14 @@ OTHERS = {
     ),
     "smoothed_loss_of_sequences": Sample(
         lambda x, y: F.cross_entropy(x, y, label_smoothing=0.1, ignore_index=0), [T(N, 4, N), whole(N, N)]
+    ),
+    "maxima_of_bags": Sample(lambda at, table: F.embedding_bag(at, table, mode="max"), [whole(N, 2), T(4, 3)]),
+    "weighted_bags": Sample(
+        lambda at, table, scales: F.embedding_bag(at, table, mode="sum", per_sample_weights=scales),
+        [whole(N, 2), T(4, 3), T(N, 2)],
+    ),
+    "patches_of_any_width": Sample(
+        lambda x: F.fold(F.unfold(x, 2, padding=1), x.shape[2:], 2, padding=1), [T(2, 2, 3, N)]
     ),
     "along_the_batch": Sample(
         lambda x: (x.mean(0), x.softmax(0), x.cumprod(0), x.sort(0)[0], x.var(0)), [ROWS]

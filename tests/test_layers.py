@@ -1,15 +1,17 @@
 """Every layer against PyTorch's, from the same seed: signature, repr, weights, outputs and gradients."""
 
 import inspect
+import io
 import re
 
 import pytest
 import torch
 from oracle import check, check_raises
+from torch.utils.hooks import RemovableHandle
 
 import davy
 
-pytestmark = pytest.mark.filterwarnings("ignore:size_average", "ignore:Initializing zero-element")
+pytestmark = pytest.mark.filterwarnings("ignore:size_average", "ignore:Initializing zero-element", "ignore:enable_nested_tensor", "ignore::FutureWarning")
 
 VECTORS, SIGNALS, IMAGES, VOLUMES = (5, 4), (3, 4, 7), (3, 4, 6, 7), (2, 4, 5, 4, 6)
 BY_RANK = {1: SIGNALS, 2: IMAGES, 3: VOLUMES}
@@ -20,6 +22,8 @@ ELEMENTWISE = """
     Hardshrink(0.3) Softshrink() Softmax(1) Softmin(0) LogSoftmax(-1) GLU() GELU() GELU('tanh') LeakyReLU()
     LeakyReLU(0.2,True) Threshold(0.1,2.0) Hardtanh(-0.5,0.7,True) Softplus(2.0,1.0) PReLU() PReLU(4,0.1)
     Dropout() Dropout(0.2,True) Linear(4,3) Linear(4,3,False) Linear(4,0) Unflatten(1,(2,2)) LayerNorm(4)
+    RReLU() RReLU(0.1,0.9,True) AlphaDropout(0.3) SyncBatchNorm(4) LazyLinear(3) LazyLinear(2,False)
+    DataParallel(Linear(4,2)) SyncBatchNorm.convert_sync_batchnorm(BatchNorm1d(4,0.1,bias=False))
     LayerNorm([5,4],bias=False) LayerNorm(4,1e-2,False) RMSNorm(4) RMSNorm(4,1e-2,False) BatchNorm1d(4)
 """
 FOR_EACH_RANK = """
@@ -31,13 +35,18 @@ FOR_EACH_RANK = """
     AdaptiveMaxPool#d(2,True) Dropout#d(0.4) ZeroPad#d(1) ConstantPad#d(2,1.5) ReflectionPad#d(2)
     ReplicationPad#d(1) CircularPad#d(2) BatchNorm#d(4) BatchNorm#d(4,1e-2,None,bias=False)
     BatchNorm#d(4,affine=False,track_running_stats=False) InstanceNorm#d(4)
-    InstanceNorm#d(4,1e-2,0.3,True,True)
+    InstanceNorm#d(4,1e-2,0.3,True,True) LPPool#d(2,3,2,True) LazyConv#d(6,3,groups=2)
+    LazyConvTranspose#d(6,3,2,groups=2,bias=False) LazyBatchNorm#d() LazyBatchNorm#d(affine=False)
+    LazyInstanceNorm#d() Upsample(scale_factor=#.5)
 """
 ON_IMAGES = """
     Flatten() Flatten(0,2) GroupNorm(2,4) GroupNorm(4,4,affine=False) GroupNorm(1,4,bias=False)
     AvgPool2d((2,3),divisor_override=5) AdaptiveAvgPool2d((None,2)) ZeroPad2d((1,0,2,-1))
     Conv2d(4,2,(4,3),padding='same',padding_mode='replicate')
-    Conv2d(4,2,(1,3),(2,1),(0,2),padding_mode='reflect')
+    Conv2d(4,2,(1,3),(2,1),(0,2),padding_mode='reflect') Softmax2d() FeatureAlphaDropout() ChannelShuffle(2)
+    PixelShuffle(2) LocalResponseNorm(2,0.5) CrossMapLRN2d(3,0.5) Unfold((2,3),1,1,2) FractionalMaxPool2d(2,3)
+    Upsample((4,9),mode='bicubic',align_corners=True) UpsamplingNearest2d(5)
+    UpsamplingBilinear2d(scale_factor=(2,3))
 """
 CASES = [
     *((layer, [VECTORS]) for layer in ELEMENTWISE.split()),
@@ -48,6 +57,17 @@ CASES = [
     ),
     *((layer, [IMAGES]) for layer in ON_IMAGES.split()),
     ("InstanceNorm1d(4,affine=True)", [SIGNALS[1:]]),
+    ("PixelUnshuffle(2)", [(2, 4, 6)]),
+    ("Fold(4,2,stride=2)", [(2, 8, 4)]),
+    ("FractionalMaxPool3d(2,None,0.5,True)", [VOLUMES]),
+    ("CosineSimilarity(0)", [VECTORS] * 2),
+    ("PairwiseDistance(1.5,keepdim=True)", [VECTORS] * 2),
+    ("TransformerEncoderLayer(4,2,8)", [(5, 3, 4)]),
+    ("TransformerEncoderLayer(4,2,8,0.2,GELU(),1e-2,True,True)", [(5, 3, 4)]),
+    ("TransformerDecoderLayer(4,1,8)", [(5, 3, 4), (2, 3, 4)]),
+    ("TransformerEncoder(TransformerEncoderLayer(4,2,8),2,LayerNorm(4))", [VECTORS]),
+    ("TransformerDecoder(TransformerDecoderLayer(4,2,8),2)", [VECTORS] * 2),
+    ("Transformer(4,2,1,2,8)", [(5, 3, 4), (2, 3, 4)]),
     ("Bilinear(4,2,3)", [VECTORS, (5, 2)]),
     ("Bilinear(4,2,3,False)", [VECTORS, (5, 2)]),
 ]
@@ -73,6 +93,15 @@ LOSSES = {
     "HingeEmbeddingLoss()": "real sign",
     "CosineEmbeddingLoss(0.1)": "real real row_sign",
     "TripletMarginLoss(0.5,1.0,swap=True)": "real real real",
+    "TripletMarginWithDistanceLoss(margin=0.5,swap=True)": "real real real",
+    "MultiMarginLoss(2,0.5,weight)": "real label",
+    "MultiLabelMarginLoss()": "real labels",
+    "MultiLabelSoftMarginLoss(weight)": "real chance",
+    "NLLLoss2d(weight)": "real label",
+    "PoissonNLLLoss(False,True)": "chance chance",
+    "GaussianNLLLoss(full=True)": "real real chance",
+    "CTCLoss(3,'sum')": "real two_labels five two",
+    "LinearCrossEntropyLoss(4,4,bias=True,weight=weight)": "real label",
 }
 ATTENTION = [
     "",
@@ -100,6 +129,10 @@ def exercise(library, layer, *inputs, **options):
     return seen, layer.state_dict(), {name: p.grad for name, p in layer.named_parameters()}
 
 
+def named(value):
+    return value.__name__ if inspect.isroutine(value) else value
+
+
 def layer_classes():
     return [name for name, value in vars(davy.nn).items() if inspect.isclass(value) and name != "Module"]
 
@@ -115,7 +148,7 @@ def test_layer(text, shapes):
 def test_layer_keeps_its_settings_under_pytorchs_names(text):
     ours, theirs = build(davy, text), build(torch, text)
     for name, value in vars(theirs).items():
-        assert isinstance(value, dict) or getattr(ours, name) == value, name
+        assert isinstance(value, dict | RemovableHandle) or named(getattr(ours, name)) == named(value), name
     assert type(ours).__module__.removeprefix("davy") == type(theirs).__module__.removeprefix("torch")
 
 
@@ -128,6 +161,10 @@ def test_loss(text):
             "sign": lambda: lib.randint(2, VECTORS) * 2 - 1,
             "row_sign": lambda: lib.randint(2, VECTORS[:1]) * 2 - 1,
             "label": lambda: lib.randint(4, VECTORS[:1]),
+            "labels": lambda: lib.randint(-1, 4, VECTORS),
+            "two_labels": lambda: lib.randint(3, (2,)),
+            "five": lambda: [5],
+            "two": lambda: [2],
         }
         first, *others = (kinds[kind]() for kind in LOSSES[text].split())
         loss = build(lib, text)
@@ -143,6 +180,46 @@ def test_loss(text):
 )
 def test_embedding(options):
     check(lambda lib: exercise(lib, build(lib, f"Embedding(6,3,{options})"), lib.randint(6, (4, 5))))
+
+
+@pytest.mark.parametrize("options", ["", "mode='max',padding_idx=-2", "1.0,1.0,mode='sum'"])
+def test_embedding_bag(options):
+    check(lambda lib: exercise(lib, build(lib, f"EmbeddingBag(6,3,{options})"), lib.randint(6, (4, 5))))
+    check(lambda lib: lib.nn.EmbeddingBag.from_pretrained(lib.randn(4, 3)).weight.requires_grad)
+
+
+@pytest.mark.parametrize("rank", BY_RANK)
+def test_unpooling(rank):
+    def program(lib):
+        pooled = build(lib, f"MaxPool{rank}d(2,return_indices=True)")(lib.randn(BY_RANK[rank]))
+        return exercise(lib, build(lib, f"MaxUnpool{rank}d(2)"), *pooled, output_size=BY_RANK[rank])
+
+    check(program)
+
+
+@pytest.mark.parametrize("batch", [(), (20,)])
+def test_adaptive_softmax(batch):
+    def program(lib):
+        layer, rows = lib.nn.AdaptiveLogSoftmaxWithLoss(8, 10, [2, 5], 2.0, True), lib.randn(20, 8) * 4
+        seen = exercise(lib, layer, lib.randn((*batch, 8)), lib.randint(10, batch))
+        return seen, layer.log_prob(rows), layer.predict(rows)
+
+    check(program, tolerance=1e-4)
+
+
+def test_the_outdated_container():
+    check(lambda lib: (repr(held := build(lib, "Container(a=Linear(1,2))")), held.state_dict()))
+
+
+@pytest.mark.parametrize(
+    ("text", "shapes"),
+    [*CASES, *((f"utils.{norm}_norm(Linear(4,3))", [VECTORS]) for norm in ("weight", "spectral"))],
+)
+def test_a_layer_that_pytorch_pickled_works(text, shapes):
+    theirs, file = build(torch, text), io.BytesIO()
+    torch.save(theirs, file)
+    layers = {torch: theirs, davy: davy.load(io.BytesIO(file.getvalue()), weights_only=False)}
+    check(lambda lib: exercise(lib, layers[lib], *(lib.randn(shape) for shape in shapes)), tolerance=1e-4)
 
 
 def test_a_pretrained_embedding_is_frozen_and_shares_its_table():
@@ -195,15 +272,35 @@ def test_a_transposed_convolution_reaches_a_given_size():
 def test_signature(name):
     def program(lib):
         parameters = inspect.signature(getattr(lib.nn, name)).parameters.values()
-        return [(p.name, p.kind, p.default) for p in parameters if p.name not in ("min_value", "max_value")]
+        return [(p.name, p.kind, named(p.default)) for p in parameters if p.name not in ("min_value", "max_value")]
 
     check(program, tolerance=0)
 
 
-def test_every_layer_has_a_case():
+ELSEWHERE = {
+    "in this file, by a test of its own": """
+        Embedding EmbeddingBag MultiheadAttention MaxUnpool1d MaxUnpool2d MaxUnpool3d Container
+        AdaptiveLogSoftmaxWithLoss""",
+    "test_module.py": "Module Sequential ModuleList ModuleDict Parameter ParameterList ParameterDict Buffer",
+    "test_rnn.py": "RNN GRU LSTM RNNBase RNNCell GRUCell LSTMCell RNNCellBase",
+    "test_lazy.py": "UninitializedParameter UninitializedBuffer",
+    "test_functional.py": "LinearCrossEntropyOptions",
+}
+
+
+def test_every_class_of_pytorchs_has_a_case():
     tried = {text.partition("(")[0] for text in [*(text for text, _ in CASES), *LOSSES]}
-    elsewhere = {"Embedding", "MultiheadAttention", "Sequential", "ModuleList", "ModuleDict", "Buffer"}
-    assert {name for name in layer_classes() if not name.startswith("Parameter")} == tried | elsewhere
+    classes = {name for name, value in vars(torch.nn).items() if inspect.isclass(value) and name[0] != "_"}
+    assert classes == {*layer_classes(), "Module"}
+    assert classes - tried == set(" ".join(ELSEWHERE.values()).split())
+
+
+@pytest.mark.parametrize("place", ["", ".functional", ".init", ".utils", ".Module"])
+def test_every_public_name_has_a_docstring(place):
+    holder = eval(f"davy.nn{place}")
+    members = {name: getattr(holder, name) for name in dir(holder) if name[0] != "_"}
+    ours = {name: value for name, value in members.items() if getattr(value, "__module__", "")[:4] == "davy"}
+    assert [name for name, value in ours.items() if not value.__doc__] == []
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """Layers, losses and the `Module` class that holds them together."""
 
-from typing import Any as _Any
-
 from davy.nn import attention as attention
 from davy.nn import common_types as common_types
 from davy.nn import functional as functional
@@ -17,7 +15,7 @@ from davy.nn.parameter import UninitializedBuffer as UninitializedBuffer
 from davy.nn.parameter import UninitializedParameter as UninitializedParameter
 
 
-def factory_kwargs(kwargs: dict[str, _Any] | None) -> dict[str, _Any]:
+def factory_kwargs(kwargs: dict | None) -> dict:
     """Merges `device`, `dtype` and `memory_format` with the entries under `factory_kwargs`."""
     outer = dict(kwargs or {})
     inner = dict(outer.pop("factory_kwargs", {}))

@@ -117,7 +117,7 @@ class Heads(NamedTuple):
     def _extended(self, heads: Tensor, learned: Tensor | None) -> Tensor:
         """`heads` followed by the learned position and the position of zeros, where there are such."""
         if learned is not None:
-            heads = davy.cat([heads, self._split(learned).expand(heads.shape[0], -1, -1, -1)], 2)
+            heads = davy.cat([heads, learned.reshape(1, self.num_heads, 1, -1).expand(heads.shape[0], -1, -1, -1)], 2)
         return pad(heads, (0, 0, 0, 1)) if self.add_zero_attn else heads
 
     def _joined_mask(

@@ -10,6 +10,8 @@ from davy.nn._ops import cross_entropy, linear, pairwise_distance
 
 __all__ = ["ctc_loss", "linear_cross_entropy", "triplet_margin_with_distance_loss"]
 
+# Chunks of fewer rows make the products slow.
+_LEAST_ROWS = 128
 _REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda losses: losses,
     "mean": davy.mean,
@@ -80,6 +82,13 @@ class _Recomputed(Function):
         return None, *(next(found) if need else None for need in needs)
 
 
+def _chunk_size(options: Any, rows: int, features: int, classes: int) -> int:
+    if options.batch_chunk_size is not None or options.chunking_method is None:
+        return options.batch_chunk_size or max(rows, 1)
+    parts = int(options.chunking_method.partition(":")[2] or 1)
+    return max(rows * features // max(classes * parts, 1), _LEAST_ROWS)
+
+
 def _misfit(input: Tensor, weight: Tensor, bias: Tensor | None) -> str | None:
     shapes = f"the input is {list(input.shape)} and linear_weight {list(weight.shape)}"
     if input.dim() not in (1, 2) or weight.dim() < 2 or input.size(-1) != weight.size(-1):
@@ -124,7 +133,7 @@ def linear_cross_entropy(
     dtype = davy.promote_types(input.dtype, options.acc_dtype or davy.float32)
     layer = [None if tensor is None else tensor.to(dtype) for tensor in layer]
     weight, target = None if weight is None else weight.to(dtype), target.to(dtype) if target.is_floating_point() else target
-    size = options._chunk_size(len(input), input.size(1), classes.numel())
+    size = _chunk_size(options, len(input), input.size(1), classes.numel())
     chunks = zip(input.to(dtype).split(size), target.split(size), strict=True)
     losses = davy.cat([_Recomputed.apply(loss, rows, truth, *layer) for rows, truth in chunks])
     if reduction != "mean" or target.is_floating_point():

@@ -7,9 +7,6 @@ import davy
 
 __all__ = ["LinearCrossEntropyOptions"]
 
-# Fewer rows make the products slow.
-_LEAST_ROWS = 128
-
 
 @dataclass(frozen=True, slots=True)
 class LinearCrossEntropyOptions:
@@ -29,9 +26,3 @@ class LinearCrossEntropyOptions:
             raise ValueError(f"chunking_method must be 'auto' or 'aspect_ratio[:N]', not {self.chunking_method!r}")
         if self.batch_chunk_size is not None and self.batch_chunk_size <= 0:
             raise ValueError(f"batch_chunk_size must be positive, not {self.batch_chunk_size}")
-
-    def _chunk_size(self, rows: int, features: int, classes: int) -> int:
-        if self.batch_chunk_size is not None or self.chunking_method is None:
-            return self.batch_chunk_size or max(rows, 1)
-        parts = int(self.chunking_method.partition(":")[2] or 1)
-        return max(rows * features // max(classes * parts, 1), _LEAST_ROWS)
