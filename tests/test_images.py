@@ -146,7 +146,7 @@ def test_unpooling_and_power_pooling(rank, batch):
 def test_fractional_pooling_draws_pytorchs_windows(rank, batch, dtype):
     x = values(*batch, 2, *(9, 14, 20)[-rank:], dtype=dtype)
     check(call(f"fractional_max_pool{rank}d", 2, (4, 6, 8)[-rank:], return_indices=True), x, order=2)
-    check(call(f"fractional_max_pool{rank}d", (1, 3, 2)[-rank:], output_ratio=0.4), x)
+    check(call(f"fractional_max_pool{rank}d", (1, 3, 2)[-rank:], output_ratio=(0.4,) * rank), x)
     check(call(f"fractional_max_pool{rank}d", 2, 1), x)
 
 
@@ -162,10 +162,18 @@ def test_strided_and_empty_inputs_of_each_type(dtype, batch):
             f.fold(f.unfold(x, 2), 5, 2),
             f.local_response_norm(x.float(), 2, 0.5),
             f.lp_pool2d(x, 2, 2),
-            f.pixel_shuffle(x, 2),
         )
 
     check(program, values(batch, 5, 5, 4), tolerance=3e-2 if "16" in dtype else 2e-5)
+
+
+def test_channels_stay_last():
+    def program(lib, x):
+        f, x = lib.nn.functional, x.permute(0, 3, 1, 2)
+        results = f.interpolate(x, 3), f.interpolate(x, 3, mode="bilinear"), f.pixel_shuffle(x, 2), f.channel_shuffle(x, 2)
+        return [result.stride() for result in results]
+
+    check(program, values(2, 5, 5, 8), order=0)
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ ON_IMAGES = """
     AvgPool2d((2,3),divisor_override=5) AdaptiveAvgPool2d((None,2)) ZeroPad2d((1,0,2,-1))
     Conv2d(4,2,(4,3),padding='same',padding_mode='replicate')
     Conv2d(4,2,(1,3),(2,1),(0,2),padding_mode='reflect') Softmax2d() FeatureAlphaDropout() ChannelShuffle(2)
-    PixelShuffle(2) LocalResponseNorm(2,0.5) CrossMapLRN2d(3,0.5) Unfold((2,3),1,1,2) FractionalMaxPool2d(2,3)
+    PixelShuffle(2) LocalResponseNorm(2,0.5) Unfold((2,3),1,1,2) FractionalMaxPool2d(2,3)
     Upsample((4,9),mode='bicubic',align_corners=True) UpsamplingNearest2d(5)
     UpsamplingBilinear2d(scale_factor=(2,3))
 """
@@ -119,7 +119,7 @@ def build(library, text):
 
 def exercise(library, layer, *inputs, **options):
     """All that can be seen of `layer` over two calls in training and one in evaluation."""
-    seen = [repr(layer), {name: tensor.clone() for name, tensor in layer.state_dict().items()}]
+    seen = [repr(layer), {name: tensor.clone() for name, tensor in layer.state_dict().items() if not library.nn.parameter.is_lazy(tensor)}]
     for training in (True, True, False):
         leaves = [x.clone().requires_grad_(x.is_floating_point()) for x in inputs]
         outputs = layer.train(training)(*(leaf.clone() for leaf in leaves), **options)
@@ -207,6 +207,11 @@ def test_adaptive_softmax(batch):
     check(program, tolerance=1e-4)
 
 
+def test_the_outdated_response_norm():
+    # PyTorch's gradient is not that of its result.
+    check(lambda lib: (repr(layer := build(lib, "CrossMapLRN2d(3,0.5)")), layer(lib.randn(IMAGES))))
+
+
 def test_the_outdated_container():
     check(lambda lib: (repr(held := build(lib, "Container(a=Linear(1,2))")), held.state_dict()))
 
@@ -280,7 +285,7 @@ def test_signature(name):
 ELSEWHERE = {
     "in this file, by a test of its own": """
         Embedding EmbeddingBag MultiheadAttention MaxUnpool1d MaxUnpool2d MaxUnpool3d Container
-        AdaptiveLogSoftmaxWithLoss""",
+        AdaptiveLogSoftmaxWithLoss CrossMapLRN2d""",
     "test_module.py": "Module Sequential ModuleList ModuleDict Parameter ParameterList ParameterDict Buffer",
     "test_rnn.py": "RNN GRU LSTM RNNBase RNNCell GRUCell LSTMCell RNNCellBase",
     "test_lazy.py": "UninitializedParameter UninitializedBuffer",

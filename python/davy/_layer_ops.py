@@ -28,12 +28,13 @@ __all__ = [
     "margin_ranking_loss",
     "max_pool1d_with_indices",
     "norm_except_dim",
+    "pdist",
     "poisson_nll_loss",
     "triplet_margin_loss",
 ]
 
 adaptive_avg_pool1d, adaptive_max_pool1d = F.adaptive_avg_pool1d, F.adaptive_max_pool1d_with_indices
-conv_tbc, max_pool1d_with_indices = F.conv_tbc, F.max_pool1d_with_indices
+conv_tbc, max_pool1d_with_indices, pdist = F.conv_tbc, F.max_pool1d_with_indices, F.pdist
 
 
 def _named(argument: str, number: int, *names: str) -> str:
@@ -139,34 +140,34 @@ grid_sampler_2d = grid_sampler_3d = grid_sampler
 
 
 def binary_cross_entropy_with_logits(
-    input: Tensor, target: Tensor, weight: Tensor | None = None, pos_weight: Tensor | None = None, reduction: int = 1
+    input: Tensor, target: Tensor, weight: Tensor | None = None, pos_weight: Tensor | None = None, reduction: int = 0
 ) -> Tensor:
-    """As in `nn.functional`, with the reduction as a number."""
+    """As in `nn.functional`, with the reduction as a number: 0 for none, 1 for the mean, 2 for the sum."""
     return F.binary_cross_entropy_with_logits(input, target, weight, reduction=_reduction(reduction), pos_weight=pos_weight)
 
 
-def cosine_embedding_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 1) -> Tensor:
-    """As in `nn.functional`, with the reduction as a number."""
+def cosine_embedding_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0) -> Tensor:
+    """As in `nn.functional`, with the reduction as a number: 0 for none, 1 for the mean, 2 for the sum."""
     return F.cosine_embedding_loss(input1, input2, target, margin, reduction=_reduction(reduction))
 
 
-def margin_ranking_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 1) -> Tensor:
-    """As in `nn.functional`, with the reduction as a number."""
+def margin_ranking_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0) -> Tensor:
+    """As in `nn.functional`, with the reduction as a number: 0 for none, 1 for the mean, 2 for the sum."""
     return F.margin_ranking_loss(input1, input2, target, margin, reduction=_reduction(reduction))
 
 
-def hinge_embedding_loss(input: Tensor, target: Tensor, margin: float = 1.0, reduction: int = 1) -> Tensor:
-    """As in `nn.functional`, with the reduction as a number."""
+def hinge_embedding_loss(input: Tensor, target: Tensor, margin: float = 1.0, reduction: int = 0) -> Tensor:
+    """As in `nn.functional`, with the reduction as a number: 0 for none, 1 for the mean, 2 for the sum."""
     return F.hinge_embedding_loss(input, target, margin, reduction=_reduction(reduction))
 
 
-def kl_div(input: Tensor, target: Tensor, reduction: int = 1, *, log_target: bool = False) -> Tensor:
-    """As in `nn.functional`, with the reduction as a number."""
+def kl_div(input: Tensor, target: Tensor, reduction: int = 0, *, log_target: bool = False) -> Tensor:
+    """As in `nn.functional`, with the reduction as a number: 0 for none, 1 for the mean, 2 for the sum."""
     return F.kl_div(input, target, reduction=_reduction(reduction), log_target=log_target)
 
 
 def poisson_nll_loss(input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: int) -> Tensor:
-    """As in `nn.functional`, with the reduction as a number."""
+    """As in `nn.functional`, with the reduction as a number: 0 for none, 1 for the mean, 2 for the sum."""
     return F.poisson_nll_loss(input, target, log_input, full, eps=eps, reduction=_reduction(reduction))
 
 
@@ -178,9 +179,9 @@ def triplet_margin_loss(
     p: float = 2.0,
     eps: float = 1e-6,
     swap: bool = False,
-    reduction: int = 1,
+    reduction: int = 0,
 ) -> Tensor:
-    """As in `nn.functional`, with the reduction as a number."""
+    """As in `nn.functional`, with the reduction as a number: 0 for none, 1 for the mean, 2 for the sum."""
     return F.triplet_margin_loss(anchor, positive, negative, margin, p, eps, swap, reduction=_reduction(reduction))
 
 
@@ -190,8 +191,8 @@ def ctc_loss(
     input_lengths: Any,
     target_lengths: Any,
     blank: int = 0,
-    reduction: int = 1,
+    reduction: int = 0,
     zero_infinity: bool = False,
 ) -> Tensor:
-    """As in `nn.functional`, with the reduction as a number."""
+    """As in `nn.functional`, with the reduction as a number: 0 for none, 1 for the mean, 2 for the sum."""
     return F.ctc_loss(log_probs, targets, input_lengths, target_lengths, blank, _reduction(reduction), zero_infinity)

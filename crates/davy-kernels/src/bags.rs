@@ -19,7 +19,12 @@ pub struct Pairs<'a> {
 impl Pairs<'_> {
     /// The pairs that go to the `count` rows from `first`: their number, source, and target among those.
     #[inline(always)]
-    fn within(self, sources: usize, first: usize, count: usize) -> impl Iterator<Item = (usize, usize, usize)> {
+    fn within(
+        self,
+        sources: usize,
+        first: usize,
+        count: usize,
+    ) -> impl Iterator<Item = (usize, usize, usize)> {
         let pairs = self.from.iter().zip(self.to).enumerate();
         pairs
             .map(move |(pair, (&from, &to))| (pair, from as usize, (to as usize).wrapping_sub(first)))

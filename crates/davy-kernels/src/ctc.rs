@@ -19,7 +19,9 @@ pub struct Transcript<'a> {
 #[inline(always)]
 fn log_sum<T: Real>(a: T, b: T, c: T) -> T {
     let top = a.at_least(b).at_least(c).at_least(-T::MAX);
-    top + math::ln(math::exp_nonpositive(a - top) + math::exp_nonpositive(b - top) + math::exp_nonpositive(c - top))
+    top + math::ln(
+        math::exp_nonpositive(a - top) + math::exp_nonpositive(b - top) + math::exp_nonpositive(c - top),
+    )
 }
 
 /// The log-probability of entering each state from itself, from `near`, or unless barred from `far`.
@@ -48,7 +50,11 @@ impl Transcript<'_> {
     }
 
     /// The loss, given the log-probabilities of each frame. Also fills `slopes`, unless it is empty.
-    fn loss<'a, T: Real>(&self, frame: impl Fn(usize) -> &'a [T], slopes: &mut [T]) -> Result<T, OutOfMemory> {
+    fn loss<'a, T: Real>(
+        &self,
+        frame: impl Fn(usize) -> &'a [T],
+        slopes: &mut [T],
+    ) -> Result<T, OutOfMemory> {
         let states = 2 * self.labels.len() + 1;
         let (pitch, kept) = (states + 2 * MARGIN, if slopes.is_empty() { 1 } else { self.frames });
         let impossible = |len: usize| {
@@ -59,7 +65,9 @@ impl Transcript<'_> {
         };
         // A path may skip the blank between two labels that differ.
         let mut bars = impossible(pitch)?;
-        (3..states).filter(|&state| self.class(state) != self.class(state - 2)).for_each(|state| bars[state] = T::ZERO);
+        (3..states)
+            .filter(|&state| self.class(state) != self.class(state - 2))
+            .for_each(|state| bars[state] = T::ZERO);
 
         let (mut arrivals, mut row) = (impossible(kept.saturating_mul(states))?, impossible(pitch)?);
         let emit = |row: &mut [T], arrived: &[T], scores: &[T]| {
@@ -85,7 +93,9 @@ impl Transcript<'_> {
             let scores = frame(time);
             enter(&mut shares, &row[MARGIN..], &row[MARGIN + 1..], &row[MARGIN + 2..], &bars[2..]);
             emit(&mut row, &shares, scores);
-            (0..states).for_each(|state| shares[state] = arrivals[time * states + state] + row[MARGIN + state] + loss);
+            (0..states).for_each(|state| {
+                shares[state] = arrivals[time * states + state] + row[MARGIN + state] + loss
+            });
             exponentiate(&mut shares);
             // As in PyTorch, this is the slope by the logits, which a log-softmax passes on unchanged.
             let slopes = &mut slopes[time * scores.len()..][..scores.len()];

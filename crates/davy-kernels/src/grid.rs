@@ -98,7 +98,11 @@ impl<T: Real, const N: usize> Coordinate<T, N> {
         std::array::from_fn(|tap| {
             let index = base + T::from_i64(tap as i64 - i64::from(N == 4));
             let index = if N == 4 { self.confine(index).0 } else { index };
-            let offset = if index >= T::ZERO && index < size { index.cast::<i64>() as usize * self.pitch } else { OUTSIDE };
+            let offset = if index >= T::ZERO && index < size {
+                index.cast::<i64>() as usize * self.pitch
+            } else {
+                OUTSIDE
+            };
             let [a, b, c, d] = self.polynomials[tap];
             (offset, chain * (a + fraction * (b + fraction * (c + fraction * d))))
         })
@@ -135,7 +139,9 @@ impl<T: Real> Taps<T> {
             let (columns, rows) = (coordinates[0].taps(point[0]), coordinates[1].taps(point[1]));
             let layers = point.get(2).map(|&depth| coordinates[2].taps(depth));
             let flat = [(0, T::ONE)];
-            for (layer, (offsets, weights)) in layers.as_ref().map_or(&flat[..], |all| &all[..]).iter().zip(&mut slots) {
+            for (layer, (offsets, weights)) in
+                layers.as_ref().map_or(&flat[..], |all| &all[..]).iter().zip(&mut slots)
+            {
                 for tap in 0..N * N {
                     let (row, column) = (rows[tap / N], columns[tap % N]);
                     offsets[tap] = layer.0.saturating_add(row.0).saturating_add(column.0);
@@ -154,7 +160,8 @@ impl<T: Real> Taps<T> {
     #[inline(always)]
     fn read_by(&self, count: usize, plane: &[T], values: &mut [T]) {
         for (value, taps) in values.iter_mut().zip(self.each(count)) {
-            *value = taps.fold(T::ZERO, |sum, (&at, &weight)| sum + weight * *plane.get(at).unwrap_or(&T::ZERO));
+            *value =
+                taps.fold(T::ZERO, |sum, (&at, &weight)| sum + weight * *plane.get(at).unwrap_or(&T::ZERO));
         }
     }
 
@@ -218,7 +225,8 @@ impl Sampling {
         let shape = images.layout().sizes();
         let (batch, channels, sizes) = (shape[0], shape[1], &shape[2..]);
         let (rank, area) = (sizes.len(), sizes.iter().product::<usize>());
-        let (points, block, groups) = (grid.numel() / batch / rank, self.block(rank), channels.div_ceil(CHANNELS));
+        let (points, block, groups) =
+            (grid.numel() / batch / rank, self.block(rank), channels.div_ceil(CHANNELS));
         with_real!(values.dtype().lane(), T => {
             let (values, grid, mut images) = (values.dense::<T>()?, grid.dense::<T>()?, images.overwrite::<T>()?);
             let (values, grid, images) = (&values[..], &grid[..], SharedSlice::new(&mut images));

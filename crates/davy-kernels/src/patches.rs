@@ -25,15 +25,24 @@ fn inside(axis: &Axis, tap: usize) -> (Range<usize>, usize) {
 #[inline(always)]
 fn walk([rows, columns]: &[Axis; 2], mut visit: impl FnMut(Range<usize>, usize)) {
     for tap in 0..rows.kernel * columns.kernel {
-        let ((down, top), (across, left)) = (inside(rows, tap / columns.kernel), inside(columns, tap % columns.kernel));
+        let ((down, top), (across, left)) =
+            (inside(rows, tap / columns.kernel), inside(columns, tap % columns.kernel));
         for (step, row) in down.enumerate() {
             let start = (tap * rows.output + row) * columns.output;
-            visit(start + across.start..start + across.end, (top + step * rows.stride) * columns.input + left);
+            visit(
+                start + across.start..start + across.end,
+                (top + step * rows.stride) * columns.input + left,
+            );
         }
     }
 }
 
-fn patches_as<T: Pod + Send + Sync + AddAssign>(axes: &[Axis; 2], folds: bool, input: &[T], output: &mut [T]) {
+fn patches_as<T: Pod + Send + Sync + AddAssign>(
+    axes: &[Axis; 2],
+    folds: bool,
+    input: &[T],
+    output: &mut [T],
+) {
     let (plane, stride) = (axes[0].input * axes[1].input, axes[1].stride);
     let windows = axes.iter().map(|axis| axis.kernel * axis.output).product::<usize>();
     let (given, made) = if folds { (windows, plane) } else { (plane, windows) };
@@ -42,7 +51,9 @@ fn patches_as<T: Pod + Send + Sync + AddAssign>(axes: &[Axis; 2], folds: bool, i
         for (from, to) in input[start / made * given..].chunks(given).zip(results.chunks_mut(made)) {
             walk(axes, |run, at| match (folds, stride) {
                 (false, 1) => to[run.clone()].copy_from_slice(&from[at..][..run.len()]),
-                (false, _) => to[run].iter_mut().zip(from[at..].iter().step_by(stride)).for_each(|(a, &b)| *a = b),
+                (false, _) => {
+                    to[run].iter_mut().zip(from[at..].iter().step_by(stride)).for_each(|(a, &b)| *a = b)
+                }
                 (true, 1) => to[at..].iter_mut().zip(&from[run]).for_each(|(a, &b)| *a += b),
                 (true, _) => to[at..].iter_mut().step_by(stride).zip(&from[run]).for_each(|(a, &b)| *a += b),
             });

@@ -29,7 +29,11 @@ impl Primitive for Bags {
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         let [indices, offsets] = inputs else { bail!(Runtime, "there must be indices and offsets") };
         let fits = is_index_vector(indices) && is_index_vector(offsets);
-        ensure!(fits, Runtime, "indices and offsets must be vectors of integers, not {indices:?} and {offsets:?}");
+        ensure!(
+            fits,
+            Runtime,
+            "indices and offsets must be vectors of integers, not {indices:?} and {offsets:?}"
+        );
         let rows = &self.rows;
         if let Some(row) = self.padding {
             let known = (rows + row).require_ge(0) && (rows - 1).require_ge(row);
@@ -50,10 +54,20 @@ impl Primitive for Bags {
         let mut bounds = Scratch::<i64>::new(inputs[1].numel() + 1)?;
         bounds[..inputs[1].numel()].copy_from_slice(&inputs[1].dense::<i64>()?);
         bounds[inputs[1].numel()] = indices.len() as i64;
-        ensure!(bounds.len() == 1 || bounds[0] == 0, Runtime, "the first offset must be 0, not {}", bounds[0]);
+        ensure!(
+            bounds.len() == 1 || bounds[0] == 0,
+            Runtime,
+            "the first offset must be 0, not {}",
+            bounds[0]
+        );
         if let Some(pair) = bounds.windows(2).find(|pair| pair[0] > pair[1]) {
             let count = indices.len();
-            bail!(Runtime, "offsets must rise up to the {count} indices, but {} is followed by {}", pair[0], pair[1]);
+            bail!(
+                Runtime,
+                "offsets must rise up to the {count} indices, but {} is followed by {}",
+                pair[0],
+                pair[1]
+            );
         }
         let (owners, sizes) = outputs.split_at_mut(1);
         let (mut owners, mut sizes) = (owners[0].overwrite::<i64>()?, sizes[0].overwrite::<i64>()?);
@@ -88,13 +102,24 @@ impl Primitive for MergeRows {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let [table, from, to, scales @ ..] = inputs else { bail!(Runtime, "there must be a table and pairs") };
-        let ([_, width], dtype) = (table.shape(), table.dtype()) else { bail!(Runtime, "the table must be a matrix") };
+        let [table, from, to, scales @ ..] = inputs else {
+            bail!(Runtime, "there must be a table and pairs")
+        };
+        let ([_, width], dtype) = (table.shape(), table.dtype()) else {
+            bail!(Runtime, "the table must be a matrix")
+        };
         ensure!(dtype.is_float(), Runtime, "the weight must be floats, not {dtype}");
-        let paired = is_index_vector(from) && is_index_vector(to) && inputs[2..].iter().all(|each| Dim::require_all_eq(each.shape(), from.shape()));
+        let paired = is_index_vector(from)
+            && is_index_vector(to)
+            && inputs[2..].iter().all(|each| Dim::require_all_eq(each.shape(), from.shape()));
         ensure!(paired, Runtime, "{from:?} and {to:?} are no pairs of rows");
         if let Some(scales) = scales.first() {
-            ensure!(scales.dtype() == dtype, Runtime, "the weight is {dtype}, but per_sample_weights is {}", scales.dtype());
+            ensure!(
+                scales.dtype() == dtype,
+                Runtime,
+                "the weight is {dtype}, but per_sample_weights is {}",
+                scales.dtype()
+            );
         }
         let shape = shape![&self.rows, width];
         if self.winners { Spec::new(DType::Int64, shape) } else { Spec::new(dtype, shape).zeroed() }.only()
@@ -123,7 +148,9 @@ impl Primitive for MergeRows {
             }
             let used = from.minimum(to)?.ge(0)?;
             let places = used.choose(&Tensor::positions(from.numel(), from.device())?, -1)?;
-            let rows = |table: &Tensor, at: &Tensor| apply(MergeRows { rows: from.numel(), winners: false }, &[table, at, &places]);
+            let rows = |table: &Tensor, at: &Tensor| {
+                apply(MergeRows { rows: from.numel(), winners: false }, &[table, at, &places])
+            };
             rows(call.input(0), from)?.mul(&rows(grad, to)?)?.sum_with(Some(&[1]), false, None)
         })
     }
@@ -157,21 +184,39 @@ impl BagOps for Tensor {
         padding_idx: Option<i64>,
     ) -> Result<Tensor> {
         let (shape, given) = (self.shape(), weight.shape());
-        ensure!(!sparse, NotImplemented, "davy has no sparse gradients; pass sparse=False");
-        ensure!(matches!(mode, "sum" | "mean" | "max"), Value, "mode must be 'sum', 'mean' or 'max', not '{mode}'");
-        ensure!(mode != "max" || !scale_grad_by_freq, Value, "the mode 'max' cannot scale gradients by frequency");
+        crate::gather::check_dense_gradient(weight, sparse)?;
+        ensure!(
+            matches!(mode, "sum" | "mean" | "max"),
+            Value,
+            "mode must be 'sum', 'mean' or 'max', not '{mode}'"
+        );
+        ensure!(
+            mode != "max" || !scale_grad_by_freq,
+            Value,
+            "the mode 'max' cannot scale gradients by frequency"
+        );
         ensure!(given.len() == 2, Value, "the weight must be a matrix, but has the shape {given:?}");
         if let Some(scales) = per_sample_weights.map(Tensor::shape) {
-            ensure!(Dim::require_all_eq(scales, shape), Value, "per_sample_weights must be {shape:?}, not {scales:?}");
+            ensure!(
+                Dim::require_all_eq(scales, shape),
+                Value,
+                "per_sample_weights must be {shape:?}, not {scales:?}"
+            );
             ensure!(mode == "sum", NotImplemented, "per_sample_weights needs the mode 'sum', not '{mode}'");
         }
         let (offsets, closed) = match (shape, offsets) {
             ([_], Some(offsets)) if offsets.dim() == 1 => (offsets.clone(), include_last_offset),
-            ([bags, len], None) => (Tensor::positions(bags, self.device())?.mul(&Tensor::of_size(len, self.device())?)?, false),
-            _ => bail!(Value, "a vector of indices needs a vector of offsets, and a matrix none, but they are {self:?} and {offsets:?}"),
+            ([bags, len], None) => {
+                (Tensor::positions(bags, self.device())?.mul(&Tensor::of_size(len, self.device())?)?, false)
+            }
+            _ => bail!(
+                Value,
+                "a vector of indices needs a vector of offsets, and a matrix none, but they are {self:?} and {offsets:?}"
+            ),
         };
         let indices = self.flatten()?;
-        let found = apply_many(Bags { rows: given[0].clone(), padding: padding_idx, closed }, &[&indices, &offsets])?;
+        let found =
+            apply_many(Bags { rows: given[0].clone(), padding: padding_idx, closed }, &[&indices, &offsets])?;
         let (owners, sizes) = (&found[0], &found[1]);
         if max_norm.is_some() {
             modes::no_grad(|| indices.embedding_with(weight, None, max_norm, norm_type, false, false))?;

@@ -186,6 +186,13 @@ fn frozen_row(rows: Tensor, indices: &Tensor, row: i64) -> Result<Tensor> {
     }
 }
 
+/// `sparse` asks only for the form of a gradient, so it does no harm where there is none.
+pub(crate) fn check_dense_gradient(weight: &Tensor, sparse: bool) -> Result<()> {
+    let needed = sparse && weight.requires_grad() && modes::is_grad_enabled();
+    ensure!(!needed, NotImplemented, "davy has no sparse gradients; pass sparse=False");
+    Ok(())
+}
+
 fn check_index_type(index: &Tensor) -> Result<()> {
     let integral = matches!(index.dtype(), DType::Int32 | DType::Int64);
     ensure!(integral || index.numel() == 0, Runtime, "indices must be int32 or int64, not {}", index.dtype());
@@ -424,7 +431,7 @@ impl GatherOps for Tensor {
         #[default(false)] scale_grad_by_freq: bool,
         #[default(false)] sparse: bool,
     ) -> Result<Tensor> {
-        ensure!(!sparse, NotImplemented, "davy has no sparse gradients; pass sparse=False");
+        check_dense_gradient(weight, sparse)?;
         let [count, _] = weight.shape() else {
             bail!(Runtime, "the weight must be a matrix, but has shape {:?}", weight.shape())
         };

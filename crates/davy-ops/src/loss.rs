@@ -10,8 +10,8 @@ mod regression;
 
 pub use binary::BinaryLosses;
 pub use class::ClassLosses;
-use davy_core::prelude::*;
 pub use ctc::AlignmentLosses;
+use davy_core::prelude::*;
 pub use likelihood::LikelihoodLosses;
 pub use margin::MarginLosses;
 pub use multiclass::MulticlassLosses;

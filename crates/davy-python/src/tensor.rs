@@ -24,7 +24,7 @@ pub struct PyTensor {
     /// For a view, the object from which its line of views began, to be given out as `_base`.
     base_object: Option<Py<PyTensor>>,
     /// Held by an instance of a subclass with a `__torch_function__`.
-    _watch: Option<Watch>,
+    watch: RefCell<Option<Watch>>,
 }
 
 // SAFETY: the cells are touched only with the GIL held, and no borrow lasts across a call into Python.
@@ -33,7 +33,7 @@ unsafe impl Sync for PyTensor {}
 impl From<Tensor> for PyTensor {
     #[inline]
     fn from(tensor: Tensor) -> PyTensor {
-        PyTensor { handle: tensor.into(), grad_object: None.into(), base_object: None, _watch: None }
+        PyTensor { handle: tensor.into(), grad_object: None.into(), base_object: None, watch: None.into() }
     }
 }
 
@@ -153,7 +153,13 @@ impl PyTensor {
                 construct.call(arguments, keywords)?.extract::<Handle>()?.0
             }
         };
-        Ok(PyTensor { _watch: class_overrides(class)?.then(Watch::begin), ..tensor.into() })
+        Ok(PyTensor { watch: class_overrides(class)?.then(Watch::begin).into(), ..tensor.into() })
+    }
+
+    /// Follows an assignment to `__class__`, so that ops ask for overrides only while some object has one.
+    fn _class_changed(this: &Bound<Self>) -> PyResult<()> {
+        drop(this.get().watch.replace(class_overrides(&this.get_type())?.then(Watch::begin)));
+        Ok(())
     }
 
     /// A view of the whole tensor as an instance of `cls`. Gradients flow through it.

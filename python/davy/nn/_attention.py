@@ -7,6 +7,7 @@ from typing import NamedTuple
 import davy
 from davy import Tensor
 from davy.nn._ops import dropout, linear, pad, scaled_dot_product_attention
+from davy.nn._overridable import overridable
 
 _NAME = "multi-head attention"
 
@@ -142,6 +143,7 @@ class Heads(NamedTuple):
         return mask
 
 
+@overridable
 def multi_head_attention_forward(
     query: Tensor,
     key: Tensor,

@@ -7,6 +7,7 @@ import davy
 from davy import _C, Tensor
 from davy.autograd import Function
 from davy.nn._ops import cross_entropy, linear, pairwise_distance
+from davy.nn._overridable import overridable
 
 __all__ = ["ctc_loss", "linear_cross_entropy", "triplet_margin_with_distance_loss"]
 
@@ -25,6 +26,7 @@ def _reducer(op: str, reduction: str) -> Callable[[Tensor], Tensor]:
     return _REDUCTIONS[reduction]
 
 
+@overridable
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,
@@ -39,6 +41,7 @@ def ctc_loss(
     return _C.ctc_loss(log_probs, targets, frames, labels, blank, reduction, zero_infinity)
 
 
+@overridable
 def triplet_margin_with_distance_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -100,6 +103,7 @@ def _misfit(input: Tensor, weight: Tensor, bias: Tensor | None) -> str | None:
     return None
 
 
+@overridable
 def linear_cross_entropy(
     input: Tensor,
     linear_weight: Tensor,

@@ -1,16 +1,27 @@
-"""Rarely used forms of convolutions and matrix products."""
+"""Rarely used forms of convolutions, matrix products and distances."""
 
 from itertools import pairwise
 
 import davy
 from davy import Tensor
 
-__all__ = ["conv_tbc", "grouped_mm"]
+__all__ = ["conv_tbc", "grouped_mm", "pdist"]
 
 
 def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
     """`conv1d` for an input `[time, batch, in]` and a weight `[kernel, in, out]`."""
     return davy.conv1d(input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, 1, pad).permute(2, 0, 1).contiguous()
+
+
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """The `p`-norm distance of each row from each later one, as one vector."""
+    if input.dim() != 2 or not input.is_floating_point() or not p >= 0:
+        given = f"{input.dtype} {list(input.shape)} and {p}"
+        raise RuntimeError(f"pdist: the input must be a matrix of floats and p at least 0, but they are {given}")
+    if input.numel() == 0:
+        return input.sum().expand(len(input) * (len(input) - 1) // 2).clone()
+    # A row at a time, so that the differences of all pairs need not exist at once.
+    return davy.cat([(input[at + 1 :] - input[at]).norm(p, 1) for at in range(len(input))])
 
 
 def _groups(matrix: Tensor, dim: int, bounds: list[int]) -> list[Tensor]:

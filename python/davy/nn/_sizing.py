@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from davy import _C, Tensor
+from davy.nn._overridable import overridable
 
 __all__ = [
     "fractional_max_pool2d",
@@ -25,6 +26,7 @@ def _per_axis(value: Any, rank: int) -> Any:
     return value if value is None or isinstance(value, list | tuple) else [value] * rank
 
 
+@overridable
 def interpolate(
     input: Tensor,
     size: _Sizes | None = None,
@@ -74,6 +76,7 @@ def upsample_bilinear(input: Tensor, size: _Sizes | None = None, scale_factor: _
 
 
 def _fractional_max_pool(rank: int, always_indexed: bool) -> Any:
+    @overridable
     def pool(
         input: Tensor,
         kernel_size: _Sizes,

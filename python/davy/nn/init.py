@@ -6,6 +6,7 @@ from typing import TypeAlias, TypeVar
 
 import davy
 from davy import Tensor
+from davy.nn._outdated import without_underscore
 
 __all__ = [
     "calculate_gain",
@@ -87,22 +88,27 @@ def _no_grad_fill_(tensor: _T, val: float) -> _T:
 
 
 def uniform_(tensor: _T, a: float = 0.0, b: float = 1.0, generator: _Generator = None) -> _T:
+    """Uniform between `a` and `b`."""
     return _no_grad_uniform_(tensor, a, b, generator)
 
 
 def normal_(tensor: _T, mean: float = 0.0, std: float = 1.0, generator: _Generator = None) -> _T:
+    """Normal, with this mean and standard deviation."""
     return _no_grad_normal_(tensor, mean, std, generator)
 
 
 def constant_(tensor: _T, val: float) -> _T:
+    """`val` everywhere."""
     return _no_grad_fill_(tensor, val)
 
 
 def ones_(tensor: _T) -> _T:
+    """One everywhere."""
     return _no_grad_fill_(tensor, 1)
 
 
 def zeros_(tensor: _T) -> _T:
+    """Zero everywhere."""
     return _no_grad_fill_(tensor, 0)
 
 
@@ -218,3 +224,15 @@ def sparse_(tensor: _T, sparsity: float, std: float = 0.01, generator: _Generato
     for column in () if tensor.is_meta else tensor.detach().unbind(1):
         column[davy.randperm(rows, generator=generator)[: math.ceil(sparsity * rows)]] = 0
     return tensor
+
+
+constant = without_underscore(constant_)
+dirac = without_underscore(dirac_)
+eye = without_underscore(eye_)
+kaiming_normal = without_underscore(kaiming_normal_)
+kaiming_uniform = without_underscore(kaiming_uniform_)
+normal = without_underscore(normal_)
+sparse = without_underscore(sparse_)
+uniform = without_underscore(uniform_)
+xavier_normal = without_underscore(xavier_normal_)
+xavier_uniform = without_underscore(xavier_uniform_)

@@ -69,6 +69,11 @@ class Buffer(Tensor, metaclass=_MarkedAsBuffer):
         return marked
 
 
+_CONVERSIONS = {"to", "cpu", "cuda", "type"}
+# What can be asked of a tensor that has no shape yet. The first two are the reads and writes of properties.
+_WITHOUT_VALUES = {"__get__", "__set__", "size", "is_complex", "is_floating_point", "requires_grad_"} | _CONVERSIONS
+
+
 class UninitializedTensorMixin:
     """What tensors that have no shape yet share."""
 
@@ -78,6 +83,16 @@ class UninitializedTensorMixin:
         """Turns this very object into an ordinary one of `shape`, whose values are still to be set."""
         self.data = davy.empty(shape, device=device or self.device, dtype=dtype or self.dtype)
         self.__class__ = self.cls_to_become
+        self._class_changed()
+
+    @classmethod
+    def __torch_function__(cls: Any, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
+        if (name := getattr(func, "__name__", func)) not in _WITHOUT_VALUES:
+            raise ValueError(f"{name}: an {cls.__name__} has no values until its module has been called or loaded")
+        result = davy._C._call_past_subclasses(func, tuple(args), kwargs)
+        if name in _CONVERSIONS and issubclass(cls, UninitializedBuffer) and type(result) is Tensor:
+            return cls(result.requires_grad, result.device, result.dtype)
+        return result
 
     @property
     def shape(self) -> davy.Size:

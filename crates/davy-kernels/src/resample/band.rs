@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::memory::{OutOfMemory, Scratch};
 
+/// An overlap that the area filter leaves out. In this, and in its `f32` weights, it follows OpenCV.
+const SLIVER: f64 = 1e-3;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Filter {
@@ -34,6 +37,8 @@ pub struct Stretch {
     pub factor: f64,
     /// Whether the centres of the end elements line up, instead of their outer edges.
     pub aligned: bool,
+    /// Whether positions are rounded to `f32`, which can change which element is nearest.
+    pub single: bool,
 }
 
 /// Output `o` is the sum over `spans[o] = [first, count]` of the inputs, weighted by row `o` of `weights`.
@@ -99,11 +104,9 @@ impl Stretch {
     }
 
     /// Reports the taps of output `at` in rising order. They may lie beyond the ends.
-    ///
-    /// Positions are rounded as in `single` precision if asked, since that decides which element is nearest.
-    fn taps(&self, filter: Filter, single: bool, at: f64, tap: &mut dyn FnMut(f64, f64)) {
+    fn taps(&self, filter: Filter, at: f64, tap: &mut dyn FnMut(f64, f64)) {
         let narrow = |x: f64| f64::from(x as f32);
-        let round = |x: f64| if single { narrow(x) } else { x };
+        let round = |x: f64| if self.single { narrow(x) } else { x };
         let (step, size) = (round(self.step()), self.input as f64);
         let between = |from: f64, to: f64| (from.max(0.0) as usize..to.min(size) as usize).map(|i| i as f64);
         match filter {
@@ -111,7 +114,8 @@ impl Stretch {
             Filter::NearestExact => tap(narrow((at + 0.5) * step).floor(), 1.0),
             Filter::Linear | Filter::Cubic => {
                 let centre = round(if self.aligned { at * step } else { (at + 0.5) * step - 0.5 });
-                let (centre, radius) = if filter == Filter::Linear { (centre.max(0.0), 1) } else { (centre, 2) };
+                let (centre, radius) =
+                    if filter == Filter::Linear { (centre.max(0.0), 1) } else { (centre, 2) };
                 for offset in 1 - radius..=radius {
                     let index = centre.floor() + f64::from(offset);
                     tap(index, filter.weight(index - centre));
@@ -126,13 +130,15 @@ impl Stretch {
             }
             Filter::Area => {
                 let (from, to) = (at * self.step(), (at + 1.0) * self.step());
-                between(from, to.ceil()).for_each(|index| tap(index, to.min(index + 1.0) - from.max(index)));
+                for index in between(from + SLIVER, (to - SLIVER).ceil()) {
+                    tap(index, narrow((to.min(index + 1.0) - from.max(index)) / (to.min(size) - from)));
+                }
             }
             Filter::AreaOfTwo => {
                 let factor = if self.factor > 0.0 { self.factor } else { self.output as f64 / size };
                 let index = (at * factor.recip()).floor();
-                let share = (at + 1.0 - (index + 1.0) * factor).max(0.0).fract();
-                tap(index, 1.0 - share);
+                let share = narrow(at + 1.0 - (index + 1.0) * factor).max(0.0).fract();
+                tap(index, narrow(1.0 - share));
                 tap(index + 1.0, share);
             }
         }
@@ -144,14 +150,14 @@ impl Band {
         Ok(Band { input, width, weights: Scratch::zeroed(spans.len().saturating_mul(width))?, spans })
     }
 
-    pub fn new(stretch: &Stretch, filter: Filter, single: bool) -> Result<Band, OutOfMemory> {
+    pub fn new(stretch: &Stretch, filter: Filter) -> Result<Band, OutOfMemory> {
         let taps = 2.0 * filter.radius();
         let width = if filter.widens() { (taps * stretch.step().max(1.0)).ceil() + 2.0 } else { taps };
         let width = (width as usize).clamp(1, stretch.input);
         let mut band = Band::zeros(stretch.input, width, Scratch::zeroed(stretch.output)?)?;
         let rows = band.spans.iter_mut().zip(band.weights.chunks_mut(width));
         for (at, ([first, count], row)) in rows.enumerate() {
-            stretch.taps(filter, single, at as f64, &mut |index, weight| {
+            stretch.taps(filter, at as f64, &mut |index, weight| {
                 // A tap beyond an end falls on the end.
                 let index = (index as usize).min(stretch.input - 1);
                 if *count == 0 {
@@ -162,7 +168,7 @@ impl Band {
                 }
             });
             let total: f64 = row.iter().sum();
-            if filter.widens() && total != 0.0 {
+            if filter.widens() && filter != Filter::Area && total != 0.0 {
                 row.iter_mut().for_each(|weight| *weight /= total);
             }
         }

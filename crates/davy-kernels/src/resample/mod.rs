@@ -147,7 +147,10 @@ impl<T: Sample> Pass<T> {
                 self.combine::<ROWS>(weights, &columns[first * ROWS..], ROWS, result);
             }
             for (row, output) in output.chunks_exact_mut(made).enumerate() {
-                output.iter_mut().zip(results.as_chunks::<ROWS>().0).for_each(|(to, result)| *to = result[row]);
+                output
+                    .iter_mut()
+                    .zip(results.as_chunks::<ROWS>().0)
+                    .for_each(|(to, result)| *to = result[row]);
             }
         }
     }
@@ -173,17 +176,16 @@ impl<T: Sample> Pass<T> {
 }
 
 fn plan<T: Sample>(axes: &[Stretch], filter: Filter, transposed: bool) -> Result<Vec<Pass<T>>, OutOfMemory> {
-    let ends = |axis: &Stretch| if transposed { (axis.output, axis.input) } else { (axis.input, axis.output) };
+    let ends =
+        |axis: &Stretch| if transposed { (axis.output, axis.input) } else { (axis.input, axis.output) };
     let mut sizes: Vec<_> = axes.iter().map(|axis| ends(axis).0).collect();
     let mut order: Vec<_> = (0..axes.len()).rev().filter(|&dim| !axes[dim].is_copy(filter)).collect();
     // The last axis costs most, so it goes when there are fewest rows. Bytes round, so their order is fixed.
     if T::DTYPE != DType::UInt8 {
         order.sort_by_key(|&dim| dim + 1 == axes.len() || ends(&axes[dim]).1 > sizes[dim]);
     }
-    let nearest = matches!(filter, Filter::Nearest | Filter::NearestExact);
-    let single = T::DTYPE == DType::Float32 || (nearest && T::DTYPE == DType::UInt8);
     let pass = |dim: usize| {
-        let band = Band::new(&axes[dim], filter, single)?;
+        let band = Band::new(&axes[dim], filter)?;
         sizes[dim] = ends(&axes[dim]).1;
         let len = sizes.iter().fold(1_usize, |len, &size| len.saturating_mul(size));
         Pass::new(if transposed { band.transposed()? } else { band }, sizes[dim + 1..].iter().product(), len)
@@ -201,8 +203,11 @@ fn resample_as<T: Sample>(passes: &[Pass<T>], input: View, output: &mut ViewMut)
     let planes = GRAIN.div_ceil(given.max(last.len));
     pool::try_for_each_chunk(&mut output, planes * last.len, |start, results| {
         let mut turned = Scratch::<T>::new(passes.iter().map(Pass::turned_len).max().unwrap_or(0))?;
-        let mut stages = earlier.iter().map(|pass| Scratch::<T>::new(pass.len)).collect::<Result<Vec<_>, _>>()?;
-        for (plane, result) in input[start / last.len * given..].chunks(given).zip(results.chunks_mut(last.len)) {
+        let mut stages =
+            earlier.iter().map(|pass| Scratch::<T>::new(pass.len)).collect::<Result<Vec<_>, _>>()?;
+        for (plane, result) in
+            input[start / last.len * given..].chunks(given).zip(results.chunks_mut(last.len))
+        {
             let mut source = plane;
             for (pass, stage) in earlier.iter().zip(&mut stages) {
                 pass.run(source, stage, &mut turned);

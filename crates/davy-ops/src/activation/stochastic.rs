@@ -51,7 +51,9 @@ impl Primitive for RandomSlopes {
         let (input, [lower, upper]) = (inputs[0].dense::<f64>()?, self.bounds);
         let mut drawn = Scratch::<f64>::new(input.iter().filter(|&&x| x <= 0.0).count())?;
         if !drawn.is_empty() {
-            self.generator.draw(|engine| random::uniform(engine, lower, upper, cast_slice_mut(&mut drawn), DType::Float64));
+            self.generator.draw(|engine| {
+                random::uniform(engine, lower, upper, cast_slice_mut(&mut drawn), DType::Float64)
+            });
         }
         let mut drawn = drawn.iter().copied();
         for (slope, &x) in outputs[0].overwrite::<f64>()?.iter_mut().zip(input.iter()) {
@@ -92,7 +94,11 @@ impl StochasticActivations for Tensor {
         #[default(false)] training: bool,
         #[default(false)] inplace: bool,
     ) -> Result<Tensor> {
-        if inplace { self.rrelu_with_(lower, upper, training, None) } else { self.rrelu_with(lower, upper, training, None) }
+        if inplace {
+            self.rrelu_with_(lower, upper, training, None)
+        } else {
+            self.rrelu_with(lower, upper, training, None)
+        }
     }
 
     /// A softmax of the logits plus Gumbel noise, at the temperature `tau`. If `hard`, it is one-hot, with the same gradient.
@@ -112,7 +118,8 @@ impl StochasticActivations for Tensor {
         if !hard {
             return Ok(soft);
         }
-        let chosen = soft.new_zeros(soft.shape())?.scatter_value_(dim, &soft.argmax_with(Some(dim), true)?, 1)?;
+        let chosen =
+            soft.new_zeros(soft.shape())?.scatter_value_(dim, &soft.argmax_with(Some(dim), true)?, 1)?;
         chosen.sub(&soft.detach())?.add(&soft)
     }
 }

@@ -36,8 +36,13 @@ impl Primitive for GridSample {
         ensure!(dtype.is_float(), NotImplemented, "the input must be floats, not {dtype}");
         let points = &points[1..shape.len() - 1];
         let (image, made) = self.spreads_to.as_deref().map_or((&shape[2..], points), |sizes| (sizes, sizes));
-        let fits = image.len() == points.len() && (self.spreads_to.is_none() || Dim::require_all_eq(&shape[2..], points));
-        ensure!(fits, Runtime, "values of shape {shape:?} do not match the points {points:?} and images {image:?}");
+        let fits = image.len() == points.len()
+            && (self.spreads_to.is_none() || Dim::require_all_eq(&shape[2..], points));
+        ensure!(
+            fits,
+            Runtime,
+            "values of shape {shape:?} do not match the points {points:?} and images {image:?}"
+        );
         ensure!(image.iter().all(|size| size.require_ge(1)), Runtime, "images of sizes {image:?} are empty");
         Spec::new(dtype, [&shape[..2], made].concat()).only()
     }
@@ -61,7 +66,8 @@ impl Primitive for GridSample {
             if self.sampling.blend == Blend::Nearest {
                 return call.zeros(1);
             }
-            let (images, values) = if self.spreads_to.is_some() { (grad, call.input(0)) } else { (call.input(0), grad) };
+            let (images, values) =
+                if self.spreads_to.is_some() { (grad, call.input(0)) } else { (call.input(0), grad) };
             let along = |coordinate: usize| {
                 let mut sampling = self.sampling;
                 sampling.derivatives[coordinate] = sampling.derivatives[coordinate].saturating_add(1);
@@ -110,16 +116,27 @@ impl GridOps for Tensor {
         ensure!(matches!(size.len(), 4 | 5), NotImplemented, "size must have 4 or 5 entries, not {size:?}");
         let rank = size.len() - 2;
         let fits = maps.len() == 3 && Dim::require_all_eq(&maps[1..], shape![rank, rank + 1]);
-        ensure!(fits, Value, "the size {size:?} needs a theta of shape [N, {rank}, {}], not {maps:?}", rank + 1);
+        ensure!(
+            fits,
+            Value,
+            "the size {size:?} needs a theta of shape [N, {rank}, {}], not {maps:?}",
+            rank + 1
+        );
         ensure!(size.iter().all(|size| size.require_ge(1)), Value, "size must be positive, not {size:?}");
-        ensure!(maps[0].require_eq(&size[0]), Runtime, "theta {maps:?} and size {size:?} differ in their batch");
+        ensure!(
+            maps[0].require_eq(&size[0]),
+            Runtime,
+            "theta {maps:?} and size {size:?} differ in their batch"
+        );
 
         let mut shape: Shape = smallvec![Dim::from(1); size.len()];
         (shape[0], shape[rank + 1]) = (size[0].clone(), rank.into());
         let column = |at: usize| theta.select(2, at)?.to_dtype(dtype.lane())?.reshape(&shape);
         let mut grid = column(rank)?;
         for (dim, len) in size[2..].iter().enumerate() {
-            let steps = Tensor::positions(len, theta.device())?.mul(2)?.sub(&Tensor::of_size(len - 1, theta.device())?)?;
+            let steps = Tensor::positions(len, theta.device())?
+                .mul(2)?
+                .sub(&Tensor::of_size(len - 1, theta.device())?)?;
             let span = if align_corners == Some(true) { (len - 1).max(1) } else { len.clone() };
             let mut along: Shape = smallvec![Dim::from(1); rank + 1 - dim];
             along[0] = len.clone();

@@ -16,11 +16,21 @@ struct Patches {
 }
 
 impl Patches {
-    fn new(image: [Dim; 2], folds: bool, [kernel, dilation, padding, stride]: [&[i64]; 4]) -> Result<Patches> {
-        let (kernel, dilation) = (per_axis("kernel_size", kernel, 2, 1)?, per_axis("dilation", dilation, 2, 1)?);
+    fn new(
+        image: [Dim; 2],
+        folds: bool,
+        [kernel, dilation, padding, stride]: [&[i64]; 4],
+    ) -> Result<Patches> {
+        let (kernel, dilation) =
+            (per_axis("kernel_size", kernel, 2, 1)?, per_axis("dilation", dilation, 2, 1)?);
         let (padding, stride) = (per_axis("padding", padding, 2, 0)?, per_axis("stride", stride, 2, 1)?);
-        let axis =
-            |at: usize| Axis { kernel: kernel[at], dilation: dilation[at], padding: padding[at], stride: stride[at], ..Axis::UNIT };
+        let axis = |at: usize| Axis {
+            kernel: kernel[at],
+            dilation: dilation[at],
+            padding: padding[at],
+            stride: stride[at],
+            ..Axis::UNIT
+        };
         Ok(Patches { axes: [axis(0), axis(1)], image, folds })
     }
 
@@ -50,12 +60,22 @@ impl Primitive for Patches {
             Runtime,
             "the input must have {own} dimensions, or one more for a batch, but has the shape {shape:?}"
         );
-        ensure!(dtype == DType::Bool || dtype.is_float_or_complex(), NotImplemented, "the input cannot be {dtype}");
+        ensure!(
+            dtype == DType::Bool || dtype.is_float_or_complex(),
+            NotImplemented,
+            "the input cannot be {dtype}"
+        );
         check_filled(input, own)?;
         let (batch, rest) = shape.split_at(shape.len() - own);
-        let (taps, windows) = (Dim::from(self.axes[0].kernel) * self.axes[1].kernel, self.windows(0)? * self.windows(1)?);
+        let (taps, windows) =
+            (Dim::from(self.axes[0].kernel) * self.axes[1].kernel, self.windows(0)? * self.windows(1)?);
         if !self.folds {
-            ensure!(Dim::require_all_eq(&rest[1..], &self.image), Runtime, "the images are not {:?}", self.image);
+            ensure!(
+                Dim::require_all_eq(&rest[1..], &self.image),
+                Runtime,
+                "the images are not {:?}",
+                self.image
+            );
             return Spec::new(dtype, [batch, &[&rest[0] * taps, windows]].concat()).only();
         }
         ensure!(
@@ -95,7 +115,10 @@ impl PatchOps for Tensor {
         let [_, .., height, width] = self.shape() else {
             bail!(Index, "the input must have 3 or 4 dimensions, but has the shape {:?}", self.shape())
         };
-        apply(Patches::new([height.clone(), width.clone()], false, [kernel_size, dilation, padding, stride])?, &[self])
+        apply(
+            Patches::new([height.clone(), width.clone()], false, [kernel_size, dilation, padding, stride])?,
+            &[self],
+        )
     }
 
     /// Adds the columns that `unfold` makes into images of `output_size`.
@@ -108,8 +131,13 @@ impl PatchOps for Tensor {
         #[default(&[0])] padding: &[i64],
         #[default(&[1])] stride: &[i64],
     ) -> Result<Tensor> {
-        let [height, width] = output_size else { bail!(Runtime, "output_size must be two sizes, not {output_size:?}") };
-        apply(Patches::new([height.clone(), width.clone()], true, [kernel_size, dilation, padding, stride])?, &[self])
+        let [height, width] = output_size else {
+            bail!(Runtime, "output_size must be two sizes, not {output_size:?}")
+        };
+        apply(
+            Patches::new([height.clone(), width.clone()], true, [kernel_size, dilation, padding, stride])?,
+            &[self],
+        )
     }
 
     /// Adds the columns that `unfold` makes into square images.

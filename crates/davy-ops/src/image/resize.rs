@@ -6,7 +6,8 @@ use davy_kernels::resample::{Filter, Stretch, resample};
 use crate::pooling::check_filled;
 use crate::*;
 
-/// Up to this sum of its sides, PyTorch ignores the factor of an image whose size stays or doubles.
+/// Up to this sum of its sides, PyTorch finds nearest elements in `f32`, and ignores the factor of an
+/// axis that stays or doubles.
 const SMALL_IMAGE: usize = 128;
 
 /// Outputs per input, or 0 if the sizes decide.
@@ -34,12 +35,20 @@ impl Primitive for Resample {
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         let ([input], rank) = (inputs, self.factors.len()) else { bail!(Runtime, "there must be one input") };
         let (shape, dtype, sizes) = (input.shape(), input.dtype(), &self.sizes);
-        ensure!(sizes.len() == rank && rank <= shape.len(), Runtime, "{shape:?} cannot be resized to {sizes:?}");
+        ensure!(
+            sizes.len() == rank && rank <= shape.len(),
+            Runtime,
+            "{shape:?} cannot be resized to {sizes:?}"
+        );
         let positive = sizes.iter().all(|size| size.require_ge(1));
         ensure!(positive, Runtime, "the new sizes must be positive, not {sizes:?}");
         check_filled(input, rank)?;
         let takes_bytes = dtype == DType::UInt8 && !self.transposed;
-        ensure!(dtype.is_float() || takes_bytes, NotImplemented, "the input must be floats or uint8, not {dtype}");
+        ensure!(
+            dtype.is_float() || takes_bytes,
+            NotImplemented,
+            "the input must be floats or uint8, not {dtype}"
+        );
         let finite = self.factors.iter().all(|factor| factor.0 == 0.0 || (1e-18..1e18).contains(&factor.0));
         ensure!(finite, Runtime, "a scale factor must be between 1e-18 and 1e18");
         Spec::new(dtype, [&shape[..shape.len() - rank], &sizes[..]].concat()).only()
@@ -49,10 +58,22 @@ impl Primitive for Resample {
         let first = inputs[0].sizes().len() - self.factors.len();
         let (given, made) = (&inputs[0].sizes()[first..], &outputs[0].layout().sizes()[first..]);
         let (from, to) = if self.transposed { (made, given) } else { (given, made) };
-        let small = self.filter == Filter::Nearest && to.len() == 2 && to[0] + to[1] <= SMALL_IMAGE;
+        let nearest = matches!(self.filter, Filter::Nearest | Filter::NearestExact);
+        let small = nearest && to.len() == 2 && to[0] + to[1] <= SMALL_IMAGE;
+        let single = match inputs[0].dtype() {
+            DType::Float64 => small,
+            DType::UInt8 => nearest,
+            _ => true,
+        };
         let stretch = |((&input, &output), factor): ((&usize, &usize), &Factor)| {
-            let factor = if small && (output == input || output == 2 * input) { 0.0 } else { factor.0 };
-            Stretch { input, output, factor, aligned: self.aligned }
+            let whole = small && self.filter == Filter::Nearest && (output == input || output == 2 * input);
+            Stretch {
+                input,
+                output,
+                factor: if whole { 0.0 } else { factor.0 },
+                aligned: self.aligned,
+                single,
+            }
         };
         let axes: Vec<_> = from.iter().zip(to).zip(&self.factors).map(stretch).collect();
         Ok(resample(&axes, self.filter, self.transposed, inputs[0], &mut outputs[0])?)
@@ -71,15 +92,23 @@ pub(crate) fn scaled_size(size: &Dim, factor: f64) -> Result<Dim> {
     if let Some(size) = size.get() {
         return Ok(((size as f64 * factor) as i64).into());
     }
-    let Some(parts) = (0..=16).map(|bits| 1_i32 << bits).find(|&parts| (factor * f64::from(parts)).fract() == 0.0) else {
-        let message = error!(NotImplemented, "the size {size} varies, and cannot be scaled exactly by {factor}");
+    let Some(parts) =
+        (0..=16).map(|bits| 1_i32 << bits).find(|&parts| (factor * f64::from(parts)).fract() == 0.0)
+    else {
+        let message =
+            error!(NotImplemented, "the size {size} varies, and cannot be scaled exactly by {factor}");
         return Err(message.hint("pass the new size instead"));
     };
     Ok((size * (factor * f64::from(parts)) as i64).floor_div(parts))
 }
 
 /// `None` stands for the mode "area", which is adaptive pooling.
-fn filter_of(mode: &str, rank: usize, align_corners: Option<bool>, antialias: bool) -> Result<Option<Filter>> {
+fn filter_of(
+    mode: &str,
+    rank: usize,
+    align_corners: Option<bool>,
+    antialias: bool,
+) -> Result<Option<Filter>> {
     let (plain, smooth, needed) = match mode {
         "nearest" => (Some(Filter::Nearest), None, rank),
         "nearest-exact" => (Some(Filter::NearestExact), None, rank),
@@ -105,7 +134,13 @@ fn filter_of(mode: &str, rank: usize, align_corners: Option<bool>, antialias: bo
         rank + 2
     );
     ensure!(antialias || mode != "lanczos", Value, "the mode 'lanczos' needs antialias=True");
-    ensure!(rank == needed, NotImplemented, "the mode '{mode}' needs {} dimensions, not {}", needed + 2, rank + 2);
+    ensure!(
+        rank == needed,
+        NotImplemented,
+        "the mode '{mode}' needs {} dimensions, not {}",
+        needed + 2,
+        rank + 2
+    );
     Ok(if antialias { smooth } else { plain })
 }
 
@@ -134,16 +169,32 @@ impl ResizeOps for Tensor {
         let mut factors = vec![Factor(0.0); rank];
         let sizes: Shape = match (size, scale_factor) {
             (Some(size), None) => {
-                ensure!(size.len() == rank, Value, "the shape {shape:?} needs {rank} new sizes, not {size:?}");
-                ensure!(!recompute_scale_factor, Value, "recompute_scale_factor needs scale_factor, not size");
+                ensure!(
+                    size.len() == rank,
+                    Value,
+                    "the shape {shape:?} needs {rank} new sizes, not {size:?}"
+                );
+                ensure!(
+                    !recompute_scale_factor,
+                    Value,
+                    "recompute_scale_factor needs scale_factor, not size"
+                );
                 size.into()
             }
             (None, Some(given)) => {
-                ensure!(given.len() == rank, Value, "the shape {shape:?} needs {rank} factors, not {given:?}");
+                ensure!(
+                    given.len() == rank,
+                    Value,
+                    "the shape {shape:?} needs {rank} factors, not {given:?}"
+                );
                 if !recompute_scale_factor {
                     factors = given.iter().copied().map(Factor).collect();
                 }
-                shape[2..].iter().zip(given).map(|(size, &factor)| scaled_size(size, factor)).collect::<Result<_>>()?
+                shape[2..]
+                    .iter()
+                    .zip(given)
+                    .map(|(size, &factor)| scaled_size(size, factor))
+                    .collect::<Result<_>>()?
             }
             _ => bail!(Value, "exactly one of size and scale_factor must be given"),
         };
@@ -156,6 +207,10 @@ impl ResizeOps for Tensor {
             };
         };
         check_filled(self, rank + 1)?;
-        apply(Resample { filter, aligned: align_corners == Some(true), factors, sizes, transposed: false }, &[self])
+        apply(
+            Resample { filter, aligned: align_corners == Some(true), factors, sizes, transposed: false },
+            &[self],
+        )?
+        .laid_out_like(&[self])
     }
 }

@@ -28,15 +28,26 @@ impl Primitive for Ctc {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let [scores, targets, frame_counts, label_counts] = inputs else { bail!(Runtime, "there must be 4 inputs") };
+        let [scores, targets, frame_counts, label_counts] = inputs else {
+            bail!(Runtime, "there must be 4 inputs")
+        };
         let ([frames, batch, classes], dtype) = (scores.shape(), scores.dtype()) else {
-            bail!(Runtime, "log_probs must be [frames, batch, classes] or [frames, classes], not {:?}", scores.shape())
+            bail!(
+                Runtime,
+                "log_probs must be [frames, batch, classes] or [frames, classes], not {:?}",
+                scores.shape()
+            )
         };
         ensure!(dtype.is_float(), NotImplemented, "log_probs must be floats, not {dtype}");
         let known = self.blank >= 0 && (classes - 1).require_ge(self.blank);
         ensure!(known, Runtime, "blank must be one of the {classes} classes, not {}", self.blank);
         let fits = targets.dim() == 1 || (targets.dim() == 2 && targets.shape()[0].require_eq(batch));
-        ensure!(fits, Runtime, "the targets must be a vector or have {batch} rows, but are {:?}", targets.shape());
+        ensure!(
+            fits,
+            Runtime,
+            "the targets must be a vector or have {batch} rows, but are {:?}",
+            targets.shape()
+        );
         for lengths in [frame_counts, label_counts] {
             let fits = lengths.dtype().is_integer() && lengths.numel().require_eq(batch);
             ensure!(fits, Runtime, "the lengths must be {batch} integers, not {lengths:?}");
@@ -50,10 +61,13 @@ impl Primitive for Ctc {
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        let (frames, classes, targets) = (inputs[0].sizes()[0], inputs[0].sizes()[2], inputs[1].dense::<i64>()?);
+        let (frames, classes, targets) =
+            (inputs[0].sizes()[0], inputs[0].sizes()[2], inputs[1].dense::<i64>()?);
         let (row, mut labels) = (inputs[1].sizes().get(1).copied(), Scratch::<usize>::new(targets.len())?);
         let (mut spans, mut start) = (Vec::new(), 0);
-        for (&frame_count, &label_count) in inputs[2].dense::<i64>()?.iter().zip(inputs[3].dense::<i64>()?.iter()) {
+        for (&frame_count, &label_count) in
+            inputs[2].dense::<i64>()?.iter().zip(inputs[3].dense::<i64>()?.iter())
+        {
             let count = length("target_lengths", label_count, row.unwrap_or(targets.len() - start))?;
             for at in start..start + count {
                 labels[at] = length("the targets", targets[at], classes - 1)?;
@@ -61,9 +75,17 @@ impl Primitive for Ctc {
             spans.push((length("input_lengths", frame_count, frames)?, start..start + count));
             start += row.unwrap_or(count);
         }
-        ensure!(start == targets.len(), Runtime, "target_lengths sum to {start}, but there are {} targets", targets.len());
+        ensure!(
+            start == targets.len(),
+            Runtime,
+            "target_lengths sum to {start}, but there are {} targets",
+            targets.len()
+        );
         let blank = self.blank as usize;
-        let samples: Vec<_> = spans.into_iter().map(|(frames, span)| Transcript { frames, labels: &labels[span], blank }).collect();
+        let samples: Vec<_> = spans
+            .into_iter()
+            .map(|(frames, span)| Transcript { frames, labels: &labels[span], blank })
+            .collect();
         Ok(ctc::losses(inputs[0], &samples, outputs)?)
     }
 
@@ -98,7 +120,8 @@ impl AlignmentLosses for Tensor {
         let (reduction, unbatched) = (Reduction::new(None, None, reduction)?, log_probs.dim() == 2);
         let scores = if unbatched { log_probs.unsqueeze(1)? } else { log_probs.clone() };
         let op = Ctc { blank, zero_infinity, sloped: scores.requires_grad() && modes::is_grad_enabled() };
-        let mut losses = apply_many(op, &[&scores, &targets.detach(), input_lengths, target_lengths])?.remove(0);
+        let mut losses =
+            apply_many(op, &[&scores, &targets.detach(), input_lengths, target_lengths])?.remove(0);
         if zero_infinity {
             losses = losses.isposinf()?.choose(0, &losses)?;
         }

@@ -56,7 +56,11 @@ fn spread_variance(var: &Tensor, shape: &[Dim]) -> Result<Tensor> {
     let fits = given.len() == shape.len()
         && differing.clone().filter(|(own, _)| **own == 1).count() <= 1
         && differing.all(|(own, size)| *own == 1 || own.require_eq(size));
-    ensure!(fits, Value, "var must have the input's shape {shape:?}, with at most one size left out or 1, not {given:?}");
+    ensure!(
+        fits,
+        Value,
+        "var must have the input's shape {shape:?}, with at most one size left out or 1, not {given:?}"
+    );
     Ok(var.clone())
 }
 
@@ -76,7 +80,8 @@ impl LikelihoodLosses for Tensor {
         #[default("mean")] reduction: &str,
     ) -> Result<Tensor> {
         let reduction = Reduction::new(size_average, reduce, reduction)?;
-        let (rates, logs) = if log_input { (self.exp()?, self.clone()) } else { (self.clone(), self.add(eps)?.log()?) };
+        let (rates, logs) =
+            if log_input { (self.exp()?, self.clone()) } else { (self.clone(), self.add(eps)?.log()?) };
         let losses = rates.sub(&target.mul(&logs)?)?;
         if !full {
             return reduction.of(losses);

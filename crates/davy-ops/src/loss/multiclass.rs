@@ -30,7 +30,8 @@ impl Primitive for LabelHinges {
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        let (classes, scores, labels) = (inputs[0].sizes()[1], inputs[0].dense::<f64>()?, inputs[1].dense::<i64>()?);
+        let (classes, scores, labels) =
+            (inputs[0].sizes()[1], inputs[0].dense::<f64>()?, inputs[1].dense::<i64>()?);
         let (sums, slopes) = outputs.split_at_mut(1);
         let (mut sums, mut slopes) = (sums[0].overwrite::<f64>()?, slopes[0].update::<f64>()?);
         let (mut listed, mut is_right) = (Scratch::<i64>::new(classes)?, Scratch::<u8>::new(classes)?);
@@ -71,7 +72,12 @@ impl Primitive for LabelHinges {
 
 fn check_scores(scores: &Tensor, target: &Tensor) -> Result<()> {
     let fits = scores.dim() <= 2 && scores.shape().last().is_none_or(|classes| classes.require_ge(1));
-    ensure!(fits, Runtime, "the input must be [batch, classes] or [classes], with classes, not {:?}", scores.shape());
+    ensure!(
+        fits,
+        Runtime,
+        "the input must be [batch, classes] or [classes], with classes, not {:?}",
+        scores.shape()
+    );
     ensure!(scores.dtype().is_float(), NotImplemented, "the input must be floats, not {}", scores.dtype());
     ensure!(target.dtype() == DType::Int64, Runtime, "the target must be int64, not {}", target.dtype());
     Ok(())
@@ -94,18 +100,33 @@ impl MulticlassLosses for Tensor {
     ) -> Result<Tensor> {
         let reduction = Reduction::new(size_average, reduce, reduction)?;
         ensure!(matches!(p, 1 | 2), Value, "p must be 1 or 2, not {p}");
-        ensure!(weight.is_none_or(|weight| weight.dim() == 1), Value, "the weight must be a vector, not {weight:?}");
+        ensure!(
+            weight.is_none_or(|weight| weight.dim() == 1),
+            Value,
+            "the weight must be a vector, not {weight:?}"
+        );
         check_scores(self, target)?;
         let scores = self.atleast_2d()?;
         let (batch, classes) = (&scores.shape()[0], &scores.shape()[1]);
         let fits = target.dim() <= 1 && target.numel().require_eq(batch);
-        ensure!(fits, Runtime, "the target must be a vector of {batch} classes, not of shape {:?}", target.shape());
+        ensure!(
+            fits,
+            Runtime,
+            "the target must be a vector of {batch} classes, not of shape {:?}",
+            target.shape()
+        );
         let right = target.reshape(shape![batch, 1])?;
-        let hinges = scores.sub(&scores.gather(1, &right)?)?.add(margin)?.relu()?.scatter_value(1, &right, 0)?;
+        let hinges =
+            scores.sub(&scores.gather(1, &right)?)?.add(margin)?.relu()?.scatter_value(1, &right, 0)?;
         let mut losses = if p == 2 { hinges.square()? } else { hinges }.mean_with(Some(&[1]), false, None)?;
         if let Some(weight) = weight {
             let fits = weight.numel().require_eq(classes) && weight.dtype() == self.dtype();
-            ensure!(fits, Runtime, "the weight must be {classes} numbers of {}, not {weight:?}", self.dtype());
+            ensure!(
+                fits,
+                Runtime,
+                "the weight must be {classes} numbers of {}, not {weight:?}",
+                self.dtype()
+            );
             losses = losses.mul(&weight.index_select(0, target)?)?;
         }
         reduction.of(losses.reshape(target.shape())?)

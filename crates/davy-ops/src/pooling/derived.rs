@@ -14,31 +14,51 @@ fn unpool(
     padding: &[i64],
     output_size: Option<&[Dim]>,
 ) -> Result<Tensor> {
-    let (kernel, padding) = (per_axis("kernel_size", kernel_size, rank, 1)?, per_axis("padding", padding, rank, 0)?);
+    let (kernel, padding) =
+        (per_axis("kernel_size", kernel_size, rank, 1)?, per_axis("padding", padding, rank, 0)?);
     let stride = per_axis("stride", stride.unwrap_or(kernel_size), rank, 1)?;
     let (leading, pooled) = split_shape(input, rank)?;
     check_dtype(input, false)?;
     check_filled(input, rank + 1)?;
     ensure!(indices.dtype() == DType::Int64, Runtime, "the indices must be int64, not {}", indices.dtype());
     let (shape, given) = (input.shape(), indices.shape());
-    ensure!(Dim::require_all_eq(shape, given), Runtime, "the indices must have the shape {shape:?}, not {given:?}");
+    ensure!(
+        Dim::require_all_eq(shape, given),
+        Runtime,
+        "the indices must have the shape {shape:?}, not {given:?}"
+    );
     let usual = |at: usize| (&pooled[at] - 1) * stride[at] + kernel[at] - padding[at] - padding[at];
     let mut sizes: Shape = (0..rank).map(usual).collect();
     if let Some(wanted) = output_size {
         let fits = [rank, shape.len(), rank + 2].contains(&wanted.len());
         ensure!(fits, Value, "output_size must have {rank} or {} entries, not {wanted:?}", rank + 2);
         let wanted = &wanted[wanted.len() - rank..];
-        let near = |at: usize| wanted[at].require_ge(&sizes[at] - stride[at] + 1) && wanted[at].require_le(&sizes[at] + stride[at] - 1);
-        ensure!((0..rank).all(near), Value, "output_size {wanted:?} must be less than the stride {stride:?} from {sizes:?}");
+        let near = |at: usize| {
+            wanted[at].require_ge(&sizes[at] - stride[at] + 1)
+                && wanted[at].require_le(&sizes[at] + stride[at] - 1)
+        };
+        ensure!(
+            (0..rank).all(near),
+            Value,
+            "output_size {wanted:?} must be less than the stride {stride:?} from {sizes:?}"
+        );
         sizes = wanted.into();
     }
     ensure!(sizes.iter().all(|size| size.require_ge(0)), Value, "the result would have the sizes {sizes:?}");
-    let (planes, first) = (input.new_zeros(&[leading, &[Dim::product(&sizes)]].concat())?, leading.len() as i64);
+    let (planes, first) =
+        (input.new_zeros(&[leading, &[Dim::product(&sizes)]].concat())?, leading.len() as i64);
     let filled = planes.scatter_(-1, &indices.flatten_with(first, -1)?, &input.flatten_with(first, -1)?)?;
-    filled.view(&[leading, &sizes[..]].concat())
+    filled.view(&[leading, &sizes[..]].concat())?.laid_out_like(&[input])
 }
 
-fn power_pool(rank: usize, input: &Tensor, p: f64, kernel: &[i64], stride: Option<&[i64]>, ceil_mode: bool) -> Result<Tensor> {
+fn power_pool(
+    rank: usize,
+    input: &Tensor,
+    p: f64,
+    kernel: &[i64],
+    stride: Option<&[i64]>,
+    ceil_mode: bool,
+) -> Result<Tensor> {
     ensure!(p != 0.0, Value, "norm_type cannot be zero");
     let pooling = sliding(rank, input, kernel, stride, &[0], &[1], ceil_mode)?;
     if p.is_infinite() {
@@ -147,25 +167,36 @@ fn fractional(
 ) -> Result<(Tensor, Tensor)> {
     ensure!(matches!(rank, 2 | 3), Value, "2 or 3 dimensions can be pooled, not {rank}");
     let rank = rank as usize;
-    let (kernel, (leading, sizes)) = (per_axis("kernel_size", kernel_size, rank, 1)?, split_shape(input, rank)?);
+    let (kernel, (leading, sizes)) =
+        (per_axis("kernel_size", kernel_size, rank, 1)?, split_shape(input, rank)?);
     check_dtype(input, false)?;
     check_filled(input, rank + 1)?;
     let counts: Shape = match (output_size, output_ratio) {
         (Some(counts), _) if counts.len() == rank => counts.into(),
-        (None, Some(ratios)) if ratios.len() == rank => {
-            sizes.iter().zip(ratios).map(|(size, &ratio)| crate::image::scaled_size(size, ratio)).collect::<Result<_>>()?
-        }
+        (None, Some(ratios)) if ratios.len() == rank => sizes
+            .iter()
+            .zip(ratios)
+            .map(|(size, &ratio)| crate::image::scaled_size(size, ratio))
+            .collect::<Result<_>>()?,
         _ => bail!(Value, "output_size or output_ratio must give {rank} numbers"),
     };
-    let fits = (0..rank).all(|at| counts[at].require_ge(1) && (&counts[at] + kernel[at] - 1).require_le(&sizes[at]));
+    let fits =
+        (0..rank).all(|at| counts[at].require_ge(1) && (&counts[at] + kernel[at] - 1).require_le(&sizes[at]));
     ensure!(fits, Runtime, "{counts:?} different windows of {kernel:?} do not fit into {sizes:?}");
     let planes = [leading, &[Dim::from(rank)]].concat();
     let samples = match samples {
         None => Tensor::rand_with(&planes, None, input.options())?,
         Some(samples) => {
             let (given, batch) = (samples.shape(), Dim::product(&leading[..leading.len() - 1]));
-            let fits = given.len() == 3 && batch.require_le(&given[0]) && Dim::require_all_eq(&given[1..], &planes[planes.len() - 2..]);
-            ensure!(fits && samples.dtype() == input.dtype(), Runtime, "the samples must be {} of shape {planes:?}, not {samples:?}", input.dtype());
+            let fits = given.len() == 3
+                && batch.require_le(&given[0])
+                && Dim::require_all_eq(&given[1..], &planes[planes.len() - 2..]);
+            ensure!(
+                fits && samples.dtype() == input.dtype(),
+                Runtime,
+                "the samples must be {} of shape {planes:?}, not {samples:?}",
+                input.dtype()
+            );
             samples.detach().narrow(0, 0, batch)?.reshape(&planes)?
         }
     };
@@ -177,7 +208,8 @@ fn fractional(
         let own = samples.select(-1, if rank == 2 { 1 - at } else { at })?.to_dtype(input.dtype().lane())?;
         let mut shape: Shape = smallvec![Dim::from(1); 2 * rank];
         (shape[at], shape[rank + at]) = (counts[at].clone(), kernel[at].into());
-        let along = fractional_windows(&sizes[at], &counts[at], kernel[at], &own)?.reshape(&[leading, &shape[..]].concat())?;
+        let along = fractional_windows(&sizes[at], &counts[at], kernel[at], &own)?
+            .reshape(&[leading, &shape[..]].concat())?;
         positions = positions.mul(&Tensor::of_size(&sizes[at], input.device())?)?.add(&along)?;
     }
     let (first, positions) = (leading.len() as i64, positions.flatten_with(-(rank as i64), -1)?);

@@ -105,6 +105,7 @@ class Members:
         self.__dict__[table][name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Adds a tensor that is trained. `None` only reserves the name."""
         self._register("_parameters", name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
@@ -116,9 +117,11 @@ class Members:
             self._non_persistent_buffers_set.add(name)
 
     def add_module(self, name: str, module: "Module | None") -> None:
+        """Adds a child under `name`."""
         self._register("_modules", name, module)
 
     def register_module(self, name: str, module: "Module | None") -> None:
+        """Another name of `add_module`."""
         self.add_module(name, module)
 
     def get_submodule(self, target: str) -> "Module":
@@ -141,6 +144,7 @@ class Members:
         setattr(parent, name, module)
 
     def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a dotted path."""
         path, _, name = target.rpartition(".")
         found = getattr(self.get_submodule(path), name)
         if not isinstance(found, Parameter):
@@ -148,6 +152,7 @@ class Members:
         return found
 
     def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a dotted path."""
         path, _, name = target.rpartition(".")
         parent = self.get_submodule(path)
         if name not in parent._buffers:
@@ -169,28 +174,35 @@ class Members:
                 yield from child.named_modules(seen, dotted(prefix, name), remove_duplicate)
 
     def modules(self, remove_duplicate: bool = True) -> "Iterator[Module]":
+        """This module and all below it, parents first."""
         return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
     def named_children(self) -> "Iterator[tuple[str, Module]]":
+        """The modules directly below this one, with their names."""
         return self._walk("_modules", "", recurse=False, remove_duplicate=True)
 
     def children(self) -> "Iterator[Module]":
+        """The modules directly below this one."""
         return (child for _, child in self.named_children())
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
+        """The parameters, with their dotted paths."""
         return self._walk("_parameters", prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """The parameters of this module and, with `recurse`, of all below it."""
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
+        """The buffers, with their dotted paths."""
         return self._walk("_buffers", prefix, recurse, remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """The buffers of this module and, with `recurse`, of all below it."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def _walk(self, table: str, prefix: str, recurse: bool, remove_duplicate: bool) -> Iterator[Any]:

@@ -73,6 +73,7 @@ class Stateful(Members):
         raise RuntimeError(f"{type(self).__name__} does not define get_extra_state()")
 
     def set_extra_state(self, state: Any) -> None:
+        """Override this to take back what `get_extra_state` gave."""
         raise RuntimeError(f"{type(self).__name__} does not define set_extra_state()")
 
     def register_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:

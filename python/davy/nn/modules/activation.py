@@ -42,51 +42,71 @@ class _AlongDim(Layer):
 
 
 class Sigmoid(Layer):
+    """`1 / (1 + exp(-x))`."""
+
     def forward(self, input: Tensor) -> Tensor:
         return input.sigmoid()
 
 
 class Tanh(Layer):
+    """The hyperbolic tangent."""
+
     def forward(self, input: Tensor) -> Tensor:
         return input.tanh()
 
 
 class LogSigmoid(Layer):
+    """The logarithm of the sigmoid."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.logsigmoid(input)
 
 
 class Softsign(Layer):
+    """`x / (1 + abs(x))`."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.softsign(input)
 
 
 class Tanhshrink(Layer):
+    """`x - tanh(x)`."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.tanhshrink(input)
 
 
 class ReLU(_InPlace):
+    """Replaces negative elements by zero."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.relu(input, self.inplace)
 
 
 class SELU(_InPlace):
+    """An ELU scaled so that it keeps a mean of 0 and a variance of 1."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.selu(input, self.inplace)
 
 
 class SiLU(_InPlace):
+    """`x * sigmoid(x)`."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.silu(input, self.inplace)
 
 
 class Mish(_InPlace):
+    """`x * tanh(softplus(x))`."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.mish(input, self.inplace)
 
 
 class Hardsigmoid(_InPlace):
+    """A straight ramp from 0 at -3 to 1 at 3."""
+
     _shown_unless = ()
 
     def forward(self, input: Tensor) -> Tensor:
@@ -94,6 +114,8 @@ class Hardsigmoid(_InPlace):
 
 
 class Hardswish(_InPlace):
+    """`x * hardsigmoid(x)`."""
+
     _shown_unless = ()
 
     def forward(self, input: Tensor) -> Tensor:
@@ -101,41 +123,57 @@ class Hardswish(_InPlace):
 
 
 class ELU(_Exponential):
+    """`x` above zero, and `alpha * expm1(x)` elsewhere."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.elu(input, self.alpha, self.inplace)
 
 
 class CELU(_Exponential):
+    """`x` above zero, and `alpha * expm1(x / alpha)` elsewhere."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.celu(input, self.alpha, self.inplace)
 
 
 class Hardshrink(_Shrink):
+    """Zeroes the elements within `lambd` of zero."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.hardshrink(input, self.lambd)
 
 
 class Softshrink(_Shrink):
+    """Moves each element up to `lambd` towards zero."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.softshrink(input, self.lambd)
 
 
 class Softmax(_AlongDim):
+    """Turns the scores along `dim` into probabilities."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.softmax(input, self.dim)
 
 
 class Softmin(_AlongDim):
+    """The softmax of the negated input."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.softmin(input, self.dim)
 
 
 class LogSoftmax(_AlongDim):
+    """The logarithm of the softmax along `dim`."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.log_softmax(input, self.dim)
 
 
 class GLU(Layer):
+    """The first half along `dim`, gated by the sigmoid of the second."""
+
     _shown = "dim={dim}"
 
     def __init__(self, dim: int = -1) -> None:
@@ -147,6 +185,8 @@ class GLU(Layer):
 
 
 class GELU(Layer):
+    """`x` times the normal distribution function at `x`."""
+
     _shown = "approximate={approximate!r}"
 
     def __init__(self, approximate: str = "none") -> None:
@@ -158,6 +198,8 @@ class GELU(Layer):
 
 
 class LeakyReLU(_InPlace):
+    """`x` above zero, and `negative_slope * x` elsewhere."""
+
     _shown = "negative_slope={negative_slope}"
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
@@ -169,6 +211,8 @@ class LeakyReLU(_InPlace):
 
 
 class Threshold(_InPlace):
+    """Replaces the elements up to `threshold` by `value`."""
+
     _shown = "threshold={threshold}, value={value}"
 
     def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
@@ -180,6 +224,8 @@ class Threshold(_InPlace):
 
 
 class Hardtanh(_InPlace):
+    """Limits each element to the range from `min_val` to `max_val`."""
+
     _shown = "min_val={min_val}, max_val={max_val}"
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
@@ -193,6 +239,8 @@ class Hardtanh(_InPlace):
 
 
 class ReLU6(Hardtanh):
+    """Limits each element to the range from 0 to 6."""
+
     _shown = ""
 
     def __init__(self, inplace: bool = False) -> None:
@@ -200,6 +248,8 @@ class ReLU6(Hardtanh):
 
 
 class Softplus(Layer):
+    """`log(1 + exp(beta * x)) / beta`, a smooth ReLU."""
+
     _shown = "beta={beta}, threshold={threshold}"
 
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:

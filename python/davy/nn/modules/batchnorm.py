@@ -107,14 +107,20 @@ class _BatchNorm(_NormBase):
 
 
 class BatchNorm1d(_BatchNorm):
+    """Normalises each channel over a batch of vectors or signals."""
+
     _input_dims = (2, 3)
 
 
 class BatchNorm2d(_BatchNorm):
+    """Normalises each channel over a batch of images."""
+
     _input_dims = (4,)
 
 
 class BatchNorm3d(_BatchNorm):
+    """Normalises each channel over a batch of volumes."""
+
     _input_dims = (5,)
 
 

@@ -316,8 +316,8 @@ class ParameterDict(_Keyed):
 class Container(Module):
     """An outdated way to make a `Module` from named children."""
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
         warnings.warn("nn.Container is outdated; subclass nn.Module", FutureWarning, stacklevel=2)
-        super().__init__()
+        super().__init__(*args)
         for name, child in kwargs.items():
             self.add_module(name, child)

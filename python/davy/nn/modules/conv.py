@@ -194,26 +194,38 @@ class _ConvTransposeNd(_ConvNd):
 
 
 class Conv1d(_Conv):
+    """A convolution along one dimension."""
+
     _rank, _op = 1, "conv1d"
 
 
 class Conv2d(_Conv):
+    """A convolution along two dimensions."""
+
     _rank, _op = 2, "conv2d"
 
 
 class Conv3d(_Conv):
+    """A convolution along three dimensions."""
+
     _rank, _op = 3, "conv3d"
 
 
 class ConvTranspose1d(_ConvTransposeNd):
+    """The transpose of a convolution along one dimension."""
+
     _rank, _op = 1, "conv_transpose1d"
 
 
 class ConvTranspose2d(_ConvTransposeNd):
+    """The transpose of a convolution along two dimensions."""
+
     _rank, _op = 2, "conv_transpose2d"
 
 
 class ConvTranspose3d(_ConvTransposeNd):
+    """The transpose of a convolution along three dimensions."""
+
     _rank, _op = 3, "conv_transpose3d"
 
 

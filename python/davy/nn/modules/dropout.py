@@ -18,21 +18,29 @@ class _DropoutNd(Layer):
 
 
 class Dropout(_DropoutNd):
+    """In training, zeroes elements with probability `p`, and scales up the rest."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout(input, self.p, self.training, self.inplace)
 
 
 class Dropout1d(_DropoutNd):
+    """In training, zeroes whole channels of one dimension at random, and scales up the rest."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout1d(input, self.p, self.training, self.inplace)
 
 
 class Dropout2d(_DropoutNd):
+    """In training, zeroes whole channels of two dimensions at random, and scales up the rest."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout2d(input, self.p, self.training, self.inplace)
 
 
 class Dropout3d(_DropoutNd):
+    """In training, zeroes whole channels of three dimensions at random, and scales up the rest."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout3d(input, self.p, self.training, self.inplace)
 

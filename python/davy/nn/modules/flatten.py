@@ -9,6 +9,8 @@ __all__ = ["Flatten", "Unflatten"]
 
 
 class Flatten(Layer):
+    """Merges the dimensions from `start_dim` to `end_dim`."""
+
     _shown = "start_dim={start_dim}, end_dim={end_dim}"
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
@@ -20,6 +22,8 @@ class Flatten(Layer):
 
 
 class Unflatten(Layer):
+    """Splits the dimension `dim` into `unflattened_size`."""
+
     _shown = "dim={dim}, unflattened_size={unflattened_size}"
 
     def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:

@@ -45,14 +45,20 @@ class _InstanceNorm(_NormBase):
 
 
 class InstanceNorm1d(_InstanceNorm):
+    """Normalises each channel of each sample along one dimension."""
+
     _input_dims = (2, 3)
 
 
 class InstanceNorm2d(_InstanceNorm):
+    """Normalises each channel of each sample along two dimensions."""
+
     _input_dims = (3, 4)
 
 
 class InstanceNorm3d(_InstanceNorm):
+    """Normalises each channel of each sample along three dimensions."""
+
     _input_dims = (4, 5)
 
 

@@ -50,21 +50,29 @@ class _MarginLoss(_Loss):
 
 
 class L1Loss(_Loss):
+    """The absolute difference from the target."""
+
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.l1_loss(input, target, reduction=self.reduction)
 
 
 class MSELoss(_Loss):
+    """The squared difference from the target."""
+
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.mse_loss(input, target, reduction=self.reduction)
 
 
 class SoftMarginLoss(_Loss):
+    """`log(1 + exp(-target * input))`, for targets of 1 or -1."""
+
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.soft_margin_loss(input, target, reduction=self.reduction)
 
 
 class SmoothL1Loss(_Loss):
+    """The absolute difference, rounded off within `beta` of zero."""
+
     def __init__(
         self, size_average: _Old = None, reduce: _Old = None, reduction: str = "mean", beta: float = 1.0
     ) -> None:
@@ -76,6 +84,8 @@ class SmoothL1Loss(_Loss):
 
 
 class HuberLoss(_Loss):
+    """Half the squared difference up to `delta`, and linear beyond."""
+
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
         super().__init__(reduction=reduction)
         self.delta = delta
@@ -85,6 +95,8 @@ class HuberLoss(_Loss):
 
 
 class KLDivLoss(_Loss):
+    """The divergence of the log-probabilities `input` from the distribution `target`."""
+
     def __init__(
         self,
         size_average: _Old = None,
@@ -100,6 +112,8 @@ class KLDivLoss(_Loss):
 
 
 class NLLLoss(_WeightedLoss):
+    """Minus the log-probability that the input gives the target class."""
+
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -118,6 +132,8 @@ class NLLLoss(_WeightedLoss):
 
 
 class CrossEntropyLoss(_WeightedLoss):
+    """The cross-entropy of logits with classes or with probabilities."""
+
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -137,11 +153,15 @@ class CrossEntropyLoss(_WeightedLoss):
 
 
 class BCELoss(_WeightedLoss):
+    """The binary cross-entropy of probabilities."""
+
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.binary_cross_entropy(input, target, self.weight, reduction=self.reduction)
 
 
 class BCEWithLogitsLoss(_WeightedLoss):
+    """The binary cross-entropy of logits."""
+
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -160,16 +180,22 @@ class BCEWithLogitsLoss(_WeightedLoss):
 
 
 class MarginRankingLoss(_MarginLoss):
+    """Wants two inputs `margin` apart, in the order that a target of 1 or -1 gives."""
+
     def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
         return F.margin_ranking_loss(input1, input2, target, self.margin, reduction=self.reduction)
 
 
 class CosineEmbeddingLoss(_MarginLoss):
+    """Wants two vectors alike where the target is 1, and unlike where it is -1."""
+
     def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
         return F.cosine_embedding_loss(input1, input2, target, self.margin, reduction=self.reduction)
 
 
 class HingeEmbeddingLoss(_MarginLoss):
+    """Wants a distance small where the target is 1, and at least `margin` where it is -1."""
+
     def __init__(
         self, margin: float = 1.0, size_average: _Old = None, reduce: _Old = None, reduction: str = "mean"
     ) -> None:
@@ -180,6 +206,8 @@ class HingeEmbeddingLoss(_MarginLoss):
 
 
 class TripletMarginLoss(_MarginLoss):
+    """Wants the anchor nearer to the positive than to the negative, by `margin`."""
+
     def __init__(
         self,
         margin: float = 1.0,

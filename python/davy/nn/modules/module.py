@@ -34,6 +34,7 @@ _HOOK_TABLES = (
 
 
 def _missing_forward(self: "Module", *args: Any, **kwargs: Any) -> Any:
+    """What calling the module computes. Every subclass defines it."""
     raise NotImplementedError(f"{type(self).__name__} cannot be called: it defines no forward()")
 
 
@@ -157,6 +158,7 @@ class Module(Stateful):
         return _add_hook(self._backward_hooks, hook, prepend)
 
     def train(self, mode: bool = True) -> Self:
+        """Puts this module and all below it in training mode, or out of it."""
         if not isinstance(mode, bool):
             raise ValueError(f"train: mode must be True or False, but got {mode!r}")
         self.training = mode
@@ -165,14 +167,17 @@ class Module(Stateful):
         return self
 
     def eval(self) -> Self:
+        """Puts this module and all below it in evaluation mode."""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Sets whether the parameters get gradients."""
         for parameter in self.parameters():
             parameter.requires_grad_(requires_grad)
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drops the parameters' gradients, or fills them with zeros."""
         for parameter in self.parameters():
             _clear_gradient(parameter, set_to_none)
 
@@ -217,9 +222,11 @@ class Module(Stateful):
         return self._apply(lambda tensor: davy.empty_like(tensor, device=device), recurse)
 
     def cpu(self) -> Self:
+        """Moves the parameters and buffers to the CPU."""
         return self.to("cpu")
 
     def cuda(self, device: Any = None) -> Self:
+        """Moves to a CUDA device; an error, since there is none."""
         return self.to("cuda")
 
     def xpu(self, device: Any = None) -> Self:
@@ -230,15 +237,19 @@ class Module(Stateful):
         return self._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
 
     def half(self) -> Self:
+        """Casts the floating members to float16."""
         return self._cast_floats(davy.float16)
 
     def bfloat16(self) -> Self:
+        """Casts the floating members to bfloat16."""
         return self._cast_floats(davy.bfloat16)
 
     def float(self) -> Self:
+        """Casts the floating members to float32."""
         return self._cast_floats(davy.float32)
 
     def double(self) -> Self:
+        """Casts the floating members to float64."""
         return self._cast_floats(davy.float64)
 
     def type(self, dst_type: Any) -> Self:

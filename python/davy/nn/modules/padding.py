@@ -56,60 +56,84 @@ class _ZeroPadNd(_ConstantPadNd):
 
 
 class ConstantPad1d(_ConstantPadNd):
+    """Pads one dimension with `value`."""
+
     _rank = 1
 
 
 class ConstantPad2d(_ConstantPadNd):
+    """Pads two dimensions with `value`."""
+
     _rank = 2
 
 
 class ConstantPad3d(_ConstantPadNd):
+    """Pads three dimensions with `value`."""
+
     _rank = 3
 
 
 class ZeroPad1d(_ZeroPadNd, ConstantPad1d):
-    pass
+    """Pads one dimension with zeros."""
 
 
 class ZeroPad2d(_ZeroPadNd, ConstantPad2d):
-    pass
+    """Pads two dimensions with zeros."""
 
 
 class ZeroPad3d(_ZeroPadNd, ConstantPad3d):
-    pass
+    """Pads three dimensions with zeros."""
 
 
 class ReflectionPad1d(_PadNd):
+    """Pads one dimension with the input's mirror image."""
+
     _rank, _mode = 1, "reflect"
 
 
 class ReflectionPad2d(_PadNd):
+    """Pads two dimensions with the input's mirror image."""
+
     _rank, _mode = 2, "reflect"
 
 
 class ReflectionPad3d(_PadNd):
+    """Pads three dimensions with the input's mirror image."""
+
     _rank, _mode = 3, "reflect"
 
 
 class ReplicationPad1d(_PadNd):
+    """Pads one dimension with copies of the outermost elements."""
+
     _rank, _mode = 1, "replicate"
 
 
 class ReplicationPad2d(_PadNd):
+    """Pads two dimensions with copies of the outermost elements."""
+
     _rank, _mode = 2, "replicate"
 
 
 class ReplicationPad3d(_PadNd):
+    """Pads three dimensions with copies of the outermost elements."""
+
     _rank, _mode = 3, "replicate"
 
 
 class CircularPad1d(_PadNd):
+    """Pads one dimension with the elements from the other end."""
+
     _rank, _mode = 1, "circular"
 
 
 class CircularPad2d(_PadNd):
+    """Pads two dimensions with the elements from the other end."""
+
     _rank, _mode = 2, "circular"
 
 
 class CircularPad3d(_PadNd):
+    """Pads three dimensions with the elements from the other end."""
+
     _rank, _mode = 3, "circular"

@@ -91,6 +91,8 @@ class _AdaptiveMaxPoolNd(Layer):
 
 
 class AvgPool1d(_AvgPoolNd):
+    """The mean of each window along one dimension."""
+
     def __init__(
         self,
         kernel_size: Sizes,
@@ -109,46 +111,68 @@ class AvgPool1d(_AvgPoolNd):
 
 
 class AvgPool2d(_AvgPoolNd):
+    """The mean of each window along two dimensions."""
+
     _op = "avg_pool2d"
 
 
 class AvgPool3d(_AvgPoolNd):
+    """The mean of each window along three dimensions."""
+
     _op = "avg_pool3d"
 
 
 class MaxPool1d(_MaxPoolNd):
+    """The maximum of each window along one dimension."""
+
     _op = "max_pool1d"
 
 
 class MaxPool2d(_MaxPoolNd):
+    """The maximum of each window along two dimensions."""
+
     _op = "max_pool2d"
 
 
 class MaxPool3d(_MaxPoolNd):
+    """The maximum of each window along three dimensions."""
+
     _op = "max_pool3d"
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPoolNd):
+    """The means of `output_size` windows that cover one dimension."""
+
     _op = "adaptive_avg_pool1d"
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPoolNd):
+    """The means of `output_size` windows that cover two dimensions."""
+
     _op = "adaptive_avg_pool2d"
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPoolNd):
+    """The means of `output_size` windows that cover three dimensions."""
+
     _op = "adaptive_avg_pool3d"
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPoolNd):
+    """The maxima of `output_size` windows that cover one dimension."""
+
     _op = "adaptive_max_pool1d"
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPoolNd):
+    """The maxima of `output_size` windows that cover two dimensions."""
+
     _op = "adaptive_max_pool2d"
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPoolNd):
+    """The maxima of `output_size` windows that cover three dimensions."""
+
     _op = "adaptive_max_pool3d"
 
 

@@ -1,8 +1,6 @@
 """Operations on a model's parameters: clipping, flattening, reparametrising and fusing them."""
 
-from davy.nn.utils import rnn as rnn
-from davy.nn.utils.clip_grad import clip_grad_norm_, clip_grad_value_, clip_grads_with_norm_, get_total_norm
-from davy.nn.utils import parametrizations, parametrize, stateless
+from davy.nn.utils import parametrizations, parametrize, rnn, stateless
 from davy.nn.utils.clip_grad import clip_grad_norm, clip_grad_norm_, clip_grad_value_, clip_grads_with_norm_, get_total_norm
 from davy.nn.utils.convert_parameters import parameters_to_vector, vector_to_parameters
 from davy.nn.utils.fusion import fuse_conv_bn_eval, fuse_conv_bn_weights, fuse_linear_bn_eval, fuse_linear_bn_weights
@@ -28,6 +26,7 @@ __all__ = [
     "parametrize",
     "remove_spectral_norm",
     "remove_weight_norm",
+    "rnn",
     "skip_init",
     "spectral_norm",
     "stateless",

@@ -7,6 +7,7 @@ from davy import Tensor
 
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
+    """All the elements of the parameters, one after another."""
     return davy.cat([parameter.reshape(-1) for parameter in parameters])
 
 

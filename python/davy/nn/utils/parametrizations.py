@@ -111,9 +111,9 @@ def weight_norm(module: _M, name: str = "weight", dim: int | None = 0) -> _M:
 class _SpectralNorm(Module):
     def __init__(self, weight: Tensor, n_power_iterations: int = 1, dim: int = 0, eps: float = 1e-12) -> None:
         super().__init__()
-        matrix = _norms.as_matrix(weight, dim)
-        self.dim, self.eps, self.n_power_iterations = dim % weight.dim(), eps, n_power_iterations
+        self.dim, self.eps, self.n_power_iterations = dim, eps, n_power_iterations
         if weight.dim() > 1:
+            matrix = _norms.as_matrix(weight, dim)
             for name, vector in zip(("_u", "_v"), _norms.starting_vectors(matrix, n_power_iterations, eps), strict=True):
                 self.register_buffer(name, vector)
             _norms.iterate(matrix, self._u, self._v, _WARM_UP, eps)
