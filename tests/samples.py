@@ -318,7 +318,9 @@ OTHERS = {
     "smoothed_loss_of_sequences": Sample(
         lambda x, y: F.cross_entropy(x, y, label_smoothing=0.1, ignore_index=0), [T(N, 4, N), whole(N, N)]
     ),
-    "maxima_of_bags": Sample(lambda at, table: F.embedding_bag(at, table, mode="max"), [whole(N, 2), T(4, 3)]),
+    "maxima_of_bags": Sample(
+        lambda at, table: F.embedding_bag(at, table, mode="max"), [whole(N, 2), T(4, 3)]
+    ),
     "weighted_bags": Sample(
         lambda at, table, scales: F.embedding_bag(at, table, mode="sum", per_sample_weights=scales),
         [whole(N, 2), T(4, 3), T(N, 2)],

@@ -1,4 +1,4 @@
-"""CTC, the multi-class and likelihood losses, bags, random activations and the top-level spellings, against PyTorch."""
+"""CTC and other losses, bags, random activations and the top-level spellings, against PyTorch."""
 
 import inspect
 
@@ -85,7 +85,13 @@ def test_chunked_linear_cross_entropy_equals_the_plain_one(reduction, soft):
         target = lib.rand(7, 5, dtype=x.dtype) if soft else lib.tensor([0, 4, -100, 2, 2, 1, 3])
         options = davy.nn.LinearCrossEntropyOptions(batch_chunk_size=3) if lib is davy else None
         return lib.nn.functional.linear_cross_entropy(
-            x, matrix, target, linear_bias=bias, weight=lib.rand(5, dtype=x.dtype), reduction=reduction, options=options
+            x,
+            matrix,
+            target,
+            linear_bias=bias,
+            weight=lib.rand(5, dtype=x.dtype),
+            reduction=reduction,
+            options=options,
         )
 
     check(program, values(7, 3), values(5, 3), values(5), order=2)
@@ -152,10 +158,14 @@ def test_bags_refuse_falling_offsets():
         "tuple(lib.norm_except_dim(x, 2, dim) for dim in (0, 1, -1, -2)) + (lib.norm_except_dim(x[0]),)",
         "lib.embedding(x, t([2, 0, 2]), 2), lib.embedding_bag(x, t([2, 0, 2]), t([0, 1]), mode=2)[0]",
         "lib.embedding_renorm_(x.detach().clone(), t([1]), 0.1, 2.0)",
-        "lib.grid_sampler(x[None, None], lib.affine_grid_generator(x.view(2, 2, 3)[:1], [1, 1, 2, 2], False), 2, 1, False)",
-        "lib.adaptive_avg_pool1d(x, 3), lib.adaptive_max_pool1d(x, 3)[1], lib.max_pool1d_with_indices(x, 2)[0]",
-        "lib.binary_cross_entropy_with_logits(x, x.sigmoid(), None, x[0].detach(), 2), lib.kl_div(x, x.exp())",
-        "lib.cosine_embedding_loss(x, x.cos(), t([1, -1, 1])), lib.margin_ranking_loss(x, x.cos(), x.sign(), 1.0, 0)",
+        "lib.grid_sampler(x[None, None], x.view(1, 2, 3, 2), 2, 1, False)",
+        "lib.affine_grid_generator(x.view(2, 2, 3), [2, 1, 2, 2], False)",
+        "lib.adaptive_avg_pool1d(x, 3), lib.adaptive_max_pool1d(x, 3)[1]",
+        "lib.max_pool1d_with_indices(x, 2)[0]",
+        "lib.binary_cross_entropy_with_logits(x, x.sigmoid(), None, x[0].detach(), 2)",
+        "lib.kl_div(x, x.exp())",
+        "lib.cosine_embedding_loss(x, x.cos(), t([1, -1, 1]))",
+        "lib.margin_ranking_loss(x, x.cos(), x.sign(), 1.0, 0)",
         "lib.hinge_embedding_loss(x, x.sign()), lib.triplet_margin_loss(x, x.cos(), x.sin(), reduction=0)",
         "lib.poisson_nll_loss(x, x.exp(), True, False, 1e-8, 2), lib.ctc_loss(x, t([1]), [3], [1], 0, 0)",
         "lib.nn.grad.conv1d_input((1, 3, 5), x.view(2, 3, 2), x[None, :2])",
@@ -171,7 +181,11 @@ def test_grouped_mm(ranks):
     def program(lib, a, b):
         return lib.nn.functional.grouped_mm(a, b, offs=None if ranks == (3, 3) else lib.tensor([4, 12]).int())
 
-    check(program, *(values(*(2, 12, 12)[-rank:], dtype="float32", seed=at) for at, rank in enumerate(ranks)), order=0)
+    check(
+        program,
+        *(values(*(2, 12, 12)[-rank:], dtype="float32", seed=at) for at, rank in enumerate(ranks)),
+        order=0,
+    )
 
 
 @pytest.mark.parametrize("need_weights", [True, False])
@@ -234,4 +248,6 @@ def test_every_function_exists():
     names = {name for name, value in vars(torch.nn.functional).items() if name[0] != "_" and is_op(value)}
     quantised = ("scaled_addmm", "scaled_grouped_mm", "scaled_mm", "quantize_", "Scaling", "Swizzle")
     plumbing = ("has_torch_function", "assert_int_or_pair")
-    assert [name for name in names if not hasattr(F, name) and not name.startswith(quantised + plumbing)] == []
+    assert [
+        name for name in names if not hasattr(F, name) and not name.startswith(quantised + plumbing)
+    ] == []

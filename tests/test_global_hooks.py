@@ -31,7 +31,9 @@ def test_registration_hooks_see_and_replace_members():
             for kind in ("parameter", "buffer", "module"):
                 register = getattr(hooks, f"register_module_{kind}_registration_hook")
                 stack.enter_context(register(lambda _, name, value, kind=kind: seen.append((kind, name))))
-            stack.enter_context(hooks.register_module_buffer_registration_hook(lambda _, name, value: value + 1))
+            stack.enter_context(
+                hooks.register_module_buffer_registration_hook(lambda _, name, value: value + 1)
+            )
             model = lib.nn.Sequential(lib.nn.BatchNorm1d(2, bias=False))
             model.last, model[0].running_mean = lib.nn.Tanh(), lib.ones(2)
         return seen, model.state_dict()
@@ -42,7 +44,9 @@ def test_registration_hooks_see_and_replace_members():
 def test_the_outdated_backward_hook_watches_the_last_op():
     def program(lib):
         layer, seen, x = lib.nn.ReLU(), [], lib.randn(4, requires_grad=True)
-        layer.register_backward_hook(lambda _, inputs, outputs: seen.append((inputs, outputs)) or (inputs[0].clamp(0),))
+        layer.register_backward_hook(
+            lambda _, inputs, outputs: seen.append((inputs, outputs)) or (inputs[0].clamp(0),)
+        )
         layer(x).backward(lib.randn(4))
         return seen, x.grad
 

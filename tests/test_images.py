@@ -27,7 +27,9 @@ def test_interpolate(rank, mode, dtype):
     corners = [True, False] if "linear" in mode or "cubic" in mode else [None]
     amounts = [dict(size=size) for size in (1, (3, 20, 7)[-rank:], (7, 4, 41)[-rank:], (5, 11, 9)[-rank:])]
     amounts += [dict(scale_factor=factor) for factor in (2, 0.5, 1.7, 0.6)]
-    for amount, aligned in itertools.product([*amounts, dict(scale_factor=1.3, recompute_scale_factor=True)], corners):
+    for amount, aligned in itertools.product(
+        [*amounts, dict(scale_factor=1.3, recompute_scale_factor=True)], corners
+    ):
         check(call("interpolate", mode=mode, align_corners=aligned, **amount), x, order=2)
 
 
@@ -38,21 +40,32 @@ def test_nearest_picks_pytorchs_element_at_every_size(mode, dtype):
         rows = [lib.arange(n).to(getattr(lib, dtype)).view(1, 1, 1, n) for n in range(1, 46, 3)]
         sizes = itertools.product(rows, (1, 130), range(1, 100, 7))
         resized = [lib.nn.functional.interpolate(row, size, mode=mode) for row, *size in sizes]
-        resized += [lib.nn.functional.interpolate(row, None, (h, w), mode) for row in rows for h in (1, 130) for w in (1.1, 2.19)]
+        resized += [
+            lib.nn.functional.interpolate(row, None, (h, w), mode)
+            for row in rows
+            for h in (1, 130)
+            for w in (1.1, 2.19)
+        ]
         return lib.cat([row[0, 0, 0] for row in resized])
 
     check(program)
 
 
 @pytest.mark.parametrize("mode", SMOOTH)
-@pytest.mark.parametrize("amount", [((4, 9), None), ((30, 5), None), ((17, 50), None), (None, 0.37), (1, None)])
+@pytest.mark.parametrize(
+    "amount", [((4, 9), None), ((30, 5), None), ((17, 50), None), (None, 0.37), (1, None)]
+)
 def test_antialias(mode, amount):
     check(call("interpolate", *amount, mode, antialias=True), values(2, 2, 17, 40), order=2)
-    check(call("interpolate", *amount, mode, mode != "lanczos", antialias=True), values(1, 2, 17, 40, dtype="float32"))
+    check(
+        call("interpolate", *amount, mode, mode != "lanczos", antialias=True),
+        values(1, 2, 17, 40, dtype="float32"),
+    )
 
 
 @pytest.mark.parametrize(
-    ("mode", "antialias"), [*itertools.product(SMOOTH, [True]), *itertools.product([*SMOOTH[:2], "inter-area"], [False])]
+    ("mode", "antialias"),
+    [*itertools.product(SMOOTH, [True]), *itertools.product([*SMOOTH[:2], "inter-area"], [False])],
 )
 def test_bytes_give_pytorchs_pixels(mode, antialias):
     pixels = values(2, 45, 70, 3, dtype="uint8", high=256)
@@ -61,7 +74,9 @@ def test_bytes_give_pytorchs_pixels(mode, antialias):
         check(lambda lib, x, resize=resize: resize(lib, x.permute(0, 3, 1, 2)), pixels)
 
 
-@pytest.mark.parametrize("amount", [((4, 9), None), ((30, 5), None), ((22, 26), None), (None, 0.45), (None, 1.7)])
+@pytest.mark.parametrize(
+    "amount", [((4, 9), None), ((30, 5), None), ((22, 26), None), (None, 0.45), (None, 1.7)]
+)
 def test_inter_area(amount):
     check(call("interpolate", *amount, "inter-area"), values(2, 2, 11, 13, dtype="float32"), order=0)
 
@@ -78,18 +93,27 @@ def test_grid_sample(rank, mode, padding, aligned):
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
 def test_grid_sample_has_second_derivatives(mode):
-    inputs = [davy.from_numpy(x).requires_grad_() for x in (values(1, 2, 4, 5), values(1, 3, 3, 2, low=-1.2, high=1.2))]
+    inputs = [
+        davy.from_numpy(x).requires_grad_()
+        for x in (values(1, 2, 4, 5), values(1, 3, 3, 2, low=-1.2, high=1.2))
+    ]
     steps = [davy.from_numpy(values(*x.shape, seed=1)) for x in inputs]
 
     def gradients(*inputs):
-        return davy.autograd.grad(F.grid_sample(*inputs, mode, "reflection").square().sum(), inputs, create_graph=True)
+        return davy.autograd.grad(
+            F.grid_sample(*inputs, mode, "reflection").square().sum(), inputs, create_graph=True
+        )
 
-    ahead, behind = (gradients(*(x + h * step for x, step in zip(inputs, steps, strict=True))) for h in (1e-6, -1e-6))
+    ahead, behind = (
+        gradients(*(x + h * step for x, step in zip(inputs, steps, strict=True))) for h in (1e-6, -1e-6)
+    )
     for exact, a, b in zip(davy.autograd.grad(gradients(*inputs), inputs, steps), ahead, behind, strict=True):
         assert davy.allclose(exact, (a - b) / 2e-6, atol=1e-5)
 
 
-@pytest.mark.parametrize(("mode", "padding"), [("bilinear", "zeros"), ("bilinear", "border"), ("nearest", "zeros")])
+@pytest.mark.parametrize(
+    ("mode", "padding"), [("bilinear", "zeros"), ("bilinear", "border"), ("nearest", "zeros")]
+)
 def test_grid_sample_at_edges_and_wild_points(mode, padding):
     x, sample = values(1, 1, 4, 5), call("grid_sample", mode, padding, True)
     check(sample, x, [[[[-1.0, 1.0], [1.0, 0.0], [0.25, 0.0]]]])
@@ -158,7 +182,11 @@ def test_strided_and_empty_inputs_of_each_type(dtype, batch):
         return (
             f.interpolate(x, (7, 3)),
             f.interpolate(x, (7, 3), mode="bilinear"),
-            f.grid_sample(x.to(lib.promote_types(x.dtype, lib.float32)), x[:, :2].movedim(1, 3).to(lib.promote_types(x.dtype, lib.float32)), align_corners=True),
+            f.grid_sample(
+                x.to(lib.promote_types(x.dtype, lib.float32)),
+                x[:, :2].movedim(1, 3).to(lib.promote_types(x.dtype, lib.float32)),
+                align_corners=True,
+            ),
             f.fold(f.unfold(x, 2), 5, 2),
             f.local_response_norm(x.float(), 2, 0.5),
             f.lp_pool2d(x, 2, 2),
@@ -170,7 +198,12 @@ def test_strided_and_empty_inputs_of_each_type(dtype, batch):
 def test_channels_stay_last():
     def program(lib, x):
         f, x = lib.nn.functional, x.permute(0, 3, 1, 2)
-        results = f.interpolate(x, 3), f.interpolate(x, 3, mode="bilinear"), f.pixel_shuffle(x, 2), f.channel_shuffle(x, 2)
+        results = (
+            f.interpolate(x, 3),
+            f.interpolate(x, 3, mode="bilinear"),
+            f.pixel_shuffle(x, 2),
+            f.channel_shuffle(x, 2),
+        )
         return [result.stride() for result in results]
 
     check(program, values(2, 5, 5, 8), order=0)
@@ -214,4 +247,6 @@ def test_channels_stay_last():
     ],
 )
 def test_bad_arguments(text, word):
-    check_raises(lambda lib, x: eval(text, {**vars(lib.nn.functional), "x": x}), values(1, 2, 4, 5), match=word)
+    check_raises(
+        lambda lib, x: eval(text, {**vars(lib.nn.functional), "x": x}), values(1, 2, 4, 5), match=word
+    )

@@ -11,7 +11,12 @@ from torch.utils.hooks import RemovableHandle
 
 import davy
 
-pytestmark = pytest.mark.filterwarnings("ignore:size_average", "ignore:Initializing zero-element", "ignore:enable_nested_tensor", "ignore::FutureWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:size_average",
+    "ignore:Initializing zero-element",
+    "ignore:enable_nested_tensor",
+    "ignore::FutureWarning",
+)
 
 VECTORS, SIGNALS, IMAGES, VOLUMES = (5, 4), (3, 4, 7), (3, 4, 6, 7), (2, 4, 5, 4, 6)
 BY_RANK = {1: SIGNALS, 2: IMAGES, 3: VOLUMES}
@@ -119,7 +124,14 @@ def build(library, text):
 
 def exercise(library, layer, *inputs, **options):
     """All that can be seen of `layer` over two calls in training and one in evaluation."""
-    seen = [repr(layer), {name: tensor.clone() for name, tensor in layer.state_dict().items() if not library.nn.parameter.is_lazy(tensor)}]
+    seen = [
+        repr(layer),
+        {
+            name: tensor.clone()
+            for name, tensor in layer.state_dict().items()
+            if not library.nn.parameter.is_lazy(tensor)
+        },
+    ]
     for training in (True, True, False):
         leaves = [x.clone().requires_grad_(x.is_floating_point()) for x in inputs]
         outputs = layer.train(training)(*(leaf.clone() for leaf in leaves), **options)
@@ -277,7 +289,9 @@ def test_a_transposed_convolution_reaches_a_given_size():
 def test_signature(name):
     def program(lib):
         parameters = inspect.signature(getattr(lib.nn, name)).parameters.values()
-        return [(p.name, p.kind, named(p.default)) for p in parameters if p.name not in ("min_value", "max_value")]
+        return [
+            (p.name, p.kind, named(p.default)) for p in parameters if p.name not in ("min_value", "max_value")
+        ]
 
     check(program, tolerance=0)
 

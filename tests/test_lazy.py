@@ -21,7 +21,12 @@ def test_an_optimiser_made_before_the_first_call_trains_the_layers(twin):
         optimiser, before = lib.optim.SGD(net.parameters(), 0.1), repr(net.state_dict())
         net(lib.randn(4, 2, 5, dtype=lib.float64)).square().sum().backward()
         optimiser.step()
-        return before, repr(net), net.state_dict(), [type(x).__name__ for x in [*net.parameters(), *net.buffers()]]
+        return (
+            before,
+            repr(net),
+            net.state_dict(),
+            [type(x).__name__ for x in [*net.parameters(), *net.buffers()]],
+        )
 
     check(program, tolerance=1e-9)
 
@@ -57,6 +62,10 @@ def test_a_lazy_module_of_the_users():
     check(program)
 
 
-@pytest.mark.parametrize("text", ["w.shape", "w + 1", "w.numel()", "lib.nn.init.normal_(w)", "lib.cat([w, w])"])
+@pytest.mark.parametrize(
+    "text", ["w.shape", "w + 1", "w.numel()", "lib.nn.init.normal_(w)", "lib.cat([w, w])"]
+)
 def test_an_uninitialised_parameter_refuses_use(text):
-    check_raises(lambda lib: eval(text, {"lib": lib, "w": lib.nn.UninitializedParameter()}), match="Uninitialized")
+    check_raises(
+        lambda lib: eval(text, {"lib": lib, "w": lib.nn.UninitializedParameter()}), match="Uninitialized"
+    )

@@ -46,9 +46,18 @@ ORTHOGONAL = [
         ("U.spectral_norm(ConvTranspose1d(2,3,2))", "U.remove_spectral_norm(m)"),
         ("Z.weight_norm(Conv1d(2,3,2),dim=2)", "P.remove_parametrizations(m,'weight')"),
         ("Z.spectral_norm(Linear(4,30))", "P.remove_parametrizations(m,'weight',False)"),
-        ("Z.spectral_norm(Z.spectral_norm(ConvTranspose1d(2,3,2)),'bias')", "P.remove_parametrizations(m,'bias')"),
-        ("P.register_parametrization(Z.weight_norm(Linear(4,3)),'weight',Tanh())", "P.remove_parametrizations(m,'weight')"),
-        ("P.register_parametrization(BatchNorm1d(4),'weight',Softplus())", "P.remove_parametrizations(m,'weight')"),
+        (
+            "Z.spectral_norm(Z.spectral_norm(ConvTranspose1d(2,3,2)),'bias')",
+            "P.remove_parametrizations(m,'bias')",
+        ),
+        (
+            "P.register_parametrization(Z.weight_norm(Linear(4,3)),'weight',Tanh())",
+            "P.remove_parametrizations(m,'weight')",
+        ),
+        (
+            "P.register_parametrization(BatchNorm1d(4),'weight',Softplus())",
+            "P.remove_parametrizations(m,'weight')",
+        ),
         ("P.transfer_parametrizations_and_params(Z.weight_norm(Linear(4,3)),Linear(4,3))", "m"),
         *((text, "P.remove_parametrizations(m,'weight')") for text in ORTHOGONAL),
         *(
@@ -78,7 +87,9 @@ def test_global_pruning_ranks_across_layers():
         model, prune = lib.nn.Sequential(lib.nn.Linear(4, 9), lib.nn.Linear(9, 2)), lib.nn.utils.prune
         before = prune.is_pruned(model)
         for amount in (0.4, 5):
-            prune.global_unstructured([(layer, "weight") for layer in model], prune.L1Unstructured, amount=amount)
+            prune.global_unstructured(
+                [(layer, "weight") for layer in model], prune.L1Unstructured, amount=amount
+            )
         return before, prune.is_pruned(model), train(lib, model), prune.L1Unstructured(2).prune(lib.randn(5))
 
     check(program)
@@ -105,7 +116,14 @@ def test_assigning_caching_and_copying_a_parametrised_tensor():
         twin = copy.deepcopy(layer)
         twin.weight = lib.ones(2, 2)
         kept = layer.parametrizations.weight.original is original
-        return same, step.calls, kept, original, twin.weight, parametrize.type_before_parametrizations(twin).__name__
+        return (
+            same,
+            step.calls,
+            kept,
+            original,
+            twin.weight,
+            parametrize.type_before_parametrizations(twin).__name__,
+        )
 
     check(program)
 
@@ -157,7 +175,9 @@ def test_functional_call(tie_weights):
         model = lib.nn.Sequential(lib.nn.Linear(3, 3), lib.nn.Linear(3, 3), lib.nn.BatchNorm1d(3))
         model[1].weight = model[0].weight
         given = {"0.weight": lib.randn(3, 3, requires_grad=True), "2.running_mean": lib.zeros(3)}
-        output = lib.nn.utils.stateless.functional_call(model, given, lib.randn(4, 3), tie_weights=tie_weights)
+        output = lib.nn.utils.stateless.functional_call(
+            model, given, lib.randn(4, 3), tie_weights=tie_weights
+        )
         output[0].sum().backward()
         return output, given, given["0.weight"].grad, model.state_dict(), model[1].weight.grad
 
@@ -166,12 +186,20 @@ def test_functional_call(tie_weights):
 
 def test_small_tools():
     def program(lib):
-        skipped, wrapped = lib.nn.utils.skip_init(lib.nn.Linear, 3, 2), lib.nn.DataParallel(lib.nn.Linear(3, 2))
+        skipped, wrapped = (
+            lib.nn.utils.skip_init(lib.nn.Linear, 3, 2),
+            lib.nn.DataParallel(lib.nn.Linear(3, 2)),
+        )
         state = wrapped.state_dict()
         lib.nn.modules.utils.consume_prefix_in_state_dict_if_present(state, "module.")
         skipped.load_state_dict(state)
         skipped(lib.nn.init.xavier_normal(lib.empty(4, 3))).sum().backward()
-        return state, dict(state._metadata), lib.nn.utils.clip_grad_norm(skipped.parameters(), 1), skipped.bias.grad
+        return (
+            state,
+            dict(state._metadata),
+            lib.nn.utils.clip_grad_norm(skipped.parameters(), 1),
+            skipped.bias.grad,
+        )
 
     check(program)
 

@@ -9,7 +9,9 @@ import davy
 pytestmark = pytest.mark.filterwarnings("ignore:enable_nested_tensor", "ignore:The PyTorch API of nested")
 
 
-@pytest.mark.parametrize("options", [{}, dict(batch_first=True), dict(norm_first=True, activation="gelu", bias=False)])
+@pytest.mark.parametrize(
+    "options", [{}, dict(batch_first=True), dict(norm_first=True, activation="gelu", bias=False)]
+)
 @pytest.mark.parametrize("batched", [True, False])
 @pytest.mark.parametrize("causal", [None, True])
 def test_masks(options, batched, causal):
@@ -37,7 +39,11 @@ def test_inference_gives_zeros_at_padding_where_pytorch_does(padded, heads, nest
 
 
 def test_an_exported_transformer_serves_other_sizes():
-    model, batch, length = davy.nn.Transformer(8, 2, 1, 1, 16).eval(), davy.export.Dim("b"), davy.export.Dim("t")
+    model, batch, length = (
+        davy.nn.Transformer(8, 2, 1, 1, 16).eval(),
+        davy.export.Dim("b"),
+        davy.export.Dim("t"),
+    )
     example, other = ((davy.randn(t, b, 8), davy.randn(3, b, 8)) for t, b in [(4, 2), (7, 5)])
     program = davy.export.export(model, example, dynamic_shapes=({0: length, 1: batch}, {1: batch}))
     assert_same(program.module()(*other), model(*other))

@@ -92,7 +92,11 @@ def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
 
 
 def embedding(
-    weight: Tensor, indices: Tensor, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False
+    weight: Tensor,
+    indices: Tensor,
+    padding_idx: int = -1,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
 ) -> Tensor:
     """`nn.functional.embedding` with the table first; a negative `padding_idx` means none."""
     padding = padding_idx if padding_idx >= 0 else None
@@ -119,7 +123,17 @@ def embedding_bag(
     """`nn.functional.embedding_bag`, followed by three empty tensors where PyTorch returns its workings."""
     name = _named("mode", mode, "sum", "mean", "max")
     bags = F.embedding_bag(
-        indices, weight, offsets, None, 2.0, scale_grad_by_freq, name, sparse, per_sample_weights, include_last_offset, padding_idx
+        indices,
+        weight,
+        offsets,
+        None,
+        2.0,
+        scale_grad_by_freq,
+        name,
+        sparse,
+        per_sample_weights,
+        include_last_offset,
+        padding_idx,
     )
     return bags, indices.new_zeros(0), indices.new_zeros(0), indices.new_zeros(0)
 
@@ -129,7 +143,9 @@ def affine_grid_generator(theta: Tensor, size: Sequence[int], align_corners: boo
     return F.affine_grid(theta, size, align_corners)
 
 
-def grid_sampler(input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool) -> Tensor:
+def grid_sampler(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Tensor:
     """`nn.functional.grid_sample` with numbered modes."""
     mode = _named("interpolation_mode", interpolation_mode, "bilinear", "nearest", "bicubic")
     padding = _named("padding_mode", padding_mode, "zeros", "border", "reflection")
@@ -140,18 +156,28 @@ grid_sampler_2d = grid_sampler_3d = grid_sampler
 
 
 def binary_cross_entropy_with_logits(
-    input: Tensor, target: Tensor, weight: Tensor | None = None, pos_weight: Tensor | None = None, reduction: int = 0
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    pos_weight: Tensor | None = None,
+    reduction: int = 0,
 ) -> Tensor:
     """As in `nn.functional`, with the reduction as a number: 0 for none, 1 for the mean, 2 for the sum."""
-    return F.binary_cross_entropy_with_logits(input, target, weight, reduction=_reduction(reduction), pos_weight=pos_weight)
+    return F.binary_cross_entropy_with_logits(
+        input, target, weight, reduction=_reduction(reduction), pos_weight=pos_weight
+    )
 
 
-def cosine_embedding_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0) -> Tensor:
+def cosine_embedding_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
+) -> Tensor:
     """As in `nn.functional`, with the reduction as a number: 0 for none, 1 for the mean, 2 for the sum."""
     return F.cosine_embedding_loss(input1, input2, target, margin, reduction=_reduction(reduction))
 
 
-def margin_ranking_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0) -> Tensor:
+def margin_ranking_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
+) -> Tensor:
     """As in `nn.functional`, with the reduction as a number: 0 for none, 1 for the mean, 2 for the sum."""
     return F.margin_ranking_loss(input1, input2, target, margin, reduction=_reduction(reduction))
 
@@ -166,7 +192,9 @@ def kl_div(input: Tensor, target: Tensor, reduction: int = 0, *, log_target: boo
     return F.kl_div(input, target, reduction=_reduction(reduction), log_target=log_target)
 
 
-def poisson_nll_loss(input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: int) -> Tensor:
+def poisson_nll_loss(
+    input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: int
+) -> Tensor:
     """As in `nn.functional`, with the reduction as a number: 0 for none, 1 for the mean, 2 for the sum."""
     return F.poisson_nll_loss(input, target, log_input, full, eps=eps, reduction=_reduction(reduction))
 
@@ -182,7 +210,9 @@ def triplet_margin_loss(
     reduction: int = 0,
 ) -> Tensor:
     """As in `nn.functional`, with the reduction as a number: 0 for none, 1 for the mean, 2 for the sum."""
-    return F.triplet_margin_loss(anchor, positive, negative, margin, p, eps, swap, reduction=_reduction(reduction))
+    return F.triplet_margin_loss(
+        anchor, positive, negative, margin, p, eps, swap, reduction=_reduction(reduction)
+    )
 
 
 def ctc_loss(
@@ -195,4 +225,6 @@ def ctc_loss(
     zero_infinity: bool = False,
 ) -> Tensor:
     """As in `nn.functional`, with the reduction as a number: 0 for none, 1 for the mean, 2 for the sum."""
-    return F.ctc_loss(log_probs, targets, input_lengths, target_lengths, blank, _reduction(reduction), zero_infinity)
+    return F.ctc_loss(
+        log_probs, targets, input_lengths, target_lengths, blank, _reduction(reduction), zero_infinity
+    )

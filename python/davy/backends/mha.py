@@ -1,4 +1,4 @@
-"""The switch for PyTorch's inference path of `nn.TransformerEncoder`, which gives zeros at padded positions."""
+"""The switch for the inference path of `nn.TransformerEncoder`, which gives zeros at padded positions."""
 
 _fastpath = True
 

@@ -110,15 +110,23 @@ class Heads(NamedTuple):
         if static is None:
             return heads
         batch, count, _, width = heads.shape
-        if self.bias_k is not None or static.dim() != 3 or (static.size(0), static.size(2)) != (batch * count, width):
+        if (
+            self.bias_k is not None
+            or static.dim() != 3
+            or (static.size(0), static.size(2)) != (batch * count, width)
+        ):
             wanted = f"[{batch * count}, positions, {width}] and go without bias_k"
-            raise AssertionError(f"{_NAME}: static keys and values must be {wanted}, but are {list(static.shape)}")
+            raise AssertionError(
+                f"{_NAME}: static keys and values must be {wanted}, but are {list(static.shape)}"
+            )
         return static.unflatten(0, (batch, count))
 
     def _extended(self, heads: Tensor, learned: Tensor | None) -> Tensor:
         """`heads` followed by the learned position and the position of zeros, where there are such."""
         if learned is not None:
-            heads = davy.cat([heads, learned.reshape(1, self.num_heads, 1, -1).expand(heads.shape[0], -1, -1, -1)], 2)
+            heads = davy.cat(
+                [heads, learned.reshape(1, self.num_heads, 1, -1).expand(heads.shape[0], -1, -1, -1)], 2
+            )
         return pad(heads, (0, 0, 0, 1)) if self.add_zero_attn else heads
 
     def _joined_mask(
@@ -182,6 +190,19 @@ def multi_head_attention_forward(
         wanted = f"{embed_dim_to_check} wide and split into {num_heads} equal heads"
         raise AssertionError(f"{_NAME}: the queries must be {wanted}, but have the shape {list(query.shape)}")
     chance = dropout_p if training else 0.0
-    heads = Heads(num_heads, weights, in_proj_bias, out_proj_weight, out_proj_bias, bias_k, bias_v, add_zero_attn, chance, False)
+    heads = Heads(
+        num_heads,
+        weights,
+        in_proj_bias,
+        out_proj_weight,
+        out_proj_bias,
+        bias_k,
+        bias_v,
+        add_zero_attn,
+        chance,
+        False,
+    )
     inputs, static = (query, key, value), (static_k, static_v)
-    return heads.attend(inputs, key_padding_mask, need_weights, attn_mask, average_attn_weights, is_causal, static)
+    return heads.attend(
+        inputs, key_padding_mask, need_weights, attn_mask, average_attn_weights, is_causal, static
+    )

@@ -37,7 +37,9 @@ def ctc_loss(
     zero_infinity: bool = False,
 ) -> Tensor:
     """Minus the log-probability of `targets`, over all their alignments with `[frames, batch, classes]`."""
-    frames, labels = (davy.as_tensor(given, device=log_probs.device) for given in (input_lengths, target_lengths))
+    frames, labels = (
+        davy.as_tensor(given, device=log_probs.device) for given in (input_lengths, target_lengths)
+    )
     return _C.ctc_loss(log_probs, targets, frames, labels, blank, reduction, zero_infinity)
 
 
@@ -120,23 +122,32 @@ def linear_cross_entropy(
     if problem := _misfit(input, linear_weight, linear_bias):
         raise RuntimeError(f"linear_cross_entropy: {problem}")
     if ignore_index is not None and target.is_floating_point():
-        raise RuntimeError("linear_cross_entropy: ignore_index needs classes as the target, not probabilities")
+        raise RuntimeError(
+            "linear_cross_entropy: ignore_index needs classes as the target, not probabilities"
+        )
     ignored, classes = -100 if ignore_index is None else ignore_index, linear_weight.shape[:-1]
     reduce, chunked = _reducer("linear_cross_entropy", reduction), options is not None and input.dim() == 2
 
     def loss(rows: Tensor, truth: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
         logits = linear(rows, matrix, bias).unflatten(-1, classes)
-        return cross_entropy(logits, truth, weight, None, ignored, None, "none" if chunked else reduction, label_smoothing)
+        return cross_entropy(
+            logits, truth, weight, None, ignored, None, "none" if chunked else reduction, label_smoothing
+        )
 
     layer = [linear_weight.flatten(0, -2), None if linear_bias is None else linear_bias.flatten()]
     if not chunked:
         return loss(input, target, *layer)  # type: ignore[arg-type]
     if target.shape[:1] != input.shape[:1]:
-        raise ValueError(f"linear_cross_entropy: {len(input)} samples cannot have a target {list(target.shape)}")
+        raise ValueError(
+            f"linear_cross_entropy: {len(input)} samples cannot have a target {list(target.shape)}"
+        )
     # The chunks' gradients are summed in the wider type.
     dtype = davy.promote_types(input.dtype, options.acc_dtype or davy.float32)
     layer = [None if tensor is None else tensor.to(dtype) for tensor in layer]
-    weight, target = None if weight is None else weight.to(dtype), target.to(dtype) if target.is_floating_point() else target
+    weight, target = (
+        None if weight is None else weight.to(dtype),
+        target.to(dtype) if target.is_floating_point() else target,
+    )
     size = _chunk_size(options, len(input), input.size(1), classes.numel())
     chunks = zip(input.to(dtype).split(size), target.split(size), strict=True)
     losses = davy.cat([_Recomputed.apply(loss, rows, truth, *layer) for rows, truth in chunks])

@@ -63,13 +63,17 @@ def upsample(
     return interpolate(input, size, scale_factor, mode, align_corners)
 
 
-def upsample_nearest(input: Tensor, size: _Sizes | None = None, scale_factor: _Factors | None = None) -> Tensor:
+def upsample_nearest(
+    input: Tensor, size: _Sizes | None = None, scale_factor: _Factors | None = None
+) -> Tensor:
     """The former name of `interpolate` in the mode "nearest"."""
     _warn_outdated("upsample_nearest")
     return interpolate(input, size, scale_factor)
 
 
-def upsample_bilinear(input: Tensor, size: _Sizes | None = None, scale_factor: _Factors | None = None) -> Tensor:
+def upsample_bilinear(
+    input: Tensor, size: _Sizes | None = None, scale_factor: _Factors | None = None
+) -> Tensor:
     """The former name of `interpolate` in the mode "bilinear", with aligned corners."""
     _warn_outdated("upsample_bilinear")
     return interpolate(input, size, scale_factor, "bilinear", True)

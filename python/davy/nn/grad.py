@@ -30,7 +30,9 @@ def _gradients(rank: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]
         groups: int = 1,
     ) -> Tensor:
         """The gradient of a convolution's input, given that of its output."""
-        return _transposed(lambda x: conv(x, weight, None, stride, padding, dilation, groups), input_size, grad_output)
+        return _transposed(
+            lambda x: conv(x, weight, None, stride, padding, dilation, groups), input_size, grad_output
+        )
 
     def of_weight(
         input: Tensor,
@@ -42,7 +44,9 @@ def _gradients(rank: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]
         groups: int = 1,
     ) -> Tensor:
         """The gradient of a convolution's weight, given that of its output."""
-        return _transposed(lambda w: conv(input, w, None, stride, padding, dilation, groups), weight_size, grad_output)
+        return _transposed(
+            lambda w: conv(input, w, None, stride, padding, dilation, groups), weight_size, grad_output
+        )
 
     of_input.__name__ = of_input.__qualname__ = f"conv{rank}d_input"
     of_weight.__name__ = of_weight.__qualname__ = f"conv{rank}d_weight"

@@ -8,7 +8,14 @@ import davy
 from davy import Tensor
 from davy._utils import _reduce_parameter
 
-__all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "UninitializedTensorMixin", "is_lazy"]
+__all__ = [
+    "Buffer",
+    "Parameter",
+    "UninitializedBuffer",
+    "UninitializedParameter",
+    "UninitializedTensorMixin",
+    "is_lazy",
+]
 
 
 def _tensor_or_empty(kind: str, data: Tensor | None) -> Tensor:
@@ -71,7 +78,14 @@ class Buffer(Tensor, metaclass=_MarkedAsBuffer):
 
 _CONVERSIONS = {"to", "cpu", "cuda", "type"}
 # What can be asked of a tensor that has no shape yet. The first two are the reads and writes of properties.
-_WITHOUT_VALUES = {"__get__", "__set__", "size", "is_complex", "is_floating_point", "requires_grad_"} | _CONVERSIONS
+_WITHOUT_VALUES = {
+    "__get__",
+    "__set__",
+    "size",
+    "is_complex",
+    "is_floating_point",
+    "requires_grad_",
+} | _CONVERSIONS
 
 
 class UninitializedTensorMixin:
@@ -79,16 +93,22 @@ class UninitializedTensorMixin:
 
     cls_to_become: type[Tensor]
 
-    def materialize(self: Any, shape: Sequence[int], device: Any = None, dtype: davy.dtype | None = None) -> None:
+    def materialize(
+        self: Any, shape: Sequence[int], device: Any = None, dtype: davy.dtype | None = None
+    ) -> None:
         """Turns this very object into an ordinary one of `shape`, whose values are still to be set."""
         self.data = davy.empty(shape, device=device or self.device, dtype=dtype or self.dtype)
         self.__class__ = self.cls_to_become
         self._class_changed()
 
     @classmethod
-    def __torch_function__(cls: Any, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
+    def __torch_function__(
+        cls: Any, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
         if (name := getattr(func, "__name__", func)) not in _WITHOUT_VALUES:
-            raise ValueError(f"{name}: an {cls.__name__} has no values until its module has been called or loaded")
+            raise ValueError(
+                f"{name}: an {cls.__name__} has no values until its module has been called or loaded"
+            )
         result = davy._C._call_past_subclasses(func, tuple(args), kwargs)
         if name in _CONVERSIONS and issubclass(cls, UninitializedBuffer) and type(result) is Tensor:
             return cls(result.requires_grad, result.device, result.dtype)
@@ -124,7 +144,13 @@ class UninitializedBuffer(UninitializedTensorMixin, Tensor):  # type: ignore[mis
 
     cls_to_become = Tensor
 
-    def __new__(cls, requires_grad: bool = False, device: Any = None, dtype: davy.dtype | None = None, persistent: bool = True) -> Self:
+    def __new__(
+        cls,
+        requires_grad: bool = False,
+        device: Any = None,
+        dtype: davy.dtype | None = None,
+        persistent: bool = True,
+    ) -> Self:
         buffer = Tensor._make_subclass(cls, davy.empty(0, device=device, dtype=dtype), requires_grad)
         vars(buffer).update(persistent=persistent, _is_buffer=True)
         return buffer

@@ -21,11 +21,15 @@ class SDPBackend(IntEnum):
 
 
 @contextlib.contextmanager
-def sdpa_kernel(backends: SDPBackend | list[SDPBackend], set_priority: bool = False) -> Iterator[dict[str, bool]]:
+def sdpa_kernel(
+    backends: SDPBackend | list[SDPBackend], set_priority: bool = False
+) -> Iterator[dict[str, bool]]:
     """Marks only `backends` as enabled within a block. The results are the same for any choice."""
     chosen = backends if isinstance(backends, list) else [backends]
     if not all(isinstance(backend, SDPBackend) for backend in chosen):
-        raise AssertionError(f"sdpa_kernel: backends must be an SDPBackend or a list of them, not {backends!r}")
+        raise AssertionError(
+            f"sdpa_kernel: backends must be an SDPBackend or a list of them, not {backends!r}"
+        )
     with cuda.sdp_kernel(
         SDPBackend.FLASH_ATTENTION in chosen,
         SDPBackend.MATH in chosen,

@@ -93,4 +93,6 @@ class MultiheadAttention(Module):
             self.batch_first,
         )
         inputs = query, key, value
-        return heads.attend(inputs, key_padding_mask, need_weights, attn_mask, average_attn_weights, is_causal)
+        return heads.attend(
+            inputs, key_padding_mask, need_weights, attn_mask, average_attn_weights, is_causal
+        )

@@ -42,7 +42,12 @@ def call_with_hooks(module: "Module", args: tuple[Any, ...], kwargs: dict[str, A
         for key, hook in [*global_pre_hooks.items(), *module._forward_pre_hooks.items()]:
             args, kwargs = _before_forward(module, key, hook, args, kwargs)
         backward = None
-        watched = module._backward_hooks or module._backward_pre_hooks or global_backward_hooks or global_backward_pre_hooks
+        watched = (
+            module._backward_hooks
+            or module._backward_pre_hooks
+            or global_backward_hooks
+            or global_backward_pre_hooks
+        )
         if watched and davy.is_grad_enabled():
             backward = _BackwardHooks(module)
             args = backward.watch_inputs(args)
@@ -122,7 +127,9 @@ def _replaced(gradients: _Gradients, returned: _Gradients | None) -> _Gradients:
 def _first_tensor(output: Any) -> Tensor | None:
     if isinstance(output, Tensor):
         return output
-    items = output.values() if isinstance(output, dict) else output if isinstance(output, list | tuple) else ()
+    items = (
+        output.values() if isinstance(output, dict) else output if isinstance(output, list | tuple) else ()
+    )
     return next((found for item in items if (found := _first_tensor(item)) is not None), None)
 
 
@@ -136,7 +143,9 @@ class _BackwardHooks:
         self.partial_hooks: list[Hook] = []
         for key, hook in global_backward_hooks.items():
             (self.partial_hooks if key in global_partial else self.hooks).append(hook)
-        (self.hooks if module._is_full_backward_hook else self.partial_hooks).extend(module._backward_hooks.values())
+        (self.hooks if module._is_full_backward_hook else self.partial_hooks).extend(
+            module._backward_hooks.values()
+        )
         self.output_gradients: _Gradients | None = None
 
     def watch_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 _TABLES = ("_parameters", "_buffers", "_modules")
 # For each table, the hooks that see every module's new members.
-registration_hooks: dict[str, OrderedDict[int, Callable[..., Any]]] = {table: OrderedDict() for table in _TABLES}
+registration_hooks: dict[str, OrderedDict[int, Callable[..., Any]]] = {
+    table: OrderedDict() for table in _TABLES
+}
 
 
 def dotted(prefix: str, name: str) -> str:
@@ -99,7 +101,9 @@ class Members:
         self._store(table, name, value)
 
     def _store(self, table: str, name: str, value: Any) -> None:
-        for hook in () if value is None and table == "_parameters" else list(registration_hooks[table].values()):
+        for hook in (
+            () if value is None and table == "_parameters" else list(registration_hooks[table].values())
+        ):
             if (replacement := hook(self, name, value)) is not None:
                 value = replacement
         self.__dict__[table][name] = value

@@ -20,7 +20,7 @@ class _ASMoutput(NamedTuple):
 
 
 class AdaptiveLogSoftmaxWithLoss(Module):
-    """Scores the classes below `cutoffs[0]` directly, and each later range through a narrower layer of its own."""
+    """Scores the classes below `cutoffs[0]` directly, and each later range through a narrower layer."""
 
     def __init__(
         self,
@@ -34,10 +34,17 @@ class AdaptiveLogSoftmaxWithLoss(Module):
     ) -> None:
         super().__init__()
         self.cutoffs = [*cutoffs, n_classes]
-        if len(self.cutoffs) < 2 or any(low >= high or high % 1 for low, high in pairwise([0, *self.cutoffs])):
+        if len(self.cutoffs) < 2 or any(
+            low >= high or high % 1 for low, high in pairwise([0, *self.cutoffs])
+        ):
             rule = f"cutoffs must be rising integers from 1 to {n_classes - 1}"
             raise ValueError(f"AdaptiveLogSoftmaxWithLoss: {rule}, but got {self.cutoffs[:-1]}")
-        self.in_features, self.n_classes, self.div_value, self.head_bias = in_features, n_classes, div_value, head_bias
+        self.in_features, self.n_classes, self.div_value, self.head_bias = (
+            in_features,
+            n_classes,
+            div_value,
+            head_bias,
+        )
         self.shortlist_size, self.n_clusters = self.cutoffs[0], len(self.cutoffs) - 1
         self.head_size = self.shortlist_size + self.n_clusters
         self.head = Linear(in_features, self.head_size, head_bias, device, dtype)
@@ -55,10 +62,14 @@ class AdaptiveLogSoftmaxWithLoss(Module):
         """The log-probability of each sample's target, and minus their mean."""
         if target_.dim() > 1 or input_.dim() == 0 or input_.shape[:-1] != target_.shape:
             shapes = f"{list(input_.shape)} and {list(target_.shape)}"
-            raise RuntimeError(f"AdaptiveLogSoftmaxWithLoss: each row needs one target, but the shapes are {shapes}")
+            raise RuntimeError(
+                f"AdaptiveLogSoftmaxWithLoss: each row needs one target, but the shapes are {shapes}"
+            )
         rows, classes = davy.atleast_2d(input_), target_.reshape(-1, 1).long()
         if len(stray := classes[(classes < 0) | (classes >= self.n_classes)]):
-            raise RuntimeError(f"AdaptiveLogSoftmaxWithLoss: {stray[0].item()} is none of the {self.n_classes} classes")
+            raise RuntimeError(
+                f"AdaptiveLogSoftmaxWithLoss: {stray[0].item()} is none of the {self.n_classes} classes"
+            )
         clusters = (classes >= classes.new_tensor(self.cutoffs)).sum(1, keepdim=True)
         entries = davy.where(clusters == 0, classes, clusters + (self.shortlist_size - 1))
         output = self.head(rows).log_softmax(1).gather(1, entries)
@@ -70,8 +81,12 @@ class AdaptiveLogSoftmaxWithLoss(Module):
 
     def log_prob(self, input: Tensor) -> Tensor:
         """The log-probabilities of all classes."""
-        frequent, *clusters = self.head(input).log_softmax(-1).split([self.shortlist_size, *[1] * self.n_clusters], -1)
-        rare = [layers(input).log_softmax(-1) + chance for layers, chance in zip(self.tail, clusters, strict=True)]
+        frequent, *clusters = (
+            self.head(input).log_softmax(-1).split([self.shortlist_size, *[1] * self.n_clusters], -1)
+        )
+        rare = [
+            layers(input).log_softmax(-1) + chance for layers, chance in zip(self.tail, clusters, strict=True)
+        ]
         return davy.cat([frequent, *rare], -1)
 
     def predict(self, input: Tensor) -> Tensor:

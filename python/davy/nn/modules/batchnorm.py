@@ -5,12 +5,28 @@ from typing import Any
 import davy
 from davy import Tensor
 from davy.nn import functional as F
-from davy.nn.modules._layer import Device, DType, Layer, add_parameters, defer_parameters, materialize, reset_to_identity
+from davy.nn.modules._layer import (
+    Device,
+    DType,
+    Layer,
+    add_parameters,
+    defer_parameters,
+    materialize,
+    reset_to_identity,
+)
 from davy.nn.modules.lazy import LazyModuleMixin
 from davy.nn.modules.module import Module
 from davy.nn.parameter import UninitializedBuffer
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "LazyBatchNorm1d", "LazyBatchNorm2d", "LazyBatchNorm3d", "SyncBatchNorm"]
+__all__ = [
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
+    "LazyBatchNorm1d",
+    "LazyBatchNorm2d",
+    "LazyBatchNorm3d",
+    "SyncBatchNorm",
+]
 
 
 class _NormBase(Layer):

@@ -5,11 +5,33 @@ from typing import Any
 
 from davy import Tensor
 from davy.nn import functional as F
-from davy.nn.modules._layer import Device, DType, Layer, Sizes, add_parameters, defer_parameters, materialize, reset_by_fan_in
+from davy.nn.modules._layer import (
+    Device,
+    DType,
+    Layer,
+    Sizes,
+    add_parameters,
+    defer_parameters,
+    materialize,
+    reset_by_fan_in,
+)
 from davy.nn.modules.lazy import LazyModuleMixin
 from davy.nn.modules.utils import _repeated
 
-__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "LazyConv1d", "LazyConv2d", "LazyConv3d", "LazyConvTranspose1d", "LazyConvTranspose2d", "LazyConvTranspose3d"]
+__all__ = [
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
+    "LazyConv1d",
+    "LazyConv2d",
+    "LazyConv3d",
+    "LazyConvTranspose1d",
+    "LazyConvTranspose2d",
+    "LazyConvTranspose3d",
+]
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
@@ -46,7 +68,9 @@ class _ConvNd(Layer):
         self.reset_parameters()
 
     def _weight_shape(self, in_channels: int) -> list[int]:
-        whole, grouped = (in_channels, self.out_channels) if self.transposed else (self.out_channels, in_channels)
+        whole, grouped = (
+            (in_channels, self.out_channels) if self.transposed else (self.out_channels, in_channels)
+        )
         return [whole, grouped // self.groups, *self.kernel_size]
 
     def _broken_rule(self) -> str | None:
@@ -237,7 +261,9 @@ class _LazyConvXdMixin(LazyModuleMixin):
     def initialize_parameters(self: Any, input: Tensor, *args: Any, **kwargs: Any) -> None:
         name, rank = type(self).__name__, len(self.kernel_size)
         if input.dim() not in (rank + 1, rank + 2):
-            raise RuntimeError(f"{name}: expected {rank + 1}D or {rank + 2}D input, but got shape {list(input.shape)}")
+            raise RuntimeError(
+                f"{name}: expected {rank + 1}D or {rank + 2}D input, but got shape {list(input.shape)}"
+            )
         if (channels := input.size(-rank - 1)) % self.groups:
             raise ValueError(f"{name}: {channels} channels cannot form {self.groups} equal groups")
         materialize(self, weight=self._weight_shape(channels), bias=[self.out_channels])

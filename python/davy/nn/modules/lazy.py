@@ -8,7 +8,7 @@ __all__ = ["LazyModuleMixin"]
 
 
 class LazyModuleMixin:
-    """Calls `initialize_parameters` before the first `forward`, and then turns into `cls_to_become`, if set."""
+    """Calls `initialize_parameters` before the first `forward`, then turns into `cls_to_become`, if set."""
 
     cls_to_become: type | None = None
 
@@ -27,14 +27,18 @@ class LazyModuleMixin:
         return bool(self._shapeless())
 
     def _shapeless(self: Any) -> dict[str, Any]:
-        return {name: tensor for name, tensor in (self._parameters | self._buffers).items() if is_lazy(tensor)}
+        return {
+            name: tensor for name, tensor in (self._parameters | self._buffers).items() if is_lazy(tensor)
+        }
 
     def _lazy_load_hook(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         for name, tensor in self._shapeless().items():
             if not is_lazy(given := state_dict.get(prefix + name)) and hasattr(given, "shape"):
                 tensor.materialize(given.shape)
 
-    def _infer_parameters(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> None:
+    def _infer_parameters(
+        self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None
+    ) -> None:
         module.initialize_parameters(*args, **kwargs or {})
         if left := list(module._shapeless()):
             raise RuntimeError(f"{type(module).__name__}.initialize_parameters() left {left} without a shape")

@@ -6,7 +6,15 @@ from typing import Any
 from davy import Tensor
 from davy.nn import functional as F
 from davy.nn import init
-from davy.nn.modules._layer import Device, DType, Layer, add_parameters, defer_parameters, materialize, reset_by_fan_in
+from davy.nn.modules._layer import (
+    Device,
+    DType,
+    Layer,
+    add_parameters,
+    defer_parameters,
+    materialize,
+    reset_by_fan_in,
+)
 from davy.nn.modules.lazy import LazyModuleMixin
 
 __all__ = ["Bilinear", "Identity", "LazyLinear", "Linear"]
@@ -91,7 +99,9 @@ class LazyLinear(LazyModuleMixin, Linear):
 
     cls_to_become = Linear
 
-    def __init__(self, out_features: int, bias: bool = True, device: Device = None, dtype: DType = None) -> None:
+    def __init__(
+        self, out_features: int, bias: bool = True, device: Device = None, dtype: DType = None
+    ) -> None:
         super().__init__(0, out_features, False)
         defer_parameters(self, device, dtype, weight=True, bias=bias)
 

@@ -7,7 +7,15 @@ from typing import Any, Self
 import davy
 from davy import Tensor
 from davy.nn.modules import _hooked_call
-from davy.nn.modules._hooked_call import Hook, Hooks, call_with_hooks, global_backward_hooks, global_backward_pre_hooks, global_hooks, global_pre_hooks
+from davy.nn.modules._hooked_call import (
+    Hook,
+    Hooks,
+    call_with_hooks,
+    global_backward_hooks,
+    global_backward_pre_hooks,
+    global_hooks,
+    global_pre_hooks,
+)
 from davy.nn.modules._members import registration_hooks
 from davy.nn.modules._state import _EXTRA_STATE_KEY_SUFFIX as _EXTRA_STATE_KEY_SUFFIX
 from davy.nn.modules._state import Stateful
@@ -16,7 +24,17 @@ from davy.nn.modules._state import _WrappedHook as _WrappedHook
 from davy.nn.parameter import Parameter
 from davy.utils.hooks import RemovableHandle, _add_hook
 
-__all__ = ["Module", "register_module_backward_hook", "register_module_buffer_registration_hook", "register_module_forward_hook", "register_module_forward_pre_hook", "register_module_full_backward_hook", "register_module_full_backward_pre_hook", "register_module_module_registration_hook", "register_module_parameter_registration_hook"]
+__all__ = [
+    "Module",
+    "register_module_backward_hook",
+    "register_module_buffer_registration_hook",
+    "register_module_forward_hook",
+    "register_module_forward_pre_hook",
+    "register_module_full_backward_hook",
+    "register_module_full_backward_pre_hook",
+    "register_module_module_registration_hook",
+    "register_module_parameter_registration_hook",
+]
 
 _HOOK_TABLES = (
     "_backward_pre_hooks",

@@ -8,7 +8,28 @@ from davy.nn import functional as F
 from davy.nn.modules._layer import Layer, Sizes
 from davy.nn.modules.utils import _repeated, _single
 
-__all__ = ["AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d", "AdaptiveMaxPool1d", "AdaptiveMaxPool2d", "AdaptiveMaxPool3d", "AvgPool1d", "AvgPool2d", "AvgPool3d", "FractionalMaxPool2d", "FractionalMaxPool3d", "LPPool1d", "LPPool2d", "LPPool3d", "MaxPool1d", "MaxPool2d", "MaxPool3d", "MaxUnpool1d", "MaxUnpool2d", "MaxUnpool3d"]
+__all__ = [
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
+    "AvgPool1d",
+    "AvgPool2d",
+    "AvgPool3d",
+    "FractionalMaxPool2d",
+    "FractionalMaxPool3d",
+    "LPPool1d",
+    "LPPool2d",
+    "LPPool3d",
+    "MaxPool1d",
+    "MaxPool2d",
+    "MaxPool3d",
+    "MaxUnpool1d",
+    "MaxUnpool2d",
+    "MaxUnpool3d",
+]
 
 
 class _Windowed(Layer):
@@ -194,11 +215,18 @@ class _LPPoolNd(Layer):
     _op: str
     _shown = "norm_type={norm_type}, kernel_size={kernel_size}, stride={stride}, ceil_mode={ceil_mode}"
 
-    def __init__(self, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False) -> None:
+    def __init__(
+        self, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
+    ) -> None:
         super().__init__()
         if norm_type == 0:
             raise ValueError(f"{type(self).__name__}: norm_type cannot be zero")
-        self.norm_type, self.kernel_size, self.stride, self.ceil_mode = norm_type, kernel_size, stride, ceil_mode
+        self.norm_type, self.kernel_size, self.stride, self.ceil_mode = (
+            norm_type,
+            kernel_size,
+            stride,
+            ceil_mode,
+        )
 
     def forward(self, input: Tensor) -> Tensor:
         return getattr(F, self._op)(input, self.norm_type, self.kernel_size, self.stride, self.ceil_mode)
@@ -221,7 +249,8 @@ class _FractionalMaxPoolNd(Layer):
         if (output_size is None) == (output_ratio is None):
             raise ValueError(f"{name}: exactly one of output_size and output_ratio must be given")
         self.kernel_size, self.output_size, self.output_ratio = (
-            None if given is None else _repeated(self._rank, given) for given in (kernel_size, output_size, output_ratio)
+            None if given is None else _repeated(self._rank, given)
+            for given in (kernel_size, output_size, output_ratio)
         )
         if not all(0 < ratio < 1 for ratio in self.output_ratio or ()):
             raise ValueError(f"{name}: output_ratio must be between 0 and 1, but got {output_ratio}")

@@ -14,7 +14,9 @@ __all__ = ["Embedding", "EmbeddingBag"]
 
 def _table_shape(embeddings: Tensor) -> tuple[int, int]:
     if embeddings.dim() != 2:
-        raise AssertionError(f"from_pretrained: the table must be a matrix, but has shape {list(embeddings.shape)}")
+        raise AssertionError(
+            f"from_pretrained: the table must be a matrix, but has shape {list(embeddings.shape)}"
+        )
     return embeddings.size(0), embeddings.size(1)
 
 
@@ -46,9 +48,7 @@ class _Table(Layer):
         if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
             raise AssertionError(f"{name}: padding_idx {padding_idx} is outside the {num_embeddings} rows")
         if _weight is not None and _weight.shape != shape:
-            raise AssertionError(
-                f"{name}: _weight must have shape {shape}, but has {tuple(_weight.shape)}"
-            )
+            raise AssertionError(f"{name}: _weight must have shape {shape}, but has {tuple(_weight.shape)}")
         self.num_embeddings, self.embedding_dim = shape
         self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
         self.max_norm, self.norm_type = max_norm, norm_type
@@ -158,9 +158,19 @@ class EmbeddingBag(_Table):
         layer = cls(*_table_shape(embeddings), *settings, embeddings, include_last_offset, padding_idx)
         return layer.requires_grad_(not freeze)
 
-    def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
         settings = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse
-        return F.embedding_bag(input, self.weight, offsets, *settings, per_sample_weights, self.include_last_offset, self.padding_idx)
+        return F.embedding_bag(
+            input,
+            self.weight,
+            offsets,
+            *settings,
+            per_sample_weights,
+            self.include_last_offset,
+            self.padding_idx,
+        )
 
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"

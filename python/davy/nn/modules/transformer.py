@@ -18,7 +18,13 @@ from davy.nn.modules.linear import Linear
 from davy.nn.modules.module import Module
 from davy.nn.modules.normalization import LayerNorm
 
-__all__ = ["Transformer", "TransformerDecoder", "TransformerDecoderLayer", "TransformerEncoder", "TransformerEncoderLayer"]
+__all__ = [
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
+]
 
 _Activation = str | Callable[[Tensor], Tensor]
 _Mask = Tensor | None
@@ -59,7 +65,9 @@ class _Layer(Module):
         super().__init__()
         shared: dict[str, Any] = dict(bias=bias, device=device, dtype=dtype)
         for name in self._attentions:
-            setattr(self, name, MultiheadAttention(d_model, nhead, dropout, batch_first=batch_first, **shared))
+            setattr(
+                self, name, MultiheadAttention(d_model, nhead, dropout, batch_first=batch_first, **shared)
+            )
         self.linear1 = Linear(d_model, dim_feedforward, **shared)
         self.dropout = Dropout(dropout)
         self.linear2 = Linear(dim_feedforward, d_model, **shared)
@@ -74,15 +82,21 @@ class _Layer(Module):
     def _residual(self, x: Tensor, norm: Module, block: Callable[..., Tensor], *rest: Any) -> Tensor:
         return x + block(norm(x), *rest) if self.norm_first else norm(x + block(x, *rest))
 
-    def _sa_block(self, x: Tensor, attn_mask: _Mask, key_padding_mask: _Mask, is_causal: bool = False) -> Tensor:
+    def _sa_block(
+        self, x: Tensor, attn_mask: _Mask, key_padding_mask: _Mask, is_causal: bool = False
+    ) -> Tensor:
         return self.dropout1(_attended(self.self_attn, x, x, attn_mask, key_padding_mask, is_causal))
 
     def _feed_forward(self, x: Tensor) -> Tensor:
         return self.linear2(self.dropout(self.activation(self.linear1(x))))
 
 
-def _attended(attention: Module, x: Tensor, source: Tensor, mask: _Mask, padding: _Mask, is_causal: bool) -> Tensor:
-    return attention(x, source, source, attn_mask=mask, key_padding_mask=padding, need_weights=False, is_causal=is_causal)[0]
+def _attended(
+    attention: Module, x: Tensor, source: Tensor, mask: _Mask, padding: _Mask, is_causal: bool
+) -> Tensor:
+    return attention(
+        x, source, source, attn_mask=mask, key_padding_mask=padding, need_weights=False, is_causal=is_causal
+    )[0]
 
 
 class TransformerEncoderLayer(_Layer):
@@ -94,9 +108,13 @@ class TransformerEncoderLayer(_Layer):
     def activation_relu_or_gelu(self) -> int:
         """1 if the activation is a ReLU, 2 for a GELU, and otherwise 0."""
         kinds = [(1, F.relu, ReLU), (2, F.gelu, GELU)]
-        return next((kind for kind, op, cls in kinds if self.activation is op or isinstance(self.activation, cls)), 0)
+        return next(
+            (kind for kind, op, cls in kinds if self.activation is op or isinstance(self.activation, cls)), 0
+        )
 
-    def forward(self, src: Tensor, src_mask: _Mask = None, src_key_padding_mask: _Mask = None, is_causal: bool = False) -> Tensor:
+    def forward(
+        self, src: Tensor, src_mask: _Mask = None, src_key_padding_mask: _Mask = None, is_causal: bool = False
+    ) -> Tensor:
         x = self._residual(src, self.norm1, self._sa_block, src_mask, src_key_padding_mask, is_causal)
         return self._residual(x, self.norm2, self._ff_block)
 
@@ -125,7 +143,9 @@ class TransformerDecoderLayer(_Layer):
         x = self._residual(x, self.norm2, self._mha_block, memory, *masks)
         return self._residual(x, self.norm3, self._ff_block)
 
-    def _mha_block(self, x: Tensor, mem: Tensor, attn_mask: _Mask, key_padding_mask: _Mask, is_causal: bool = False) -> Tensor:
+    def _mha_block(
+        self, x: Tensor, mem: Tensor, attn_mask: _Mask, key_padding_mask: _Mask, is_causal: bool = False
+    ) -> Tensor:
         return self.dropout2(_attended(self.multihead_attn, x, mem, attn_mask, key_padding_mask, is_causal))
 
     def _ff_block(self, x: Tensor) -> Tensor:
@@ -134,11 +154,20 @@ class TransformerDecoderLayer(_Layer):
 
 def _is_standard(layer: Module) -> bool:
     """Whether PyTorch would skip the padded positions of a stack of such layers."""
-    if not isinstance(layer, TransformerEncoderLayer) or layer.norm_first or not layer.activation_relu_or_gelu:
+    if (
+        not isinstance(layer, TransformerEncoderLayer)
+        or layer.norm_first
+        or not layer.activation_relu_or_gelu
+    ):
         return False
     attention = layer.self_attn
     packed = attention._qkv_same_embed_dim and attention.in_proj_bias is not None
-    return packed and attention.batch_first and attention.num_heads % 2 == 0 and layer.norm1.eps == layer.norm2.eps
+    return (
+        packed
+        and attention.batch_first
+        and attention.num_heads % 2 == 0
+        and layer.norm1.eps == layer.norm2.eps
+    )
 
 
 class TransformerEncoder(Module):
@@ -151,14 +180,25 @@ class TransformerEncoder(Module):
     use_nested_tensor, mask_check = False, True
 
     def __init__(
-        self, encoder_layer: Module, num_layers: int, norm: Module | None = None, enable_nested_tensor: bool = True, mask_check: bool = True
+        self,
+        encoder_layer: Module,
+        num_layers: int,
+        norm: Module | None = None,
+        enable_nested_tensor: bool = True,
+        mask_check: bool = True,
     ) -> None:
         super().__init__()
         self.layers, self.num_layers, self.norm = _get_clones(encoder_layer, num_layers), num_layers, norm
         self.enable_nested_tensor, self.mask_check = enable_nested_tensor, mask_check
         self.use_nested_tensor = enable_nested_tensor and _is_standard(encoder_layer)
 
-    def forward(self, src: Tensor, mask: _Mask = None, src_key_padding_mask: _Mask = None, is_causal: bool | None = None) -> Tensor:
+    def forward(
+        self,
+        src: Tensor,
+        mask: _Mask = None,
+        src_key_padding_mask: _Mask = None,
+        is_causal: bool | None = None,
+    ) -> Tensor:
         x = src
         for layer in self.layers:
             x = layer(x, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal))
@@ -169,9 +209,15 @@ class TransformerEncoder(Module):
         return x if self.norm is None else self.norm(x)
 
     def _blanks_padding(self, src: Tensor) -> bool:
-        if not (self.use_nested_tensor and mha.get_fastpath_enabled()) or self.layers[0].training or src.dim() != 3:
+        if (
+            not (self.use_nested_tensor and mha.get_fastpath_enabled())
+            or self.layers[0].training
+            or src.dim() != 3
+        ):
             return False
-        return not (davy.is_grad_enabled() and any(x.requires_grad for x in (src, *self.layers[0].parameters())))
+        return not (
+            davy.is_grad_enabled() and any(x.requires_grad for x in (src, *self.layers[0].parameters()))
+        )
 
 
 class TransformerDecoder(Module):
@@ -264,10 +310,14 @@ class Transformer(Module):
         batches_differ = src.dim() == 3 and src.size(batch_dim) != tgt.size(batch_dim)
         if batches_differ or not src.size(-1) == tgt.size(-1) == self.d_model:
             rule = f"src and tgt must have one batch size and {self.d_model} features"
-            raise RuntimeError(f"Transformer: {rule}, but have the shapes {list(src.shape)} and {list(tgt.shape)}")
+            raise RuntimeError(
+                f"Transformer: {rule}, but have the shapes {list(src.shape)} and {list(tgt.shape)}"
+            )
         return self.decoder(
             tgt,
-            self.encoder(src, mask=src_mask, src_key_padding_mask=src_key_padding_mask, is_causal=src_is_causal),
+            self.encoder(
+                src, mask=src_mask, src_key_padding_mask=src_key_padding_mask, is_causal=src_is_causal
+            ),
             tgt_mask=tgt_mask,
             memory_mask=memory_mask,
             tgt_key_padding_mask=tgt_key_padding_mask,

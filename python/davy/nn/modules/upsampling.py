@@ -27,12 +27,21 @@ class Upsample(Layer):
     ) -> None:
         super().__init__()
         if scale_factor is not None:
-            scale_factor = tuple(map(float, scale_factor)) if isinstance(scale_factor, Sequence) else float(scale_factor)
-        self.name, self.size, self.scale_factor, self.mode = type(self).__name__, size, scale_factor or None, mode
+            scale_factor = (
+                tuple(map(float, scale_factor)) if isinstance(scale_factor, Sequence) else float(scale_factor)
+            )
+        self.name, self.size, self.scale_factor, self.mode = (
+            type(self).__name__,
+            size,
+            scale_factor or None,
+            mode,
+        )
         self.align_corners, self.recompute_scale_factor = align_corners, recompute_scale_factor
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.interpolate(input, self.size, self.scale_factor, self.mode, self.align_corners, self.recompute_scale_factor)
+        return F.interpolate(
+            input, self.size, self.scale_factor, self.mode, self.align_corners, self.recompute_scale_factor
+        )
 
     def extra_repr(self) -> str:
         amount = f"size={self.size!r}" if self.scale_factor is None else f"scale_factor={self.scale_factor!r}"

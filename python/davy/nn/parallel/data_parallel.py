@@ -11,7 +11,9 @@ _M = TypeVar("_M", bound=Module)
 class DataParallel(Module, Generic[_M]):
     """Holds `module` under that name, and calls it."""
 
-    def __init__(self, module: _M, device_ids: Sequence[Any] | None = None, output_device: Any = None, dim: int = 0) -> None:
+    def __init__(
+        self, module: _M, device_ids: Sequence[Any] | None = None, output_device: Any = None, dim: int = 0
+    ) -> None:
         super().__init__()
         self.module = module
         self.device_ids: list[int] = []

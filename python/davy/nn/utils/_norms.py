@@ -14,7 +14,9 @@ from davy.nn.parameter import is_lazy
 def weight_of(op: str, module: Module, name: str) -> Tensor:
     weight = getattr(module, name, None)
     if not isinstance(weight, Tensor) or is_lazy(weight):
-        raise ValueError(f"{op}: {type(module).__name__}.{name} must be a tensor with a shape, not {weight!r}")
+        raise ValueError(
+            f"{op}: {type(module).__name__}.{name} must be a tensor with a shape, not {weight!r}"
+        )
     return weight
 
 

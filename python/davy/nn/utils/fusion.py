@@ -28,12 +28,20 @@ def fuse_conv_bn_weights(
     bias = ((0 if conv_b is None else conv_b) - bn_rm) * scale + (0 if bn_b is None else bn_b)
     return (
         Parameter(weight.to(conv_w.dtype), conv_w.requires_grad),
-        Parameter(bias.to((conv_w if conv_b is None else conv_b).dtype), conv_b is not None and conv_b.requires_grad),
+        Parameter(
+            bias.to((conv_w if conv_b is None else conv_b).dtype), conv_b is not None and conv_b.requires_grad
+        ),
     )
 
 
 def fuse_linear_bn_weights(
-    linear_w: Tensor, linear_b: Tensor | None, bn_rm: Tensor, bn_rv: Tensor, bn_eps: float, bn_w: Tensor | None, bn_b: Tensor | None
+    linear_w: Tensor,
+    linear_b: Tensor | None,
+    bn_rm: Tensor,
+    bn_rv: Tensor,
+    bn_eps: float,
+    bn_w: Tensor | None,
+    bn_b: Tensor | None,
 ) -> tuple[Parameter, Parameter]:
     """The weight and bias of a linear layer that includes the batch norm after it."""
     return fuse_conv_bn_weights(linear_w, linear_b, bn_rm, bn_rv, bn_eps, bn_w, bn_b)
@@ -42,9 +50,13 @@ def fuse_linear_bn_weights(
 def fuse_conv_bn_eval(conv: _M, bn: Module, transpose: bool = False) -> _M:
     """A copy of `conv` that includes `bn`. Set `transpose` for a transposed convolution."""
     if conv.training or bn.training or bn.running_mean is None or bn.running_var is None:
-        raise AssertionError("to be fused, both layers must be in eval mode, and the norm needs running statistics")
+        raise AssertionError(
+            "to be fused, both layers must be in eval mode, and the norm needs running statistics"
+        )
     if len(bn.running_mean) not in (1, channels := conv.weight.size(int(transpose))):
-        raise AssertionError(f"a norm of {len(bn.running_mean)} channels cannot be fused into a weight of {channels}")
+        raise AssertionError(
+            f"a norm of {len(bn.running_mean)} channels cannot be fused into a weight of {channels}"
+        )
     fused = copy.deepcopy(conv)
     norm = bn.running_mean, bn.running_var, bn.eps, bn.weight, bn.bias
     fused.weight, fused.bias = fuse_conv_bn_weights(conv.weight, conv.bias, *norm, transpose)

@@ -26,7 +26,7 @@ def _orthonormal(tall: Tensor) -> Tensor:
 
 
 class _Orthogonal(Module):
-    """Maps any matrix to an orthogonal one, turned by `base` if there is one. Wide matrices are transposed."""
+    """Maps any matrix to an orthogonal one, turned by `base` if there is one."""
 
     def __init__(self, weight: Tensor, orthogonal_map: str, use_trivialization: bool) -> None:
         super().__init__()
@@ -48,13 +48,19 @@ class _Orthogonal(Module):
             half = F.pad(free.tril(), (0, rows - columns))
             skew, eye = half - half.mH, davy.eye(rows, dtype=X.dtype, device=X.device)
             is_cayley = self.orthogonal_map == "cayley"
-            square = davy.linalg.solve(eye - skew / 2, eye + skew / 2) if is_cayley else davy.linalg.matrix_exp(skew)
+            square = (
+                davy.linalg.solve(eye - skew / 2, eye + skew / 2)
+                if is_cayley
+                else davy.linalg.matrix_exp(skew)
+            )
             result = square[..., :columns]
         return self._tall(self.base @ result if hasattr(self, "base") else result)
 
     def right_inverse(self, Q: Tensor) -> Tensor:
         if Q.shape != self.shape:
-            raise ValueError(f"orthogonal: the matrix must have the shape {list(self.shape)}, not {list(Q.shape)}")
+            raise ValueError(
+                f"orthogonal: the matrix must have the shape {list(self.shape)}, not {list(Q.shape)}"
+            )
         tall = self._tall(Q)
         *batch, rows, columns = tall.shape
         if hasattr(self, "base"):
@@ -62,7 +68,9 @@ class _Orthogonal(Module):
             self.base = _orthonormal(davy.cat([tall, spare], -1))
             return -davy.eye(*Q.shape[-2:], dtype=Q.dtype, device=Q.device).expand(Q.shape).contiguous()
         if self.orthogonal_map != "householder":
-            raise NotImplementedError(f"orthogonal: {self.orthogonal_map} can be assigned only with use_trivialization")
+            raise NotImplementedError(
+                f"orthogonal: {self.orthogonal_map} can be assigned only with use_trivialization"
+            )
         reflectors, scales = davy.geqrf(tall)
         # A scale of zero means no reflection, where `forward` always reflects.
         diagonal = reflectors.diagonal(0, -2, -1)
@@ -70,16 +78,24 @@ class _Orthogonal(Module):
         return self._tall(reflectors)
 
 
-def orthogonal(module: _M, name: str = "weight", orthogonal_map: str | None = None, *, use_trivialization: bool = True) -> _M:
-    """Keeps a matrix, or each of a batch, orthogonal through the map "matrix_exp", "cayley" or "householder"."""
+def orthogonal(
+    module: _M, name: str = "weight", orthogonal_map: str | None = None, *, use_trivialization: bool = True
+) -> _M:
+    """Keeps matrices orthogonal through the map "matrix_exp", "cayley" or "householder"."""
     weight = _norms.weight_of("orthogonal", module, name)
     if weight.dim() < 2:
         raise ValueError(f"orthogonal: {name} must hold matrices, but has the shape {list(weight.shape)}")
     if orthogonal_map is None:
-        orthogonal_map = "matrix_exp" if weight.size(-2) == weight.size(-1) or weight.is_complex() else "householder"
+        orthogonal_map = (
+            "matrix_exp" if weight.size(-2) == weight.size(-1) or weight.is_complex() else "householder"
+        )
     if orthogonal_map not in (maps := _MAPS[:2] if weight.is_complex() else _MAPS):
-        raise ValueError(f"orthogonal: the map for {weight.dtype} must be one of {maps}, not {orthogonal_map!r}")
-    return register_parametrization(module, name, _Orthogonal(weight, orthogonal_map, use_trivialization), unsafe=True)
+        raise ValueError(
+            f"orthogonal: the map for {weight.dtype} must be one of {maps}, not {orthogonal_map!r}"
+        )
+    return register_parametrization(
+        module, name, _Orthogonal(weight, orthogonal_map, use_trivialization), unsafe=True
+    )
 
 
 class _WeightNorm(Module):
@@ -94,7 +110,9 @@ class _WeightNorm(Module):
         return davy.norm_except_dim(weight, 2, self.dim), weight
 
 
-def _rename_older_keys(name: str, module: Module, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+def _rename_older_keys(
+    name: str, module: Module, state_dict: dict[str, Any], prefix: str, *rest: Any
+) -> None:
     older = [f"{prefix}{name}_{part}" for part in "gv"]
     if all(key in state_dict for key in older):
         for index, key in enumerate(older):
@@ -102,7 +120,7 @@ def _rename_older_keys(name: str, module: Module, state_dict: dict[str, Any], pr
 
 
 def weight_norm(module: _M, name: str = "weight", dim: int | None = 0) -> _M:
-    """Trains the length and the direction of each slice along `dim` apart. Checkpoints of the older form load too."""
+    """Trains the length and the direction of each slice along `dim` apart. Older checkpoints load too."""
     register_parametrization(module, name, _WeightNorm(dim), unsafe=True)
     module.register_load_state_dict_pre_hook(functools.partial(_rename_older_keys, name))
     return module
@@ -114,7 +132,9 @@ class _SpectralNorm(Module):
         self.dim, self.eps, self.n_power_iterations = dim, eps, n_power_iterations
         if weight.dim() > 1:
             matrix = _norms.as_matrix(weight, dim)
-            for name, vector in zip(("_u", "_v"), _norms.starting_vectors(matrix, n_power_iterations, eps), strict=True):
+            for name, vector in zip(
+                ("_u", "_v"), _norms.starting_vectors(matrix, n_power_iterations, eps), strict=True
+            ):
                 self.register_buffer(name, vector)
             _norms.iterate(matrix, self._u, self._v, _WARM_UP, eps)
 
@@ -130,7 +150,11 @@ class _SpectralNorm(Module):
         return value
 
 
-def spectral_norm(module: _M, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12, dim: int | None = None) -> _M:
-    """Divides the weight by an estimate of its largest singular value, which each read in training improves."""
+def spectral_norm(
+    module: _M, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12, dim: int | None = None
+) -> _M:
+    """Divides the weight by an estimate of its largest singular value, refined at each read in training."""
     weight = _norms.weight_of("spectral_norm", module, name)
-    return register_parametrization(module, name, _SpectralNorm(weight, n_power_iterations, _norms.output_dim(module, dim), eps))
+    return register_parametrization(
+        module, name, _SpectralNorm(weight, n_power_iterations, _norms.output_dim(module, dim), eps)
+    )

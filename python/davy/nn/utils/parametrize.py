@@ -54,7 +54,9 @@ def _require_alike(what: str, value: Any, model: Tensor, shape: bool = True) -> 
     if not isinstance(value, Tensor):
         raise ValueError(f"{what} must give a tensor, not {type(value).__name__}")
     if value.dtype != model.dtype or (shape and value.shape != model.shape):
-        raise ValueError(f"{what} must give {model.dtype} {list(model.shape)}, not {value.dtype} {list(value.shape)}")
+        raise ValueError(
+            f"{what} must give {model.dtype} {list(model.shape)}, not {value.dtype} {list(value.shape)}"
+        )
 
 
 def _inverted(step: Module, value: Any) -> Any:
@@ -87,7 +89,10 @@ class ParametrizationList(ModuleList):
         self.unsafe, self.is_tensor, self.ntensors = unsafe, isinstance(start, Tensor), len(parts)
         if self.is_tensor:
             _require_alike("right_inverse", start, before, shape=False)
-        kept = [Parameter(part, original.requires_grad) if isinstance(original, Parameter) else part for part in parts]
+        kept = [
+            Parameter(part, original.requires_grad) if isinstance(original, Parameter) else part
+            for part in parts
+        ]
         if not unsafe:
             _require_alike("a parametrization that is not marked unsafe", self._computed(kept), before)
         if self.is_tensor:
@@ -114,7 +119,9 @@ class ParametrizationList(ModuleList):
         start: Any = value
         for step in reversed(list(self)):
             if not hasattr(step, "right_inverse"):
-                raise RuntimeError(f"the tensor cannot be assigned: {type(step).__name__} has no right_inverse")
+                raise RuntimeError(
+                    f"the tensor cannot be assigned: {type(step).__name__} has no right_inverse"
+                )
             with davy.no_grad():
                 start = step.right_inverse(start)
         parts = [start] if self.is_tensor else start
@@ -149,7 +156,7 @@ def _deep_copy(module: Module, memo: dict[int, Any]) -> Module:
 
 
 def _retype(module: Module, plain: type, names: Sequence[str]) -> None:
-    """Gives `module` a subclass of `plain` that computes `names`. It is always a new one, since copies share it."""
+    """Gives `module` a subclass of `plain` that computes `names`. Always a new one: copies share theirs."""
     members: dict[str, Any] = {name: _computed_attribute(name) for name in names}
     members |= {"__getstate__": _refuse_pickling, "__deepcopy__": getattr(plain, "__deepcopy__", _deep_copy)}
     module.__class__ = type(f"Parametrized{plain.__name__}", (plain,), members) if names else plain
@@ -166,14 +173,18 @@ def type_before_parametrizations(module: Module) -> type:
     return type(module).__bases__[0] if is_parametrized(module) else type(module)
 
 
-def register_parametrization(module: _M, tensor_name: str, parametrization: Module, *, unsafe: bool = False) -> _M:
-    """From now on, reading the tensor gives `parametrization` of it. Only if `unsafe` may its shape or type change."""
+def register_parametrization(
+    module: _M, tensor_name: str, parametrization: Module, *, unsafe: bool = False
+) -> _M:
+    """Makes the tensor read as `parametrization` of it. Only if `unsafe` may its shape or type change."""
     parametrization.train(module.training)
     if is_parametrized(module, tensor_name):
         steps = module.parametrizations[tensor_name]
         if not unsafe:
             before = getattr(module, tensor_name)
-            _require_alike("a parametrization that is not marked unsafe", after := parametrization(before), before)
+            _require_alike(
+                "a parametrization that is not marked unsafe", after := parametrization(before), before
+            )
             _require_alike("right_inverse", _inverted(parametrization, after), before)
         steps.append(parametrization)
         steps.unsafe |= unsafe
@@ -181,7 +192,10 @@ def register_parametrization(module: _M, tensor_name: str, parametrization: Modu
     original = module._parameters.get(tensor_name, module._buffers.get(tensor_name))
     if original is None:
         raise ValueError(f"{type(module).__name__} has no parameter or buffer {tensor_name!r} to parametrise")
-    steps, plain = ParametrizationList([parametrization], original, unsafe), type_before_parametrizations(module)
+    steps, plain = (
+        ParametrizationList([parametrization], original, unsafe),
+        type_before_parametrizations(module),
+    )
     delattr(module, tensor_name)
     if not is_parametrized(module):
         module.parametrizations = ModuleDict()
@@ -212,8 +226,10 @@ def remove_parametrizations(module: _M, tensor_name: str, leave_parametrized: bo
     return module
 
 
-def transfer_parametrizations_and_params(from_module: Module, to_module: _M, tensor_name: str | None = None) -> _M:
-    """Makes `to_module` compute the named tensor, or all, with the very steps and originals of `from_module`."""
+def transfer_parametrizations_and_params(
+    from_module: Module, to_module: _M, tensor_name: str | None = None
+) -> _M:
+    """Makes `to_module` compute the named tensor, or all, with the steps and originals of `from_module`."""
     names = from_module.parametrizations if is_parametrized(from_module) else ()
     for name in [name for name in names if tensor_name in (None, name)]:
         if not hasattr(to_module, name):

@@ -32,20 +32,25 @@ def _count(amount: Any, units: int) -> int:
 
 
 def _key(module: Module, name: str) -> int | None:
-    return find_hook(module._forward_pre_hooks, lambda hook: isinstance(hook, BasePruningMethod) and hook._tensor_name == name)
+    return find_hook(
+        module._forward_pre_hooks,
+        lambda hook: isinstance(hook, BasePruningMethod) and hook._tensor_name == name,
+    )
 
 
 def _scores(tensor: Tensor, given: Tensor | None) -> Tensor:
     if given is not None and given.shape != tensor.shape:
-        raise AssertionError(f"importance_scores must have the shape {list(tensor.shape)}, not {list(given.shape)}")
+        raise AssertionError(
+            f"importance_scores must have the shape {list(tensor.shape)}, not {list(given.shape)}"
+        )
     return tensor if given is None else given
 
 
 class BasePruningMethod(ABC):
     """The hook that applies a mask. Subclasses set `PRUNING_TYPE` and define `compute_mask`."""
 
-    # What `compute_mask` is shown in a later round: the "unstructured" elements or "structured" slices that are
-    # left, or for "global" the whole tensor.
+    # What `compute_mask` is shown in a later round: the "unstructured" elements or "structured" slices
+    # that are left, or for "global" the whole tensor.
     PRUNING_TYPE: str
     _tensor_name: str
 
@@ -54,7 +59,9 @@ class BasePruningMethod(ABC):
         """`default_mask` with more zeros, chosen by the scores `t`."""
 
     @classmethod
-    def apply(cls, module: Module, name: str, *args: Any, importance_scores: Tensor | None = None, **kwargs: Any) -> "BasePruningMethod":
+    def apply(
+        cls, module: Module, name: str, *args: Any, importance_scores: Tensor | None = None, **kwargs: Any
+    ) -> "BasePruningMethod":
         """Prunes a parameter further by a method of this class, and returns the hook."""
         method, key, current = cls(*args, **kwargs), _key(module, name), getattr(module, name)
         method._tensor_name = name
@@ -63,7 +70,9 @@ class BasePruningMethod(ABC):
             mask = davy.ones_like(current)
         else:
             earlier: Any = module._forward_pre_hooks[key]
-            method = PruningContainer(*(earlier if isinstance(earlier, PruningContainer) else [earlier]), method)
+            method = PruningContainer(
+                *(earlier if isinstance(earlier, PruningContainer) else [earlier]), method
+            )
             mask = getattr(module, f"{name}_mask").clone()
         mask = method.compute_mask(_scores(current, importance_scores), mask)
         if key is None:
@@ -80,7 +89,9 @@ class BasePruningMethod(ABC):
         original, mask = (getattr(module, f"{self._tensor_name}_{part}") for part in ("orig", "mask"))
         return original * mask.to(original.dtype)
 
-    def prune(self, t: Tensor, default_mask: Tensor | None = None, importance_scores: Tensor | None = None) -> Tensor:
+    def prune(
+        self, t: Tensor, default_mask: Tensor | None = None, importance_scores: Tensor | None = None
+    ) -> Tensor:
         """A pruned copy of any tensor."""
         mask = davy.ones_like(t) if default_mask is None else default_mask
         return t * self.compute_mask(_scores(t, importance_scores), mask)
@@ -234,7 +245,9 @@ class CustomFromMask(BasePruningMethod):
 
     def compute_mask(self, t: Tensor, default_mask: Tensor) -> Tensor:
         if self.mask.shape != default_mask.shape:
-            raise AssertionError(f"the mask must have the shape {list(default_mask.shape)}, not {list(self.mask.shape)}")
+            raise AssertionError(
+                f"the mask must have the shape {list(default_mask.shape)}, not {list(self.mask.shape)}"
+            )
         return default_mask * self.mask.to(default_mask.dtype)
 
 
@@ -262,7 +275,9 @@ def random_structured(module: _M, name: str, amount: float, dim: int) -> _M:
     return module
 
 
-def ln_structured(module: _M, name: str, amount: float, n: float | str, dim: int, importance_scores: Tensor | None = None) -> _M:
+def ln_structured(
+    module: _M, name: str, amount: float, n: float | str, dim: int, importance_scores: Tensor | None = None
+) -> _M:
     """Prunes the slices of a parameter along `dim` that have, or whose scores have, the least `n`-norm."""
     LnStructured.apply(module, name, amount, n, dim, importance_scores=importance_scores)
     return module
@@ -285,9 +300,13 @@ def global_unstructured(
     if method.PRUNING_TYPE != "unstructured":
         raise TypeError(f"global_unstructured needs an unstructured method, not {pruning_method.__name__}")
     scores = [_scores(getattr(module, name), given.get((module, name))) for module, name in places]
-    masks = [getattr(module, f"{name}_mask", davy.ones_like(getattr(module, name))) for module, name in places]
+    masks = [
+        getattr(module, f"{name}_mask", davy.ones_like(getattr(module, name))) for module, name in places
+    ]
     mask = _prune_further(method, *(davy.cat([x.flatten() for x in tensors]) for tensors in (scores, masks)))
-    for (module, name), old, new in zip(places, masks, mask.split([old.numel() for old in masks]), strict=True):
+    for (module, name), old, new in zip(
+        places, masks, mask.split([old.numel() for old in masks]), strict=True
+    ):
         custom_from_mask(module, name, new.view(old.shape))
 
 

@@ -7,7 +7,13 @@ from davy.nn.modules.module import Module
 from davy.nn.parameter import Parameter
 from davy.nn.utils import _norms
 
-__all__ = ["SpectralNorm", "SpectralNormLoadStateDictPreHook", "SpectralNormStateDictHook", "remove_spectral_norm", "spectral_norm"]
+__all__ = [
+    "SpectralNorm",
+    "SpectralNormLoadStateDictPreHook",
+    "SpectralNormStateDictHook",
+    "remove_spectral_norm",
+    "spectral_norm",
+]
 
 _M = TypeVar("_M", bound=Module)
 
@@ -15,7 +21,9 @@ _M = TypeVar("_M", bound=Module)
 class SpectralNorm:
     """The hook that sets `name` to `name_orig` over its largest singular value."""
 
-    def __init__(self, name: str = "weight", n_power_iterations: int = 1, dim: int = 0, eps: float = 1e-12) -> None:
+    def __init__(
+        self, name: str = "weight", n_power_iterations: int = 1, dim: int = 0, eps: float = 1e-12
+    ) -> None:
         self.name, self.n_power_iterations, self.dim, self.eps = name, n_power_iterations, dim, eps
 
     @staticmethod
@@ -23,7 +31,10 @@ class SpectralNorm:
         """Renames the parameter, adds the vectors of the power method, and installs a new hook."""
         if _key(module, name) is not None:
             raise RuntimeError(f"spectral_norm: {name!r} already has one")
-        hook, weight = SpectralNorm(name, n_power_iterations, dim, eps), _norms.weight_of("spectral_norm", module, name)
+        hook, weight = (
+            SpectralNorm(name, n_power_iterations, dim, eps),
+            _norms.weight_of("spectral_norm", module, name),
+        )
         vectors = _norms.starting_vectors(_norms.as_matrix(weight, dim), n_power_iterations, eps)
         module.register_parameter(f"{name}_orig", module._parameters.pop(name))
         setattr(module, name, weight.detach())
@@ -62,7 +73,7 @@ class SpectralNormStateDictHook:
 
 
 class SpectralNormLoadStateDictPreHook:
-    """Stands in PyTorch's pickles for an upgrade of checkpoints without `name_v`. Here that key is reported missing."""
+    """Named by PyTorch's pickles. Checkpoints without `name_v`, which it upgrades there, are refused."""
 
     def __init__(self, fn: SpectralNorm) -> None:
         self.fn = fn
@@ -72,11 +83,15 @@ class SpectralNormLoadStateDictPreHook:
 
 
 def _key(module: Module, name: str) -> int | None:
-    return _norms.find_hook(module._forward_pre_hooks, lambda hook: isinstance(hook, SpectralNorm) and hook.name == name)
+    return _norms.find_hook(
+        module._forward_pre_hooks, lambda hook: isinstance(hook, SpectralNorm) and hook.name == name
+    )
 
 
-def spectral_norm(module: _M, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12, dim: int | None = None) -> _M:
-    """Divides the weight, seen as a matrix with rows along `dim`, by an estimate of its largest singular value."""
+def spectral_norm(
+    module: _M, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12, dim: int | None = None
+) -> _M:
+    """Divides the weight, whose rows lie along `dim`, by an estimate of its largest singular value."""
     SpectralNorm.apply(module, name, n_power_iterations, _norms.output_dim(module, dim), eps)
     return module
 
@@ -88,6 +103,10 @@ def remove_spectral_norm(module: _M, name: str = "weight") -> _M:
     norm: Any = module._forward_pre_hooks.pop(key)
     norm.remove(module)
     for table in (module._state_dict_hooks, module._load_state_dict_pre_hooks):
-        if (key := _norms.find_hook(table, lambda hook: getattr(getattr(hook, "hook", hook), "fn", None) is norm)) is not None:
+        if (
+            key := _norms.find_hook(
+                table, lambda hook: getattr(getattr(hook, "hook", hook), "fn", None) is norm
+            )
+        ) is not None:
             del table[key]
     return module

@@ -15,7 +15,9 @@ def _with_ties(own: dict[str, Tensor], given: dict[str, Tensor]) -> dict[str, Te
     chosen: dict[int, str] = {}
     for name in filter(own.__contains__, given):
         if given[first := chosen.setdefault(id(own[name]), name)] is not given[name]:
-            raise ValueError(f"functional_call: {first} and {name} are tied, but were given different tensors")
+            raise ValueError(
+                f"functional_call: {first} and {name} are tied, but were given different tensors"
+            )
     return {name: given[chosen[id(tensor)]] for name, tensor in own.items() if id(tensor) in chosen} | given
 
 
@@ -40,8 +42,10 @@ def functional_call(
     tie_weights: bool = True,
     strict: bool = False,
 ) -> Any:
-    """Calls `module` with these tensors in place of its own. What it assigns to them comes back in the dict."""
-    own = dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
+    """Calls `module` with these tensors in place of its own. What it assigns comes back in the dict."""
+    own = dict(
+        [*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)]
+    )
     given = _with_ties(own, parameters_and_buffers) if tie_weights else parameters_and_buffers
     if strict and given.keys() != own.keys():
         missing, unexpected = sorted(own.keys() - given.keys()), sorted(given.keys() - own.keys())

@@ -49,12 +49,16 @@ class WeightNorm:
 
 
 def _key(module: Module, name: str) -> int | None:
-    return find_hook(module._forward_pre_hooks, lambda hook: isinstance(hook, WeightNorm) and hook.name == name)
+    return find_hook(
+        module._forward_pre_hooks, lambda hook: isinstance(hook, WeightNorm) and hook.name == name
+    )
 
 
 def weight_norm(module: _M, name: str = "weight", dim: int | None = 0) -> _M:
     """Trains the length and the direction of each slice along `dim` apart; with `None`, of the whole."""
-    warnings.warn("this weight_norm is outdated; use the one in nn.utils.parametrizations", FutureWarning, stacklevel=2)
+    warnings.warn(
+        "this weight_norm is outdated; use the one in nn.utils.parametrizations", FutureWarning, stacklevel=2
+    )
     WeightNorm.apply(module, name, dim)
     return module
 
