@@ -220,8 +220,9 @@ def test_adaptive_softmax(batch):
 
 
 def test_the_outdated_response_norm():
-    # PyTorch's gradient is not that of its result.
-    check(lambda lib: (repr(layer := build(lib, "CrossMapLRN2d(3,0.5)")), layer(lib.randn(IMAGES))))
+    # PyTorch's own keeps the first channel in every window.
+    names = {davy: "CrossMapLRN2d", torch: "LocalResponseNorm"}
+    check(lambda lib: build(lib, f"{names[lib]}(3,0.5)")(lib.randn(IMAGES)))
 
 
 def test_the_outdated_container():

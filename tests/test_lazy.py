@@ -17,7 +17,8 @@ def model(lib):
 @pytest.mark.parametrize("twin", [lambda m: m, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
 def test_an_optimiser_made_before_the_first_call_trains_the_layers(twin):
     def program(lib):
-        net = twin(model(lib)).double()
+        # PyTorch cannot deep-copy an uninitialised buffer.
+        net = (twin(model(lib)) if lib is davy else model(lib)).double()
         optimiser, before = lib.optim.SGD(net.parameters(), 0.1), repr(net.state_dict())
         net(lib.randn(4, 2, 5, dtype=lib.float64)).square().sum().backward()
         optimiser.step()

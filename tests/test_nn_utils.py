@@ -47,7 +47,7 @@ ORTHOGONAL = [
         ("Z.weight_norm(Conv1d(2,3,2),dim=2)", "P.remove_parametrizations(m,'weight')"),
         ("Z.spectral_norm(Linear(4,30))", "P.remove_parametrizations(m,'weight',False)"),
         (
-            "Z.spectral_norm(Z.spectral_norm(ConvTranspose1d(2,3,2)),'bias')",
+            "Z.spectral_norm(Z.spectral_norm(ConvTranspose1d(2,3,2)),'bias',dim=0)",
             "P.remove_parametrizations(m,'bias')",
         ),
         (

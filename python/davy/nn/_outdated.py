@@ -7,6 +7,7 @@ from typing import Any
 
 
 def without_underscore(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` under its former name, with a warning."""
     name = function.__name__.removesuffix("_")
 
     @functools.wraps(function)

@@ -29,7 +29,10 @@ class RemovableHandle:
     def __getstate__(self) -> tuple[int, list[_Table]]:
         return self.id, self._live_tables()
 
-    def __setstate__(self, state: tuple[int, list[_Table]]) -> None:
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        if isinstance(state[0], dict):
+            # PyTorch's form: the table, the key, and maybe the other tables.
+            state = state[1], [state[0], *(state[2] if len(state) > 2 else ())]
         self.id = state[0]
         self._tables = [weakref.ref(table) for table in state[1]]
         RemovableHandle.next_id = max(RemovableHandle.next_id, self.id + 1)
