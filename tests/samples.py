@@ -28,6 +28,12 @@ class T:
         return davy.from_numpy(values(*shape, dtype=self.dtype, seed=seed, **self.bounds))
 
 
+class Definite(T):
+    def make(self, n, seed):
+        matrices = super().make(n, seed)
+        return matrices @ matrices.mT + davy.eye(self.shape[-1], device="cpu")
+
+
 def whole(*shape, low=0, high=4):
     return T(*shape, dtype="int64", low=low, high=high)
 
@@ -224,6 +230,31 @@ SPECIAL["(ragged|sequence)_.*|same_offsets|offsets_of_lengths"] = {
     "weight": T(3, 4, 2),
     "padded": T(N, 4, 2),
     "stop": -1,
+}
+
+PIVOTS, SQUARES = T(N, 3, dtype="int32", low=1, high=4), Definite(N, 3, 3)
+SPECIAL |= {
+    "ldl_.*|geqrf": {
+        **dict.fromkeys(["input", "LD", "B"], Definite(N, 3, 3, learns=False)),
+        "pivots": PIVOTS,
+    },
+    "(lu|cholesky|solve|inv)(_.*|erse)?|eig.*|matrix_(exp|power|sqrth)|triangular_solve|(s?log)?det|cond": {
+        **dict.fromkeys(["input", "input2", "A", "B", "LU", "LU_data"], SQUARES),
+        **dict.fromkeys(["pivots", "LU_pivots"], PIVOTS),
+        "n": -2,
+        "p": {"str": "nuc"},
+    },
+    "polar|householder_product|orgqr|ormqr|lstsq": {
+        **dict.fromkeys(["input", "input3", "b"], T(N, 4, 3)),
+        **dict.fromkeys(["tau", "input2"], T(N, 3)),
+    },
+    "svd|svd_lowrank|pca_lowrank": {"input": T(N, 4, 3), "q": 2},
+    "tensorinv|tensorsolve": {"input": Definite(3, 3), "B": T(3), "ind": 1},
+    "matrix_norm": {"input": T(N, 4, 3), "ord": {"Number": 2}},
+    "cross": dict.fromkeys(["input", "other"], T(2, 3, N)) | {"dim": 1},
+    "multi_dot|chain_matmul": {name: [ROWS, T(4, 2), T(2, N)] for name in ("tensors", "matrices")},
+    "stft": {"input": T(N, 12), "n_fft": 4, "return_complex": True},
+    "istft": {"input": T(2, 3, N, dtype="complex64"), "n_fft": 4},
 }
 
 

@@ -52,6 +52,7 @@ from davy._small_functions import *
 from davy._view_copies import *
 from davy import signal
 from davy import _tensor, autograd, linalg, random, return_types, special
+from davy import fft
 from davy import nn, optim, utils
 from davy._layer_ops import *
 from davy import accelerator, amp, backends, cuda, distributed

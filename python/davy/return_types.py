@@ -25,6 +25,7 @@ def _define(name: str, fields: Sequence[str]) -> type:
 
 def __getattr__(name: str) -> type:
     for schema in () if name.startswith("_") else _C._schemas():
-        if schema["name"] == name and schema["fields"]:
+        prefix = "linalg_" if schema["place"] == "davy.linalg._ops" else ""
+        if prefix + schema["name"] == name and schema["fields"]:
             return _define(name, schema["fields"])
     raise AttributeError(f"no op called {name!r} returns a named tuple")

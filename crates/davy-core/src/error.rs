@@ -17,6 +17,8 @@ pub enum ErrorKind {
     Index,
     NotImplemented,
     OutOfMemory,
+    /// A matrix has no such decomposition or inverse.
+    LinAlg,
     /// There are no more batches. Any other error outranks this one.
     EndOfData,
     /// The system refused to read or write a file; see [`std::error::Error::source`].

@@ -5,7 +5,8 @@ use quote::{ToTokens, format_ident, quote};
 use syn::ext::IdentExt;
 use syn::{Attribute, Expr, FnArg, Ident, ImplItemFn, LitStr, Pat, PatType, Type, parse_quote};
 
-const PLACES: [&str; 7] = ["function", "method", "property", "functional", "linalg", "special", "private"];
+const PLACES: &[&str] =
+    &["function", "method", "property", "functional", "linalg", "fft", "special", "private"];
 
 /// How a parameter is passed on.
 #[derive(Clone, Copy, PartialEq)]

@@ -33,6 +33,9 @@ pub use distances::*;
 mod elementary;
 pub use elementary::*;
 
+mod fft;
+pub use fft::*;
+
 mod gather;
 pub use gather::*;
 
@@ -43,6 +46,9 @@ pub use image::*;
 
 mod indexing;
 pub use indexing::*;
+
+mod linalg;
+pub use linalg::*;
 
 mod logic;
 pub use logic::*;

@@ -10,11 +10,13 @@ use pyo3::prelude::*;
 
 create_exception!(davy, InternalError, PyRuntimeError, "A bug in davy itself. Please report it.");
 create_exception!(davy, OutOfMemoryError, PyRuntimeError, "The system refused the memory that an op needed.");
+create_exception!(davy.linalg, LinAlgError, PyRuntimeError, "A matrix has no such decomposition or inverse.");
 
 create_exception!(davy, EndOfData, pyo3::exceptions::PyEOFError, "There are no more batches.");
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("EndOfData", module.py().get_type::<EndOfData>())?;
+    module.add("_LinAlgError", module.py().get_type::<LinAlgError>())?;
     module.add("InternalError", module.py().get_type::<InternalError>())?;
     module.add("OutOfMemoryError", module.py().get_type::<OutOfMemoryError>())
 }
@@ -53,6 +55,7 @@ fn exception(py: Python, error: &Error) -> PyErr {
         ErrorKind::Type => PyTypeError::new_err(message),
         ErrorKind::Index => PyIndexError::new_err(message),
         ErrorKind::NotImplemented => PyNotImplementedError::new_err(message),
+        ErrorKind::LinAlg => LinAlgError::new_err(message),
         ErrorKind::EndOfData => EndOfData::new_err(message),
         ErrorKind::OutOfMemory => OutOfMemoryError::new_err(message),
         _ => PyRuntimeError::new_err(message),

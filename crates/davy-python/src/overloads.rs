@@ -54,7 +54,7 @@ fn canonical(keyword: &str) -> &str {
     match keyword {
         "axis" => "dim",
         "keepdims" => "keepdim",
-        "x" | "a" | "x1" | "self" => "input",
+        "x" | "a" | "A" | "x1" | "self" => "input",
         "x2" => "other",
         other => other,
     }
@@ -134,8 +134,11 @@ impl Overload {
         if fields.is_empty() || !items.is_instance_of::<PyTuple>() {
             return Ok(items);
         }
-        let make =
-            || py.import("davy.return_types")?.call_method1("_define", (name, fields)).map(Bound::unbind);
+        let make = || {
+            let prefix = if self.schema.places == [schema::Place::LINALG] { "linalg_" } else { "" };
+            let arguments = (format!("{prefix}{name}"), fields);
+            py.import("davy.return_types")?.call_method1("_define", arguments).map(Bound::unbind)
+        };
         self.named_tuple.get_or_try_init(py, make)?.bind(py).call1((items,))
     }
 

@@ -17,6 +17,7 @@ __all__ = [
     "kaiming_uniform_",
     "normal_",
     "ones_",
+    "orthogonal_",
     "sparse_",
     "trunc_normal_",
     "uniform_",
@@ -213,6 +214,24 @@ def dirac_(tensor: _T, groups: int = 1) -> _T:
     centres = _no_grad_fill_(tensor, 0).detach()[(..., *(size // 2 for size in tensor.shape[2:]))]
     for group in centres.chunk(groups):
         group.diagonal().fill_(1)
+    return tensor
+
+
+def orthogonal_(tensor: _T, gain: float = 1, generator: _Generator = None) -> _T:
+    """Random orthonormal rows or columns, times `gain`. All dimensions after the first count as one."""
+    if tensor.dim() < 2:
+        raise ValueError(
+            f"orthogonal_: the tensor needs 2 or more dimensions, not shape {list(tensor.shape)}"
+        )
+    if tensor.numel() == 0:
+        return tensor
+    drawn = tensor.new_empty(tensor.shape).flatten(1).normal_(generator=generator)
+    is_wide = drawn.shape[0] < drawn.shape[1]
+    q, r = davy.linalg.qr(drawn.t() if is_wide else drawn)
+    # The signs that QR picks would bias the distribution.
+    q = q * r.diagonal().sign()
+    with davy.no_grad():
+        tensor.copy_((q.t() if is_wide else q).reshape(tensor.shape) * gain)
     return tensor
 
 

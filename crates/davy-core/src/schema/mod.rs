@@ -23,6 +23,7 @@ impl Place {
     pub const FUNCTION: Place = Place("davy._ops");
     pub const FUNCTIONAL: Place = Place("davy.nn._ops");
     pub const LINALG: Place = Place("davy.linalg._ops");
+    pub const FFT: Place = Place("davy.fft._ops");
     pub const SPECIAL: Place = Place("davy.special._ops");
     pub const PRIVATE: Place = Place("davy._C");
 }

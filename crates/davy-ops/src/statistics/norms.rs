@@ -1,4 +1,4 @@
-//! The lengths of vectors, and the norms of matrices that need no decomposition.
+//! The lengths of vectors, and the norms of matrices.
 
 use bytemuck::cast_slice_mut;
 use davy_core::ops::sum::Arranged;
@@ -155,10 +155,13 @@ fn matrix_norm(input: &Tensor, order: Order, dim: &[i64], keepdim: bool) -> Resu
     let (p, summed) = match order {
         Order::Named("fro") => return vector_norm(input, 2.0, Some(dim), keepdim),
         Order::Named("nuc") | Order::Number(2.0 | -2.0) => {
-            bail!(
-                NotImplemented,
-                "the matrix norms 2, -2 and 'nuc' need singular values, which are not supported"
-            )
+            let values = input.movedim(dim, &[-2, -1])?.svdvals()?;
+            let norms = match order {
+                Order::Number(-2.0) => values.amin_with(Some(&[-1]), false),
+                Order::Number(_) if *values.size(-1)? != 0 => values.amax_with(Some(&[-1]), false),
+                _ => values.sum_with(Some(&[-1]), false, None),
+            };
+            return norms?.reshape(&over.dims.reduce(input.shape(), keepdim));
         }
         Order::Number(p @ (1.0 | -1.0)) => (p, rows),
         Order::Number(p) if p.is_infinite() => (p, columns),
@@ -218,7 +221,7 @@ impl VectorNormOps for Tensor {
         self.vector_norm_with(p.unwrap_or(2.into()), dim, keepdim, dtype)
     }
 
-    /// With a `p` of "fro", the Euclidean norm. "nuc" is not supported.
+    /// With a `p` of "fro", the Euclidean norm; with "nuc", the sum of the singular values.
     #[op(function, method, out, hidden, name = "norm")]
     fn named_norm(
         &self,
@@ -229,12 +232,11 @@ impl VectorNormOps for Tensor {
     ) -> Result<Tensor> {
         match (p, dim) {
             ("fro", None | Some([] | [_])) => self.norm_with(None, dim, keepdim, dtype),
-            _ => matrix_norm(&converted(self, dtype)?, Order::Named(p), dim.unwrap_or(&[0, 1]), keepdim),
+            _ => self.named_matrix_norm_with(p, dim, keepdim, dtype),
         }
     }
 
     /// A vector norm over one dimension, or a matrix norm over two. With no `ord` it is Euclidean.
-    /// The matrix norms 2 and -2 are not supported.
     #[op(linalg, out, hidden, name = "norm")]
     fn vector_or_matrix_norm(
         &self,
@@ -252,7 +254,7 @@ impl VectorNormOps for Tensor {
         }
     }
 
-    /// With an `ord` of "fro", the Frobenius norm of matrices. "nuc" is not supported.
+    /// With an `ord` of "fro" or "nuc", the Frobenius or the nuclear norm of matrices.
     #[op(linalg, out, hidden, name = "norm")]
     fn named_matrix_norm(
         &self,
@@ -262,6 +264,43 @@ impl VectorNormOps for Tensor {
         #[keyword] dtype: Option<DType>,
     ) -> Result<Tensor> {
         matrix_norm(&converted(self, dtype)?, Order::Named(ord), dims_for_order(self, dim)?, keepdim)
+    }
+
+    /// With an `ord` of "fro" or "nuc", the Frobenius or the nuclear norm of each matrix.
+    #[op(linalg, out, name = "matrix_norm")]
+    fn named_norm_of_matrices(
+        &self,
+        #[default("fro")] ord: &str,
+        #[default(&[-2, -1])] dim: &[i64],
+        #[default(false)] keepdim: bool,
+        #[keyword] dtype: Option<DType>,
+    ) -> Result<Tensor> {
+        matrix_norm(&converted(self, dtype)?, Order::Named(ord), dim, keepdim)
+    }
+
+    /// Each matrix's greatest sum of magnitudes in a column (`ord` 1) or row (infinity), or its greatest
+    /// singular value (2). A negative `ord` takes the least.
+    #[op(linalg, out)]
+    fn matrix_norm(
+        &self,
+        ord: Scalar,
+        #[default(&[-2, -1])] dim: &[i64],
+        #[default(false)] keepdim: bool,
+        #[keyword] dtype: Option<DType>,
+    ) -> Result<Tensor> {
+        matrix_norm(&converted(self, dtype)?, Order::Number(real_order(ord)?), dim, keepdim)
+    }
+
+    /// The sum of the singular values of the matrices in `dim`.
+    #[op(function, out, hidden)]
+    fn nuclear_norm(&self, dim: Option<&[i64]>, #[default(false)] keepdim: bool) -> Result<Tensor> {
+        self.named_matrix_norm_with("nuc", dim, keepdim, None)
+    }
+
+    /// The Euclidean norm over one or two dimensions.
+    #[op(function, out, hidden)]
+    fn frobenius_norm(&self, dim: &[i64], #[default(false)] keepdim: bool) -> Result<Tensor> {
+        self.named_norm_with("fro", Some(dim), keepdim, None)
     }
 
     /// The vector norm of order `p` of the difference from `other`.

@@ -1,0 +1,97 @@
+//! Cholesky's factorisation, and what is solved with it.
+
+use davy_core::prelude::*;
+use davy_linalg::Field;
+
+use super::batch::{First, for_each, whole, with_field};
+use super::matrices::{Matrices, check_system, diagonals, identity_like, operands};
+use super::rules::Rule;
+use super::triangular::{LOWER, UPPER};
+use crate::reduce::apply_pair;
+use crate::*;
+
+/// The lower factor, and the order of the first minor that is not positive.
+#[derive(Serialize, Deserialize)]
+struct Cholesky;
+
+#[typetag::serde(name = "cholesky")]
+impl Primitive for Cholesky {
+    fn name(&self) -> &'static str {
+        "cholesky"
+    }
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        let [a] = operands(inputs)?;
+        let form = Matrices::of(a)?.square()?;
+        Ok(smallvec![form.spec(a.dtype(), form.rows, form.rows), Spec::new(DType::Int32, form.batch)])
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        with_field!(inputs[0].dtype(), T => for_each(inputs, outputs, First::Overwritten, |[a, info]| {
+            info.data[0] = whole(T::cholesky(a));
+            Ok(())
+        }))
+    }
+
+    fn saves(&self, _: Needs) -> Saves {
+        Saves::output(0)
+    }
+
+    fn backward(&self, call: &Backward) -> Result<Grads> {
+        let l = call.output(0);
+        let lower = l.adjoint()?.matmul(call.grad())?.tril()?;
+        let mirrored = lower.add(&lower.tril_with(-1)?.adjoint()?)?.mul(0.5)?;
+        call.each(|_| UPPER.solve_adjoint_right(&l.adjoint()?, &LOWER.solve_adjoint(l, &mirrored)?))
+    }
+}
+
+/// Converts between an upper and a lower factor.
+fn adjoint_if(upper: bool, matrices: &Tensor) -> Result<Tensor> {
+    Matrices::of(matrices)?.square()?;
+    if upper { matrices.adjoint() } else { Ok(matrices.clone()) }
+}
+
+/// Cholesky's factorisation of Hermitian positive-definite matrices.
+#[ops]
+impl CholeskyOps for Tensor {
+    /// The lower triangular `L` with `L @ L.mH = input`, or `L.mH` if `upper`. Only that triangle is read.
+    #[op(function, method, linalg, out)]
+    fn cholesky(&self, #[default(false)] upper: bool) -> Result<Tensor> {
+        Ok(self.cholesky_ex_with(upper, true)?.0)
+    }
+
+    /// As `cholesky`, with the order of the first leading minor that is not positive, or 0, for an error.
+    #[op(linalg, out, returns(L, info))]
+    fn cholesky_ex(
+        &self,
+        #[keyword]
+        #[default(false)]
+        upper: bool,
+        #[default(false)] check_errors: bool,
+    ) -> Result<(Tensor, Tensor)> {
+        let (lower, info) = apply_pair(Cholesky, &[&adjoint_if(upper, self)?])?;
+        if check_errors {
+            require_none(Fault::NotPositiveDefinite, &info)?;
+        }
+        Ok((adjoint_if(upper, &lower)?, info))
+    }
+
+    /// The `X` with `A @ X = input`, where `input2` is the Cholesky factor of `A`.
+    #[op(function, method, out)]
+    fn cholesky_solve(&self, input2: &Tensor, #[default(false)] upper: bool) -> Result<Tensor> {
+        check_system(input2, self, true)?;
+        let lower = adjoint_if(upper, input2)?;
+        LOWER.solve_adjoint(&lower, &LOWER.solve(&lower, self)?)
+    }
+
+    /// The inverse of the matrix whose Cholesky factor this is.
+    #[op(function, method, out)]
+    fn cholesky_inverse(&self, #[default(false)] upper: bool) -> Result<Tensor> {
+        let lower = adjoint_if(upper, self)?;
+        let factor = lower.detach();
+        let zeros = diagonals(&factor)?.eq(0)?.to_dtype(DType::Int64)?.constant_pad_nd(shape![1, 0])?;
+        require_none(Fault::Singular, &zeros.argmax_with(Some(-1), false)?)?;
+        let inverse = LOWER.solve(&factor, &identity_like(self)?)?;
+        Rule::CholeskyInverse.attach(inverse.adjoint()?.matmul(&inverse)?, &[&lower])
+    }
+}

@@ -1,0 +1,3 @@
+"""Discrete Fourier transforms."""
+
+from davy.fft._ops import *  # noqa: F403
