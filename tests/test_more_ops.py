@@ -98,7 +98,7 @@ CASES = {
     ),
     "histogramdd": lambda t, x, y: t.histogramdd(x.detach().t()[:, :2], [2, 3], density=True),
     "quantile": lambda t, x, y: [
-        x.quantile(t.tensor([0.15, 0.5, 1], dtype=x.dtype), 1, True, interpolation=how)
+        x.quantile(t.tensor([0.1, 0.5, 1], dtype=x.dtype), 1, True, interpolation=how)
         for how in ("linear", "lower", "higher", "midpoint", "nearest")
     ],
     "quantile_by_q": lambda t, x, y: x.quantile(y[0].sigmoid()),
@@ -118,7 +118,7 @@ CASES = {
         t.cumulative_trapezoid(x, y[0]),
     ),
     "logcumsumexp": lambda t, x, y: (x.logcumsumexp(0).exp(), x.logcumsumexp(1).exp()),
-    "norm_1": lambda t, x, y: (x.norm(1), x.norm(1, 0, True)),
+    "norm_1": lambda t, x, y: (x.norm(1), x.norm(1, 0, True), t.frobenius_norm(x, 1)),
     "cdist": lambda t, x, y: [t.cdist(x, y[None], p) for p in (0, 1, 2, 3, math.inf)],
     "cdist_by_product": lambda t, x, y: t.cdist(x, y, compute_mode="use_mm_for_euclid_dist"),
     "conjugates": lambda t, x, y: (x.adjoint(), t.conj_physical(x), x.clone().conj_physical_()),
@@ -227,6 +227,7 @@ def test_factories_and_positions():
     check(lambda t: t.empty_permuted((2, 3, 4), (1, 2, 0)).stride())
     check(lambda t: t.empty_permuted((2, 3, 4), (1, 2, 0)).dim_order())
     check(lambda t: (t.range(1, 4, 0.5), t.range(3, 1, -1), t.repeat_interleave(index(t, 2, 0, 1))))
+    check(lambda t: t.arange(1, 4, dtype=t.complex64))
     assert davy.empty(0, 2**31, 2**31).tril().shape == (0, 2**31, 2**31)
 
 

@@ -47,6 +47,7 @@ from davy._printing import set_printoptions
 from davy._preferences import get_deterministic_debug_mode, set_deterministic_debug_mode, set_flush_denormal
 from davy._symbolic import sym_int, sym_sum
 from davy._ops import _assert_async
+from davy.utils.dlpack import to_dlpack
 from davy._foreach import *
 from davy._small_functions import *
 from davy._view_copies import *

@@ -29,7 +29,7 @@ def _calls(name: str, arguments: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
 def _define(name: str, op: Callable[..., Tensor]) -> None:
     def for_each(*arguments: Any, **keywords: Any) -> Sequence[Tensor]:
         results = tuple(op(*call, **keywords) for call in _calls(for_each.__name__, arguments))
-        return arguments[0] if name.endswith("_") else results  # type: ignore[no-any-return]
+        return arguments[0] if name.endswith("_") else results
 
     for_each.__name__ = for_each.__qualname__ = f"_foreach_{name}"
     for_each.__doc__ = f"`{name}` of each tensor in a list. Other lists give an argument to each call."

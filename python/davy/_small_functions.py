@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from davy import _C, _creation, return_types
+from davy import _C, _creation, _ops, return_types
 from davy._C import Tensor
 from davy._symbolic import SymBool, _holds
 
@@ -20,6 +20,7 @@ __all__ = [
     "_check_with",
     "detach",
     "detach_",
+    "frobenius_norm",
     "get_device",
     "histogramdd",
     "is_conj",
@@ -67,6 +68,13 @@ def histogramdd(input: Tensor, bins: int | Sequence[int] | Sequence[Tensor], **o
         bins = [bins] * (input.size(-1) if input.dim() else 0)
     counts, *edges = _C.histogramdd(input, bins, **{k: v for k, v in options.items() if v is not None})
     return return_types._define("histogramdd", ("hist", "bin_edges"))((counts, tuple(edges)))
+
+
+def frobenius_norm(
+    input: Tensor, dim: int | Sequence[int], keepdim: bool = False, *, out: Any = None
+) -> Tensor:
+    """The Euclidean norm along `dim`."""
+    return _ops.norm(input, 2, dim, keepdim, out=out)
 
 
 def typename(obj: Any, /) -> str:

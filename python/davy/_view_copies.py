@@ -25,9 +25,9 @@ __all__ = [
     "unbind_copy",
     "unfold_copy",
     "unsqueeze_copy",
-    "view_copy",
     "view_as_complex_copy",
     "view_as_real_copy",
+    "view_copy",
 ]
 
 

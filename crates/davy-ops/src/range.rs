@@ -113,11 +113,7 @@ impl RangeOps for Tensor {
     ) -> Result<Tensor> {
         let natural = promotion::result_type(&[start.into(), end.into(), step.into(), 0.into()]);
         let options = options.or_dtype(natural);
-        ensure!(
-            !natural.is_complex() && !options.dtype().is_complex(),
-            NotImplemented,
-            "complex numbers have no order"
-        );
+        ensure!(!natural.is_complex(), NotImplemented, "complex numbers have no order");
         let [first, last, stride] = [start, end, step].map(Scalar::to::<f64>);
         ensure!(stride != 0.0 && !stride.is_nan(), Runtime, "the step cannot be {step}");
         ensure!(

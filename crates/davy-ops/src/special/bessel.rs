@@ -149,7 +149,7 @@ impl BesselOps for Tensor {
     #[op(function, method, special, inplace_function, out)]
     fn sinc(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(sinc(x) -> Floating {
-            wide => if x == 0.0 { 1.0 } else { (PI * x).sin() / (PI * x) },
+            real => if x == 0.0 { 1.0 } else { math::sin(PI as T * x) / (PI as T * x) },
             complex => if x == T::ZERO { T::ONE } else { (PI * x).sin() / (PI * x) },
         } backward(grad, result) {
             x: [x, result] => {

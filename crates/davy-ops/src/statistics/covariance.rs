@@ -36,8 +36,12 @@ impl CovarianceOps for Tensor {
         let (count, real) = (rows.size(1)?, rows.dtype().real());
         fweights.iter().try_for_each(|weights| check_weights("fweights", weights, count, true))?;
         aweights.iter().try_for_each(|weights| check_weights("aweights", weights, count, false))?;
-        let ones = rows.new_ones_with(shape![count], real.into())?;
-        let weights = [fweights, aweights].into_iter().flatten().try_fold(ones, |all, each| all.mul(each))?;
+        let weights = match (fweights, aweights) {
+            (Some(counts), Some(trust)) => counts.mul(trust)?,
+            (None, Some(trust)) => trust.clone(),
+            (Some(counts), None) => counts.to_dtype(real)?,
+            (None, None) => rows.new_ones_with(shape![count], real.into())?,
+        };
         let total = weights.sum()?;
         if fweights.or(aweights).is_some() && *count != 0 {
             require(&total, &total.ne(0)?, "the weights must have a positive sum")?;

@@ -36,13 +36,8 @@ fn quantile(
     let sorted = lines.sort()?.0;
     let last = Tensor::of_size(sorted.size(-1)? - 1, input.device())?;
     let nans = sorted.isnan()?.sum_with(Some(&[-1]), true, None)?;
-    // NaN is sorted last. A float32 rank cannot tell the elements of a long line apart.
-    let exact = if sorted.size(-1)?.surely_le(1 << 24) || sorted.size(-1)?.get().is_none() {
-        dtype
-    } else {
-        DType::Float64
-    };
-    let fractions = q.flatten()?.to_dtype(exact)?;
+    // NaN is sorted last. A float32 rank could not tell the elements of a long line apart.
+    let fractions = q.flatten()?.to_dtype(DType::Float64)?;
     let ranks = match skip_nan {
         true => fractions.mul(&last.sub(&nans)?.clamp_min(0)?)?,
         false => nans.gt(0)?.choose(&last, &fractions.mul(&last)?)?,
@@ -50,7 +45,7 @@ fn quantile(
     let at = |ranks: &Tensor| sorted.gather(-1, &ranks.to_dtype(DType::Int64)?.minimum(&last)?);
     let (below, above) = (ranks.detach().floor()?, ranks.detach().ceil()?);
     let values = match interpolation {
-        "linear" => at(&below)?.lerp(&at(&above)?, &ranks.sub(&below)?),
+        "linear" => at(&below)?.lerp(&at(&above)?, &ranks.sub(&below)?.to_dtype(dtype)?),
         "midpoint" => at(&below)?.lerp(&at(&above)?, 0.5),
         "lower" => at(&below),
         "higher" => at(&above),
