@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from davy import Tensor
 from davy.nn.parameter import is_lazy
 
 __all__ = ["LazyModuleMixin"]
@@ -33,7 +34,7 @@ class LazyModuleMixin:
 
     def _lazy_load_hook(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         for name, tensor in self._shapeless().items():
-            if not is_lazy(given := state_dict.get(prefix + name)) and hasattr(given, "shape"):
+            if isinstance(given := state_dict.get(prefix + name), Tensor) and not is_lazy(given):
                 tensor.materialize(given.shape)
 
     def _infer_parameters(

@@ -155,7 +155,8 @@ class EmbeddingBag(_Table):
     ) -> Self:
         """A layer that shares the memory of the matrix `embeddings`."""
         settings = max_norm, norm_type, scale_grad_by_freq, mode, sparse
-        layer = cls(*_table_shape(embeddings), *settings, embeddings, include_last_offset, padding_idx)
+        rows, width = _table_shape(embeddings)
+        layer = cls(rows, width, *settings, embeddings, include_last_offset, padding_idx)
         return layer.requires_grad_(not freeze)
 
     def forward(
