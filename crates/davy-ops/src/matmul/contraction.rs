@@ -104,7 +104,7 @@ fn cheapest_start(sets: &[u128], output: u128, elements: impl Fn(u128) -> f64) -
     // For each group, the cost of its product, and the first pair to multiply.
     let mut best = vec![(0.0, None); all + 1];
     for group in (1..=all).filter(|group| !group.is_power_of_two()) {
-        let smaller = |part: &usize| Some((part - 1) & group);
+        let smaller = |part: &usize| Some(part.wrapping_sub(1) & group);
         // Each split once, with the last term on the right.
         let lefts = std::iter::successors(Some(group), smaller).take_while(|&left| left > 0);
         let splits = lefts.map(|left| (left, group ^ left)).filter(|(left, right)| left < right);
