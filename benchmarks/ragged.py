@@ -17,7 +17,7 @@ SHORT, EVEN, SKEWED = [10] * 1000, [20] * 1000, [10] * 500 + [10_000] + [10] * 5
 
 
 def seconds(op: Callable[[Ragged], Tensor | Ragged], batches: list[list[int]]) -> list[float]:
-    """The best of seven calls for each batch. They take turns, so that noise falls on all alike."""
+    """The best of three calls for each batch. They take turns, so that noise falls on all alike."""
     inputs = [
         Ragged.from_lengths(davy.randn(sum(lengths), WIDTH, requires_grad=True), davy.tensor(lengths))
         for lengths in batches
@@ -30,7 +30,7 @@ def seconds(op: Callable[[Ragged], Tensor | Ragged], batches: list[list[int]]) -
         davy.autograd.grad(rows, x.values, rows.detach())
         return time.perf_counter() - start
 
-    return [min(times) for times in zip(*([once(x) for x in inputs] for _ in range(7)), strict=True)]
+    return [min(times) for times in zip(*([once(x) for x in inputs] for _ in range(3)), strict=True)]
 
 
 def main() -> None:

@@ -109,8 +109,8 @@ def match(layout: Layout, value: Any, name: str, take: Callable[[Tensor], None])
         take(value)
     elif kind == "ragged":
         if not isinstance(value, Ragged) or len(value.offsets) != contents:
-            got = f"one of {len(value.offsets)}" if isinstance(value, Ragged) else type(value).__name__
-            raise TypeError(f"argument '{name}' must be a Ragged of {contents} levels, not {got}")
+            found = f"one of {len(value.offsets)}" if isinstance(value, Ragged) else type(value).__name__
+            raise TypeError(f"argument '{name}' must be a Ragged of {contents} levels, not {found}")
         for tensor in (value.values, *value.offsets):
             take(tensor)
     elif kind in _MAPPINGS:
