@@ -12,6 +12,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 import davy
+from davy import _missing
 
 _SHIM = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_shim")
 
@@ -21,6 +22,7 @@ def _davy_name(name: str) -> str:
 
 
 def _alias_loaded_modules() -> None:
+    _missing.cover_loaded_modules()
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == "davy":
             sys.modules["torch" + name.removeprefix("davy")] = module
@@ -30,8 +32,13 @@ class _Importer:
     """Resolves `torch.X` to the very module `davy.X`, so that nothing loads twice."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if not name.startswith("torch.") or (real := importlib.util.find_spec(_davy_name(name))) is None:
+        if not name.startswith("torch."):
             return None
+        if (real := importlib.util.find_spec(_davy_name(name))) is None:
+            # An import can be told why. A question, through `importlib.util.find_spec`, just gets its answer.
+            if sys._getframe(2).f_code.co_name == "find_spec":
+                return None
+            raise ModuleNotFoundError(_missing.lacks(_davy_name(name)), name=name)
         is_package = real.submodule_search_locations is not None
         return ModuleSpec(name, self, origin=real.origin, is_package=is_package)  # type: ignore[arg-type]
 

@@ -1,0 +1,124 @@
+"""The names of PyTorch that libraries import, or test types against, but that do no work in davy.
+
+Modules are named without `torch.`. One that has no file is made from these tables.
+"""
+
+from __future__ import annotations
+
+import enum
+import typing
+from typing import Any
+
+# Each raises NotImplementedError when it is called.
+STAND_INS = {
+    "": "Event Stream vmap sparse_coo_tensor sparse_csr_tensor quantize_per_tensor",
+    "_C": "Graph Value ScriptModule",
+    "_custom_ops": "get_ctx",
+    "_dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
+    "_subclasses": "FakeTensor FakeTensorMode",
+    "ao.quantization": "DeQuantStub QConfig QuantStub convert fuse_modules prepare quantize_dynamic",
+    "cuda": "CUDAGraph Event Stream StreamContext current_device current_stream device get_device_capability "
+    "get_device_name get_device_properties graph mem_get_info set_device stream",
+    "distributed": "destroy_process_group init_process_group",
+    "distributed.tensor": "DTensor",
+    "func": "grad grad_and_value hessian jacfwd jacrev jvp vjp vmap",
+    "fx": "Graph GraphModule Interpreter Node Proxy Tracer symbolic_trace",
+    "fx.graph_module": "_CodeOnlyModule _copy_attr",
+    "fx.node": "Node Target",
+    "fx.proxy": "Proxy",
+    "hub": "help list load",
+    "jit": "RecursiveScriptModule ScriptFunction ScriptModule freeze load save script trace",
+    "nn.attention.flex_attention": "AuxRequest BlockMask create_block_mask flex_attention",
+    "nn.parallel": "DistributedDataParallel",
+    "onnx": "export",
+    "onnx.symbolic_opset11": "",
+    "optim": "SparseAdam",
+    "quantization": "DeQuantStub QuantStub convert prepare quantize_dynamic",
+    "sparse": "addmm mm softmax sum",
+}
+
+_REASONS = {
+    "jit": "davy has no TorchScript; the model runs as it is, and davy.export saves it as a program",
+    "fx": "davy has no FX; davy.export gives a model's graph",
+    "func": "davy has no function transforms; autograd.functional has Jacobians and Hessians",
+    "vmap": "davy has no function transforms",
+    "sparse": "davy has no sparse tensors",
+    "quantiz": "davy has no quantised tensors",
+    "onnx": "davy cannot write ONNX; davy.export saves a program",
+    "cuda": "davy has no CUDA device",
+    "hub": "davy does not fetch and run a repository's code; import the model's package",
+}
+
+
+def reason(name: str) -> str:
+    parts = name.lower().split(".")
+    known = (text for word, text in _REASONS.items() if any(part.startswith(word) for part in parts))
+    return next(known, "davy does not support it")
+
+
+def _no(*args: Any, **kwargs: Any) -> bool:
+    """False."""
+    return False
+
+
+def _zero(*args: Any, **kwargs: Any) -> int:
+    """Zero."""
+    return 0
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    """Does nothing, since davy lacks what it would affect."""
+
+
+def _mark(function: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """Gives back what it decorates, since davy lacks the compiler that the mark is for."""
+    return function if callable(function) or isinstance(function, property | str) else _mark
+
+
+def _marker(*args: Any, **kwargs: Any) -> Any:
+    """A decorator that changes nothing, since davy lacks the compiler that the mark is for."""
+    return _mark
+
+
+class _BroadcastingList:
+    def __class_getitem__(cls, item: Any) -> Any:
+        return list[item]
+
+
+_DispatchKey = enum.Flag("_DispatchKey", "CPU CUDA Meta Autograd AutocastCPU AutocastCUDA AutocastXPU")
+_ABSENT_DEVICE = {"is_available": _no, "device_count": _zero, "is_initialized": _no, "is_current_stream_capturing": _no}
+_ABSENT_DEVICE |= dict.fromkeys(["empty_cache", "manual_seed", "manual_seed_all", "synchronize"], _nothing)
+_MEMORY = "max_memory_allocated max_memory_reserved memory_allocated memory_reserved".split()
+
+# These have the effect, or give the answer, that is right when the feature is never on.
+ANSWERS: dict[str, dict[str, Any]] = {
+    "_C": {
+        "DispatchKey": _DispatchKey,
+        "DispatchKeySet": _DispatchKey,
+        "_get_tracing_state": _nothing,
+        "_log_api_usage_once": _nothing,
+    },
+    "_dynamo": dict.fromkeys(["allow_in_graph", "assume_constant_result"], _mark)
+    | dict.fromkeys(["graph_break", "mark_dynamic", "mark_static", "mark_static_address"], _nothing),
+    "_dynamo.utils": {"is_compile_supported": _no},
+    "compiler": dict.fromkeys(["allow_in_graph", "assume_constant_result"], _mark)
+    | {"is_dynamo_compiling": _no, "cudagraph_mark_step_begin": _nothing},
+    "cuda": dict.fromkeys(_MEMORY, _zero) | {"reset_peak_memory_stats": _nothing},
+    "fx": {"wrap": _mark},
+    "fx.graph_module": {"_USER_PRESERVED_ATTRIBUTES_KEY": "_user_preserved_attributes"},
+    "jit": dict.fromkeys("_overload _overload_method _script_if_tracing export ignore interface".split(), _mark)
+    | {"script_if_tracing": _mark, "unused": _mark, "is_scripting": _no, "is_tracing": _no}
+    | {"Final": typing.Final, "annotate": lambda the_type, the_value: the_value},
+    "jit.annotations": {name: getattr(typing, name) for name in ("Dict", "List", "Optional", "Tuple")}
+    | {f"BroadcastingList{rank}": _BroadcastingList for rank in (1, 2, 3)},
+    "mps": _ABSENT_DEVICE,
+    "nn.attention.flex_attention": {"_DEFAULT_SPARSE_BLOCK_SIZE": 128},
+    "onnx": {"is_in_onnx_export": _no, "register_custom_op_symbolic": _nothing},
+    "onnx.symbolic_helper": {"parse_args": _marker},
+    "utils._python_dispatch": {"is_traceable_wrapper_subclass": _no},
+    "xpu": _ABSENT_DEVICE,
+}
+
+
+def has_module(name: str) -> bool:
+    return any(f"{module}.".startswith(f"{name}.") for module in (*STAND_INS, *ANSWERS))
