@@ -25,7 +25,14 @@ def _absent(kind: type, name: str, **attributes: Any) -> Any:
 
 
 def _unsigned(bits: int) -> _C.dtype:
-    return _absent(_C.dtype, f"uint{bits}", itemsize=bits // 8, is_floating_point=False, is_complex=False, is_signed=False)
+    return _absent(
+        _C.dtype,
+        f"uint{bits}",
+        itemsize=bits // 8,
+        is_floating_point=False,
+        is_complex=False,
+        is_signed=False,
+    )
 
 
 def _small_float(name: str, fraction_bits: int, least: float, greatest: float) -> _C.dtype:

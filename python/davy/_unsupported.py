@@ -86,7 +86,12 @@ class _BroadcastingList:
 
 
 _DispatchKey = enum.Flag("_DispatchKey", "CPU CUDA Meta Autograd AutocastCPU AutocastCUDA AutocastXPU")
-_ABSENT_DEVICE = {"is_available": _no, "device_count": _zero, "is_initialized": _no, "is_current_stream_capturing": _no}
+_ABSENT_DEVICE = {
+    "is_available": _no,
+    "device_count": _zero,
+    "is_initialized": _no,
+    "is_current_stream_capturing": _no,
+}
 _ABSENT_DEVICE |= dict.fromkeys(["empty_cache", "manual_seed", "manual_seed_all", "synchronize"], _nothing)
 _MEMORY = "max_memory_allocated max_memory_reserved memory_allocated memory_reserved".split()
 
@@ -106,7 +111,9 @@ ANSWERS: dict[str, dict[str, Any]] = {
     "cuda": dict.fromkeys(_MEMORY, _zero) | {"reset_peak_memory_stats": _nothing},
     "fx": {"wrap": _mark},
     "fx.graph_module": {"_USER_PRESERVED_ATTRIBUTES_KEY": "_user_preserved_attributes"},
-    "jit": dict.fromkeys("_overload _overload_method _script_if_tracing export ignore interface".split(), _mark)
+    "jit": dict.fromkeys(
+        "_overload _overload_method _script_if_tracing export ignore interface".split(), _mark
+    )
     | {"script_if_tracing": _mark, "unused": _mark, "is_scripting": _no, "is_tracing": _no}
     | {"Final": typing.Final, "annotate": lambda the_type, the_value: the_value},
     "jit.annotations": {name: getattr(typing, name) for name in ("Dict", "List", "Optional", "Tuple")}

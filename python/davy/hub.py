@@ -73,7 +73,9 @@ def download_url_to_file(url: str, dst: str, hash_prefix: str | None = None, pro
         if bar.n < promised:
             raise RuntimeError(f"the download of {url} ended after {bar.n} of {promised} bytes")
         if not digest.hexdigest().startswith(hash_prefix or ""):
-            raise RuntimeError(f"the hash of {url} must start with {hash_prefix}, but is {digest.hexdigest()}")
+            raise RuntimeError(
+                f"the hash of {url} must start with {hash_prefix}, but is {digest.hexdigest()}"
+            )
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)

@@ -62,13 +62,17 @@ register_pytree_node(tuple, lambda items: (list(items), None), lambda items, _: 
 register_pytree_node(list, lambda items: (list(items), None), lambda items, _: list(items))
 register_pytree_node(deque, lambda items: (list(items), items.maxlen), deque)
 register_pytree_node(dict, _dict_flatten, _dict_unflatten)
-register_pytree_node(OrderedDict, _dict_flatten, lambda values, keys: OrderedDict(_dict_unflatten(values, keys)))
+register_pytree_node(
+    OrderedDict, _dict_flatten, lambda values, keys: OrderedDict(_dict_unflatten(values, keys))
+)
 register_pytree_node(
     defaultdict,
     lambda mapping: (list(mapping.values()), [mapping.default_factory, list(mapping)]),
     lambda values, context: defaultdict(context[0], _dict_unflatten(values, context[1])),
 )
-_NAMED_TUPLE = NodeDef(NamedTuple, lambda items: (list(items), type(items)), lambda items, kind: kind._make(items))
+_NAMED_TUPLE = NodeDef(
+    NamedTuple, lambda items: (list(items), type(items)), lambda items, kind: kind._make(items)
+)
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,9 @@ class TreeSpec:
 
     def unflatten(self, leaves: Iterable[Any]) -> PyTree:
         if len(leaves := list(leaves)) != self.num_leaves:
-            raise ValueError(f"tree_unflatten: the nesting has {self.num_leaves} leaves, but got {len(leaves)}")
+            raise ValueError(
+                f"tree_unflatten: the nesting has {self.num_leaves} leaves, but got {len(leaves)}"
+            )
         return self._build(iter(leaves))
 
     def _build(self, leaves: Iterator[Any]) -> PyTree:
@@ -100,7 +106,12 @@ class TreeSpec:
             return [tree]
         node = _node_of(tree)
         children, context = node.flatten_fn(tree) if node and node.type is self.type else ([], NotImplemented)
-        if isinstance(tree, dict) and isinstance(self.context, list) and self.type is dict and set(tree) == set(self.context):
+        if (
+            isinstance(tree, dict)
+            and isinstance(self.context, list)
+            and self.type is dict
+            and set(tree) == set(self.context)
+        ):
             children, context = [tree[key] for key in self.context], self.context
         if context != self.context or len(children) != len(self.children_specs):
             raise ValueError(f"the trees are nested differently: a {self.type.__name__} meets {tree!r}")
@@ -152,5 +163,7 @@ def tree_map_only(kind: Any, func: Callable[[Any], Any], tree: PyTree, is_leaf: 
     """As `tree_map`, for the leaves that are of the class `kind`, or for which that function is true."""
     is_test = callable(kind) and not isinstance(kind, type)
     return tree_map(
-        lambda leaf: func(leaf) if (kind(leaf) if is_test else isinstance(leaf, kind)) else leaf, tree, is_leaf=is_leaf
+        lambda leaf: func(leaf) if (kind(leaf) if is_test else isinstance(leaf, kind)) else leaf,
+        tree,
+        is_leaf=is_leaf,
     )
