@@ -1,6 +1,7 @@
 """Trains a small GPT to predict the next character of a text file, and prints a sample.
 
-This is a plain PyTorch program: `davy run examples/char_gpt.py book.txt`. The last tenth of the text is held out.
+This is a plain PyTorch program: `davy run examples/char_gpt.py book.txt`.
+The last tenth of the text is held out.
 """
 
 import argparse

@@ -19,7 +19,7 @@ TOLERANCES = {"bfloat16": 4e-2}
 
 
 def on_both(folder, ours, theirs=None):
-    """What a command prints under davy and under PyTorch. They run side by side, each in a folder of its own."""
+    """What a command prints under davy and under PyTorch. They run side by side, in separate folders."""
 
     def run(name, command):
         (folder / name).mkdir()

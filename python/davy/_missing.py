@@ -1,7 +1,7 @@
 """What happens when a program asks for a name that is not there.
 
-Every davy module gets one `__getattr__`. It imports a submodule on first use, makes a stand-in from the table in
-`_unsupported`, or says that davy lacks the name.
+Every davy module gets one `__getattr__`. It imports a submodule on first use, makes a stand-in from the
+table in `_unsupported`, or says that davy lacks the name.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ def refuse(name: str, *args: Any, **kwargs: Any) -> NoReturn:
 
 
 def _stand_in(module: str, name: str) -> Any:
-    """A class, for a name with a capital, so that it serves in `isinstance` and as a base. Else a function."""
+    """A class, for a name with a capital, to serve in `isinstance` and as a base. Else a function."""
     doc = f"Unsupported: {_unsupported.reason(f'{module}.{name}')}."
     if name.lstrip("_")[0].isupper():
         init = functools.partialmethod(lambda *args, **kwargs: refuse(f"{module}.{name}"))

@@ -90,7 +90,7 @@ def load_state_dict_from_url(
     file_name: str | None = None,
     weights_only: bool = False,
 ) -> dict[str, Any]:
-    """Loads a checkpoint, downloading it the first time. `check_hash` expects a name like `net-1a2b3c4d.pth`."""
+    """Loads a checkpoint, downloading it the first time. `check_hash` reads names like `net-1a2b.pth`."""
     folder = model_dir or os.path.join(get_dir(), "checkpoints")
     name = file_name or os.path.basename(urlparse(url).path)
     if not os.path.isfile(path := os.path.join(folder, name)):

@@ -92,7 +92,7 @@ def custom_op(
     schema: str | None = None,
     tags: Any = None,
 ) -> Any:
-    """Makes `fn` the operator `name`. davy sees the ops inside it, so it needs neither schema nor list of writes."""
+    """Makes `fn` the operator `name`. davy sees the ops inside it, so the schema and writes go unread."""
     if fn is None:
         return functools.partial(custom_op, name, mutates_args=mutates_args, device_types=device_types)
     operator = _operator(name)

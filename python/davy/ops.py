@@ -42,8 +42,8 @@ class _Library:
         operator = _operators.get(f"{vars(self).get('_name')}::{name}")
         if operator is None or operator._body is None:
             raise AttributeError(
-                f"davy has no operator {vars(self).get('_name')}::{name}: it has only those that custom_op has "
-                "defined, since compiled ones are built on PyTorch's native library"
+                f"davy has no operator {vars(self).get('_name')}::{name}: it has only those that "
+                "custom_op has defined, since compiled ones are built on PyTorch's native library"
             )
         return operator
 

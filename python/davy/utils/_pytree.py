@@ -40,7 +40,7 @@ def register_pytree_node(
     serialized_type_name: str | None = None,
     flatten_with_keys_fn: Callable[[Any], Any] | None = None,
 ) -> None:
-    """Makes `cls` a container: `flatten_fn` gives its children and a context, from which it can be made again."""
+    """Makes `cls` a container: `flatten_fn` gives its children, and a context for `unflatten_fn`."""
     if cls in SUPPORTED_NODES:
         raise ValueError(f"register_pytree_node: {cls.__name__} is a container already")
     SUPPORTED_NODES[cls] = NodeDef(cls, flatten_fn, unflatten_fn, flatten_with_keys_fn)
