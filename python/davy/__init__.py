@@ -67,18 +67,7 @@ from davy.compiler import compile
 from davy._executor import Executor
 from davy import export
 from davy import data, multiprocessing
-from davy import data
-from davy._absent_types import float4_e2m1fn_x2, float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz
-from davy._absent_types import (
-    float8_e8m0fnu,
-    jagged,
-    sparse_coo,
-    sparse_csc,
-    sparse_csr,
-    uint16,
-    uint32,
-    uint64,
-)
+from davy._absent_types import *
 from davy import _missing
 
 legacy_contiguous_format = contiguous_format

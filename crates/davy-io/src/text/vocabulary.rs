@@ -1,7 +1,7 @@
 //! Words and their ids.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufReader, Write};
 use std::path::Path;
 
@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::file::TextFile;
 use super::reader::Encoded;
+use crate::checkpoint::atomic;
 
 const UNKNOWN_WORD: &str = "<unk>";
 const FORMAT: &str = "davy vocabulary";
@@ -132,15 +133,7 @@ impl Vocabulary {
             "split_punctuation": split_punctuation,
             "words": self.words,
         });
-        let target = fs::canonicalize(&path).or_else(|_| std::path::absolute(&path))?;
-        if fs::metadata(&target).is_ok_and(|old| !old.is_file()) {
-            return Ok(fs::write(target, format!("{contents:#}\n"))?);
-        }
-        let create = |name: &Path| File::create_new(name);
-        let mut draft = tempfile::Builder::new().make_in(target.parent().unwrap_or(&target), create)?;
-        draft.as_file_mut().write_all(format!("{contents:#}\n").as_bytes())?;
-        draft.as_file().sync_all()?;
-        Ok(draft.persist(target).map(drop).map_err(|failure| failure.error)?)
+        atomic::replace(path.as_ref(), |out| Ok(writeln!(out, "{contents:#}")?))
     }
 
     /// Reads what [`save`](Self::save) wrote.
