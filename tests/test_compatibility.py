@@ -5,10 +5,13 @@ import functools
 import hashlib
 import http.server
 import importlib
+import inspect
 import pickle
+import runpy
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -141,3 +144,33 @@ def test_weights_are_downloaded_once_and_checked(tmp_path, monkeypatch):
     assert_same(davy.hub.load_state_dict_from_url(f"{address}/{good.name}"), weights)
     assert davy.hub.get_dir() == torch.hub.get_dir()
     assert [path.name for path in (tmp_path / "home/hub/checkpoints").iterdir()] == [good.name]
+
+
+def test_what_libraries_borrow():
+    def program(lib, x, grad):
+        with module_of(lib, "_tensor_str").printoptions(precision=1), lib.backends.cudnn.flags(enabled=False):
+            inside = str(x), lib.backends.cudnn.enabled
+        own = lib.get_device_module("cpu") is lib.cpu, str(x), lib.backends.cudnn.enabled
+        return lib._softmax_backward_data(grad, x.softmax(1), 1, x.dtype), lib._shape_as_tensor(x), inside, own
+
+    check(program, values(2, 3), values(2, 3, seed=1), order=0)
+
+
+TOOL = runpy.run_path(str(Path(__file__).parent.parent / "tools/compatibility.py"))
+
+
+def test_the_page_on_compatibility_is_current():
+    assert TOOL["PAGE"].read_text("utf-8") == TOOL["page"](), "run `python tools/compatibility.py`"
+
+
+@pytest.mark.parametrize("place", TOOL["PLACES"])
+def test_help_shows_a_signature_and_a_line(place):
+    def is_explained(value):
+        try:
+            return bool(inspect.signature(value) and inspect.getdoc(value))
+        except ValueError:
+            return isinstance(value, type) and bool(inspect.getdoc(value))
+
+    found = {name: getattr(TOOL["find"](davy, place), name, None) for name in TOOL["public_names"](place)}
+    assert found
+    assert [name for name, value in found.items() if callable(value) and not is_explained(value)] == []

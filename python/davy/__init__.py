@@ -68,6 +68,7 @@ from davy._executor import Executor
 from davy import export
 from davy import data, multiprocessing
 from davy._absent_types import *
+from davy._borrowed import *
 from davy import _missing
 
 legacy_contiguous_format = contiguous_format

@@ -91,6 +91,10 @@ class _Methods:
         """Whether the memory is set aside for an accelerator, which it never is."""
         return False
 
+    def pin_memory(self: Any, device: Any = None) -> Tensor:
+        """A copy in memory that is set aside for an accelerator; an error, since there is none."""
+        raise RuntimeError("pin_memory: memory is pinned for an accelerator, and davy has none")
+
     def is_conj(self: Any) -> bool:
         """Whether a conjugation is pending, which it never is."""
         return False

@@ -15,6 +15,7 @@ STAND_INS = {
     "_C": "Graph Value ScriptModule",
     "_custom_ops": "get_ctx",
     "_dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
+    "_higher_order_ops.associative_scan": "associative_scan",
     "_subclasses": "FakeTensor FakeTensorMode",
     "ao.quantization": "DeQuantStub QConfig QuantStub convert fuse_modules prepare quantize_dynamic",
     "cuda": "CUDAGraph Event Stream StreamContext current_device current_stream device get_device_capability "

@@ -134,9 +134,10 @@ def compile(
 def disable(
     fn: Callable[..., Any] | None = None, recursive: bool = True, *, reason: str | None = None
 ) -> Any:
-    """Makes a function's ops, and those of all that it calls, run at once inside a compiled call."""
-    if not recursive:
-        raise NotImplementedError("disable: davy supports only recursive=True")
+    """Makes a function's ops, and those of all that it calls, run at once inside a compiled call.
+
+    `recursive=False` only permits planning in what it calls, and davy does not take that up.
+    """
     return disable if fn is None else _through(_C._call_at_once, fn)
 
 

@@ -1,9 +1,26 @@
 """Flags for cuDNN, which davy is built without."""
 
+import contextlib
+from collections.abc import Iterator
+
 enabled = True
 benchmark = False
 deterministic = False
 allow_tf32 = True
+
+
+@contextlib.contextmanager
+def flags(
+    enabled: bool = False, benchmark: bool = False, deterministic: bool = False, allow_tf32: bool = True
+) -> Iterator[None]:
+    """Sets the flags for a while."""
+    wanted = {"enabled": enabled, "benchmark": benchmark, "deterministic": deterministic, "allow_tf32": allow_tf32}
+    before = {name: globals()[name] for name in wanted}
+    globals().update(wanted)
+    try:
+        yield
+    finally:
+        globals().update(before)
 
 
 def is_available() -> bool:
