@@ -57,6 +57,15 @@ def test_a_stand_in_raises_when_it_is_used(module):
             stand_in(davy.ones(1))
 
 
+def test_each_member_that_tensors_lack_says_so():
+    for name in TOOL["public_names"]("Tensor"):
+        if name in _unsupported.TENSOR_LACKS.split():
+            with pytest.raises(AttributeError, match=f"davy lacks torch.Tensor.{name}"):
+                getattr(davy.ones(1), name)
+        else:
+            assert hasattr(davy.Tensor, name)
+
+
 def test_marks_for_absent_compilers_change_nothing():
     for mark in (davy.jit.ignore, davy.jit.ignore(drop=True), davy.jit.unused, davy.fx.wrap):
         assert mark(values) is values
@@ -169,7 +178,9 @@ def test_help_shows_a_signature_and_a_line(place):
         try:
             return bool(inspect.signature(value) and inspect.getdoc(value))
         except ValueError:
-            return isinstance(value, type) and bool(inspect.getdoc(value))
+            # A native class, or a parameter that is a keyword of Python's. The text then has the signature.
+            lines = (inspect.getdoc(value) or "").splitlines()
+            return bool(lines) and (isinstance(value, type) or lines[0].startswith(f"{value.__name__}("))
 
     found = {name: getattr(TOOL["find"](davy, place), name, None) for name in TOOL["public_names"](place)}
     assert found

@@ -41,7 +41,12 @@ def test_types_and_long_lines(dtype):
 
 
 def test_a_large_mean_costs_no_accuracy():
-    check(lambda torch, x: [x.var(0), x.var(1), x.std()], values(5000, 9, dtype="float32") + 1e5, order=0)
+    def program(torch, x):
+        # PyTorch's own error in float32 depends on its thread count.
+        x = x if torch is davy else x.double()
+        return [result.float() for result in (x.var(0), x.var(1), x.std())]
+
+    check(program, values(5000, 9, dtype="float32") + 1e5, order=0)
     check(lambda torch, x: x.std(), values(50, dtype="float32") * 1e30, order=0)
 
 

@@ -41,6 +41,7 @@ from davy import safetensors, serialization
 from davy.serialization import load, save
 from davy._preferences import are_deterministic_algorithms_enabled, use_deterministic_algorithms
 from davy._preferences import get_float32_matmul_precision, set_float32_matmul_precision
+from davy._preferences import get_num_interop_threads, set_num_interop_threads
 from davy._preferences import is_deterministic_algorithms_warn_only_enabled
 from davy._symbolic import SymBool, SymFloat, SymInt, _check, sym_float, sym_max, sym_min, sym_not
 from davy._printing import set_printoptions
@@ -74,4 +75,4 @@ from davy import _missing
 legacy_contiguous_format = contiguous_format
 
 # Subpackages that are not imported above are imported on first use.
-_missing.cover_loaded_modules()
+_missing.install()

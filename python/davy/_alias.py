@@ -22,7 +22,6 @@ def _davy_name(name: str) -> str:
 
 
 def _alias_loaded_modules() -> None:
-    _missing.cover_loaded_modules()
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == "davy":
             sys.modules["torch" + name.removeprefix("davy")] = module

@@ -11,11 +11,12 @@ import importlib
 import importlib.util
 import opcode
 import sys
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any, NoReturn
 
 from davy import _unsupported
+from davy._C import Tensor
 
 _LIST = "docs/compatibility.md in davy's source lists what it has of PyTorch"
 _IMPORT_FROM = opcode.opmap["IMPORT_FROM"]
@@ -26,10 +27,11 @@ def _as_in_pytorch(name: str) -> str:
 
 
 def lacks(name: str) -> str:
-    return f"davy lacks {_as_in_pytorch(name)}; {_LIST}"
+    why = f" ({reason})" if (reason := _unsupported.reason(name, "")) else ""
+    return f"davy lacks {_as_in_pytorch(name)}{why}; {_LIST}"
 
 
-def refuse(name: str, *args: Any, **kwargs: Any) -> NoReturn:
+def refuse(name: str) -> NoReturn:
     raise NotImplementedError(f"{_as_in_pytorch(name)}: {_unsupported.reason(name)}; {_LIST}")
 
 
@@ -56,9 +58,7 @@ def _find(module: ModuleType, name: str) -> Any:
         return vars(module).setdefault(name, _stand_in(module.__name__, name))
     is_submodule = "__path__" in vars(module) and name.isidentifier() and not name.startswith("__")
     if is_submodule and importlib.util.find_spec(path) is not None:
-        found = importlib.import_module(path)
-        cover_loaded_modules()
-        return found
+        return importlib.import_module(path)
     # `from module import name` would put its own words in the place of an AttributeError's.
     caller = sys._getframe(1)
     if caller.f_code.co_code[caller.f_lasti] == _IMPORT_FROM:
@@ -66,30 +66,51 @@ def _find(module: ModuleType, name: str) -> Any:
     raise AttributeError(lacks(path), name=name, obj=module)
 
 
-def cover_loaded_modules() -> None:
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] == "davy" and module is not None:
-            cover(module)
+class _Lacking:
+    """A member that PyTorch's tensors have. A `__getattr__` on the class would slow every method call."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        raise AttributeError(lacks(f"davy.Tensor.{self._name}"))
 
 
-def cover(module: ModuleType) -> None:
+def _cover(module: ModuleType) -> None:
     vars(module).setdefault("__getattr__", functools.partial(_find, module))
 
 
-class _Importer:
-    """Makes the modules that exist only in the table."""
+class _CoveringLoader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        _cover(module)
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name.startswith("davy.") and _unsupported.has_module(name.removeprefix("davy.")):
+
+class _Importer:
+    """Covers the modules that are imported later, and makes those that exist only in the table."""
+
+    def find_spec(self, name: str, path: Any = None, target: object = None) -> ModuleSpec | None:
+        if not name.startswith("davy."):
+            return None
+        spec = PathFinder.find_spec(name, path)
+        if spec is not None and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _CoveringLoader(name, spec.loader.path)
+        elif spec is None and _unsupported.has_module(name.removeprefix("davy.")):
             return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
-        return None
+        return spec
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
         module.__doc__ = f"Unsupported: {_unsupported.reason(module.__name__)}."
-        cover(module)
+        _cover(module)
 
 
-sys.meta_path.append(_Importer())
+def install() -> None:
+    sys.meta_path.insert(0, _Importer())
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == "davy":
+            _cover(module)
+    for name in _unsupported.TENSOR_LACKS.split():
+        setattr(Tensor, name, _Lacking(name))

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 _PRECISIONS = ("highest", "high", "medium")
 _DEBUG_MODES = ("default", "warn", "error")
-_asked = SimpleNamespace(deterministic=False, warn_only=False, precision="highest")
+_asked = SimpleNamespace(deterministic=False, warn_only=False, precision="highest", interop_threads=1)
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
@@ -54,3 +54,15 @@ def set_float32_matmul_precision(precision: str) -> None:
 def get_float32_matmul_precision() -> str:
     """What `set_float32_matmul_precision` was last given."""
     return _asked.precision
+
+
+def set_num_interop_threads(count: int, /) -> None:
+    """Records the request. davy has one pool, whose size `set_num_threads` chooses."""
+    if count < 1:
+        raise RuntimeError(f"set_num_interop_threads: the count must be positive, but got {count}")
+    _asked.interop_threads = count
+
+
+def get_num_interop_threads() -> int:
+    """What `set_num_interop_threads` was last given."""
+    return _asked.interop_threads

@@ -15,6 +15,7 @@ __all__ = [
     "_check_is_size",
     "_check_not_implemented",
     "_check_tensor_all",
+    "_check_tensor_all_with",
     "_check_type",
     "_check_value",
     "_check_with",
@@ -136,4 +137,9 @@ def _check_is_size(i: int, message: _Message = None, *, max: int | None = None) 
 
 def _check_tensor_all(cond: Tensor, message: _Message = None) -> None:
     """Raises unless all the elements are true."""
-    _check_with(RuntimeError, bool(cond.all()), message)
+    _check_tensor_all_with(RuntimeError, cond, message)
+
+
+def _check_tensor_all_with(error_type: type[Exception], cond: Tensor, message: _Message = None) -> None:
+    """As `_check_tensor_all`, but raises `error_type`."""
+    _check_with(error_type, bool(cond.all()), message)

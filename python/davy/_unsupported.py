@@ -29,6 +29,7 @@ STAND_INS = {
     "fx.proxy": "Proxy",
     "hub": "help list load",
     "jit": "RecursiveScriptModule ScriptFunction ScriptModule freeze load save script trace",
+    "library": "Library",
     "nn.attention.flex_attention": "AuxRequest BlockMask create_block_mask flex_attention",
     "nn.parallel": "DistributedDataParallel",
     "onnx": "export",
@@ -38,23 +39,29 @@ STAND_INS = {
     "sparse": "addmm mm softmax sum",
 }
 
+TENSOR_LACKS = """ccol_indices chalf coalesce col_indices crow_indices dequantize eig grad_dtype hash_tensor index indices
+int_repr ipu is_coalesced lstsq module_load mtia name q_per_channel_axis q_per_channel_scales
+q_per_channel_zero_points q_scale q_zero_point qscheme record_stream reinforce resize_as_sparse_ row_indices
+slice_inverse smm solve sparse_mask sparse_resize_ sparse_resize_and_clear_ sspaddmm symeig to_mkldnn
+to_padded_tensor to_sparse to_sparse_bsc to_sparse_bsr to_sparse_coo to_sparse_csc to_sparse_csr values
+volatile xpu"""
+
 _REASONS = {
     "jit": "davy has no TorchScript; the model runs as it is, and davy.export saves it as a program",
     "fx": "davy has no FX; davy.export gives a model's graph",
-    "func": "davy has no function transforms; autograd.functional has Jacobians and Hessians",
+    "func.": "davy has no function transforms; autograd.functional has Jacobians and Hessians",
     "vmap": "davy has no function transforms",
     "sparse": "davy has no sparse tensors",
     "quantiz": "davy has no quantised tensors",
     "onnx": "davy cannot write ONNX; davy.export saves a program",
     "cuda": "davy has no CUDA device",
-    "hub": "davy does not fetch and run a repository's code; import the model's package",
+    "hub.load.": "davy does not fetch and run a repository's code; import the model's package",
 }
 
 
-def reason(name: str) -> str:
-    parts = name.lower().split(".")
-    known = (text for word, text in _REASONS.items() if any(part.startswith(word) for part in parts))
-    return next(known, "davy does not support it")
+def reason(name: str, otherwise: str = "davy does not support it") -> str:
+    words = name.lower().replace("_", ".") + "."
+    return next((text for word, text in _REASONS.items() if f".{word}" in words), otherwise)
 
 
 def _no(*args: Any, **kwargs: Any) -> bool:
