@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeAlias, TypeVar, overload
 
 from davy._types import Size
-from davy.storage import UntypedStorage
+from davy.storage import TypedStorage, UntypedStorage
 
 _Number: TypeAlias = builtins.complex
 _dtype: TypeAlias = dtype
@@ -17,10 +17,42 @@ _T = TypeVar("_T", bound=Tensor)
 _version: str
 
 class EndOfData(EOFError): ...
+class _LinAlgError(RuntimeError): ...
 class InternalError(RuntimeError): ...
 class OutOfMemoryError(RuntimeError): ...
 class layout: ...
 class memory_format: ...
+
+class _Archive:
+    def __new__(cls, file: Any, path: str | None) -> Self: ...
+    def records(self) -> dict[str, tuple[builtins.int, builtins.int]]: ...
+    def read(self, name: str) -> Tensor: ...
+    def verify(self, name: str) -> None: ...
+
+def _write_archive(target: Any, records: list[tuple[str, Tensor]]) -> None: ...
+def _write_joined(target: Any, parts: list[Tensor]) -> None: ...
+def _read_storage(file: Any, nbytes: builtins.int) -> Tensor: ...
+def _write_safetensors(target: Any, tensors: list[tuple[str, Tensor]], metadata: dict[str, str]) -> None: ...
+def _read_safetensors(file: Any, path: str | None) -> dict[str, Tensor]: ...
+def _read_safetensors_metadata(file: Any, path: str | None) -> dict[str, str]: ...
+def _over_storage(
+    owner: Tensor,
+    dtype: _dtype,
+    size: Sequence[builtins.int],
+    stride: Sequence[builtins.int] | None,
+    offset: builtins.int,
+    grow: builtins.bool,
+) -> Tensor: ...
+def _from_buffer(buffer: Any, dtype: _dtype) -> Tensor: ...
+def _map_file(
+    descriptor: builtins.int, nbytes: builtins.int, shared: builtins.bool, name: str | None
+) -> Tensor: ...
+def _storage_contents(owner: Tensor) -> bytes: ...
+def _storage_part(owner: Tensor, start: builtins.int, stop: builtins.int) -> Tensor: ...
+def _storage_resize(owner: Tensor, nbytes: builtins.int) -> None: ...
+def _storage_is_exposed(owner: Tensor) -> builtins.bool: ...
+def _storage_move_into(owner: Tensor, descriptor: builtins.int) -> None: ...
+def _storage_sharing(owner: Tensor) -> tuple[str | None, builtins.int | None]: ...
 
 class dtype:
     is_floating_point: builtins.bool
@@ -70,6 +102,7 @@ class HookHandle:
 class Node:
     next_functions: tuple[tuple[Node | None, int], ...]
     def name(self) -> str: ...
+    def _sequence_nr(self) -> int: ...
     def register_prehook(self, hook: Callable[..., Any]) -> HookHandle: ...
     def register_hook(self, hook: Callable[..., Any]) -> HookHandle: ...
 
@@ -84,6 +117,46 @@ class _Recording:
     def finish(self, outputs: Sequence[Tensor], signature: str) -> _Program: ...
     def close(self) -> None: ...
 
+class _Queue:
+    def __init__(self, capacity: int, lanes: int) -> None: ...
+    def epoch(self) -> _Epoch: ...
+    def reset(self) -> _Epoch: ...
+
+class _Epoch:
+    def push(self, batch: Any, timeout: float | None) -> builtins.bool: ...
+    def pop(self, lane: int | None, timeout: float | None) -> list[tuple[builtins.bool, Any]]: ...
+    def close(self) -> None: ...
+    def fail(self, error: BaseException) -> None: ...
+    def waiting(self) -> int: ...
+
+class _TextFile:
+    def __init__(self, *arguments: Any) -> None: ...
+    def rows(self) -> _Rows: ...
+    def count(self) -> int: ...
+    def summary(self) -> tuple[int, list[str], tuple[int, str] | None]: ...
+
+class _Rows:
+    def some(self) -> list[tuple[str, str]]: ...
+
+class _Vocabulary:
+    def __init__(self, words: Sequence[str], settings: tuple[builtins.bool, builtins.bool]) -> None: ...
+    @staticmethod
+    def build(file: _TextFile, settings: tuple[builtins.bool, builtins.bool], min_count: int, max_size: int | None) -> _Vocabulary: ...
+    @staticmethod
+    def load(path: Any) -> _Vocabulary: ...
+    def save(self, path: Any) -> None: ...
+    def size(self) -> int: ...
+    def words(self) -> list[str]: ...
+    def settings(self) -> tuple[builtins.bool, builtins.bool]: ...
+    def id(self, word: str) -> int | None: ...
+    def tokenize(self, text: str) -> list[str]: ...
+    def encode(self, text: str) -> list[int]: ...
+    def encode_batch(self, texts: Sequence[str], max_length: int | None) -> tuple[Tensor, Tensor]: ...
+
+class _TextReader:
+    def __init__(self, *arguments: Any) -> None: ...
+    def start(self, to: _Epoch, epoch: int, skip: int) -> None: ...
+
 class _Program:
     signature: str
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]: ...
@@ -95,7 +168,48 @@ class _Program:
     def value_names(self) -> list[str]: ...
     def output_count(self) -> int: ...
     def has_batch(self) -> builtins.bool: ...
-    def run_replicas(self, inputs: Sequence[Tensor], replicas: int, fetches: Sequence[tuple[str, builtins.bool]]) -> list[list[Tensor]]: ...
+    def run_replicas(self, feeds: Sequence[Sequence[Tensor]], replicas: int, fetches: Sequence[tuple[str, builtins.bool]]) -> list[list[Tensor]]: ...
+
+class DisableTorchFunctionSubclass:
+    def __enter__(self) -> None: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+class DisableTorchFunction:
+    def __enter__(self) -> None: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+class _Profile:
+    def __new__(cls, shapes: builtins.bool, lines: builtins.bool) -> Self: ...
+    def stop(self) -> list[tuple[Any, ...]]: ...
+
+class _Range:
+    def __new__(cls, name: str) -> Self: ...
+    def end(self) -> None: ...
+
+_disabled_torch_function_impl: Any
+def _has_torch_function(relevant_args: Any) -> builtins.bool: ...
+def _has_torch_function_unary(object: Any) -> builtins.bool: ...
+def _handle_torch_function(function: Callable[..., Any], relevant: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+def _call_past_subclasses(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any: ...
+def _push_on_torch_function_stack(mode: Any) -> None: ...
+def _pop_torch_function_stack() -> Any: ...
+def _torch_function_modes() -> list[Any]: ...
+def _is_torch_function_enabled() -> builtins.bool: ...
+def _is_torch_function_mode_enabled() -> builtins.bool: ...
+def _set_autocast(lower: _dtype | None, keeps_copies: builtins.bool) -> None: ...
+def clear_autocast_cache() -> None: ...
+def _push_saved_tensors_hooks(pack: Callable[[Tensor], Any], unpack: Callable[[Any], Tensor]) -> None: ...
+def _pop_saved_tensors_hooks() -> None: ...
+def _gradient_edge(tensor: Tensor) -> tuple[Node, int] | None: ...
+def _stand_in(node: Node, output: int) -> Tensor: ...
+def _count_write(tensor: Tensor) -> None: ...
+def _current_graph_task_id() -> int: ...
+def _is_backward_limited() -> builtins.bool: ...
+def _backward_reaches(sequence: int) -> builtins.bool: ...
+def _queue_callback(callback: Callable[[], None]) -> None: ...
+def set_anomaly_enabled(enabled: builtins.bool, check_nan: builtins.bool = True) -> None: ...
+def is_anomaly_enabled() -> builtins.bool: ...
+def is_anomaly_check_nan_enabled() -> builtins.bool: ...
 
 def _combine_sizes(how: str, a: Any, b: Any) -> Any: ...
 def _compare_sizes(a: Any, b: Any, equal: builtins.bool, wanted: builtins.bool, by: str) -> builtins.bool | None: ...
@@ -128,6 +242,7 @@ def _grad(*arguments: Any) -> list[Any]: ...
 def _record_function(*arguments: Any) -> list[Tensor | None]: ...
 def _schemas() -> list[dict[str, Any]]: ...
 def _simd_level() -> str: ...
+def _is_debug_build() -> builtins.bool: ...
 def _swap_grad_mode(grad: builtins.bool) -> builtins.bool: ...
 def _swap_inference_mode(inference: builtins.bool, grad: builtins.bool) -> tuple[builtins.bool, builtins.bool]: ...
 def _to_dlpack(tensor: Tensor, versioned: builtins.bool) -> Any: ...
@@ -143,14 +258,18 @@ class Tensor:
     grad_fn: Node | None
     is_leaf: builtins.bool
     retains_grad: builtins.bool
+    output_nr: builtins.int
+    __torch_function__: Any
     _base: Tensor | None
     _version: builtins.int
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self: ...
     @staticmethod
     def _make_subclass(cls: builtins.type[_T], data: Tensor, require_grad: builtins.bool = False) -> _T: ...
+    def _class_changed(self) -> None: ...
     def _register_accumulated_hook(self, hook: Callable[[Tensor], None]) -> HookHandle: ...
     def _storage_bytes(self) -> Tensor: ...
     def _storage_id(self) -> builtins.int: ...
+    def as_subclass(self, cls: builtins.type[_T]) -> _T: ...
     def data_ptr(self) -> builtins.int: ...
     def detach(self) -> Tensor: ...
     def detach_(self) -> Self: ...
@@ -220,16 +339,22 @@ class Tensor:
     def __contains__(self, element: Any) -> builtins.bool: ...
     def __copy__(self) -> Tensor: ...
     def __deepcopy__(self, memo: dict[Any, Any]) -> Tensor: ...
+    def __div__(self, other: Any) -> Tensor: ...
     def __dlpack__(self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: builtins.bool | None = None) -> Any: ...
     def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]: ...
     def __float__(self) -> builtins.float: ...
     def __format__(self, spec: builtins.str) -> builtins.str: ...
+    def __idiv__(self, other: Any) -> Tensor: ...
     def __index__(self) -> builtins.int: ...
     def __int__(self) -> builtins.int: ...
     def __iter__(self) -> Iterator[Tensor]: ...
+    def __long__(self) -> builtins.int: ...
+    def __nonzero__(self) -> builtins.bool: ...
+    def __rdiv__(self, other: Any) -> Tensor: ...
     def __reduce_ex__(self, protocol: Any) -> Any: ...
     def __repr__(self) -> builtins.str: ...
     def __reversed__(self) -> Tensor: ...
+    def apply_(self, callable: Callable[..., Any]) -> Tensor: ...
     def backward(self, gradient: Tensor | None = None, retain_graph: builtins.bool | None = None, create_graph: builtins.bool = False, inputs: Tensor | Sequence[Tensor] | None = None) -> None: ...
     def bfloat16(self, *, memory_format: _memory_format | None = None) -> Tensor: ...
     def bool(self, *, memory_format: _memory_format | None = None) -> Tensor: ...
@@ -237,37 +362,64 @@ class Tensor:
     def cdouble(self, *, memory_format: _memory_format | None = None) -> Tensor: ...
     def cfloat(self, *, memory_format: _memory_format | None = None) -> Tensor: ...
     def char(self, *, memory_format: _memory_format | None = None) -> Tensor: ...
+    def const_data_ptr(self) -> builtins.int: ...
     def cpu(self, memory_format: _memory_format | None = None) -> Tensor: ...
     def cuda(self, device: Any = None, non_blocking: builtins.bool = False) -> Tensor: ...
+    def dense_dim(self) -> builtins.int: ...
+    def dim_order(self) -> tuple[builtins.int, ...]: ...
     def double(self, *, memory_format: _memory_format | None = None) -> Tensor: ...
     def element_size(self) -> builtins.int: ...
     def float(self, *, memory_format: _memory_format | None = None) -> Tensor: ...
     def get_device(self) -> builtins.int: ...
     def half(self, *, memory_format: _memory_format | None = None) -> Tensor: ...
     def int(self, *, memory_format: _memory_format | None = None) -> Tensor: ...
+    def is_conj(self) -> builtins.bool: ...
     @property
     def is_cpu(self) -> builtins.bool: ...
     is_cuda: builtins.bool
+    def is_distributed(self) -> builtins.bool: ...
+    is_ipu: builtins.bool
+    is_maia: builtins.bool
     @property
     def is_meta(self) -> builtins.bool: ...
+    is_mkldnn: builtins.bool
     is_mps: builtins.bool
+    is_mtia: builtins.bool
+    def is_neg(self) -> builtins.bool: ...
     is_nested: builtins.bool
     def is_pinned(self) -> builtins.bool: ...
     is_quantized: builtins.bool
+    def is_same_size(self, other: Tensor) -> builtins.bool: ...
+    def is_set_to(self, tensor: Tensor) -> builtins.bool: ...
+    def is_shared(self) -> builtins.bool: ...
     def is_signed(self) -> builtins.bool: ...
     is_sparse: builtins.bool
+    is_sparse_csr: builtins.bool
+    is_vulkan: builtins.bool
+    is_xla: builtins.bool
     is_xpu: builtins.bool
     @property
     def itemsize(self) -> builtins.int: ...
     layout: _layout
     def long(self, *, memory_format: _memory_format | None = None) -> Tensor: ...
+    def map2_(self, x: Tensor, y: Tensor, callable: Callable[..., Any]) -> Tensor: ...
+    def map_(self, other: Tensor, callable: Callable[..., Any]) -> Tensor: ...
     @property
     def nbytes(self) -> builtins.int: ...
     def ndimension(self) -> builtins.int: ...
     def new(self, *args: Any, device: Any = None) -> Tensor: ...
     def new_tensor(self, data: Any, *, dtype: Any = None, device: Any = None, requires_grad: builtins.bool = False) -> Tensor: ...
+    def pin_memory(self, device: Any = None) -> Tensor: ...
     def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> HookHandle: ...
+    def resize(self, *sizes: Any) -> Tensor: ...
+    def resize_as(self, tensor: Tensor) -> Tensor: ...
+    def set_(self, source: Any = None, storage_offset: Any = None, size: Any = None, stride: Any = None) -> Tensor: ...
+    def share_memory_(self) -> Tensor: ...
     def short(self, *, memory_format: _memory_format | None = None) -> Tensor: ...
+    def sparse_dim(self) -> builtins.int: ...
+    def storage(self) -> TypedStorage: ...
+    def storage_type(self) -> Any: ...
+    def to_dense(self, dtype: _dtype | None = None) -> Tensor: ...
     def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any: ...
     def untyped_storage(self) -> UntypedStorage: ...
     @property
@@ -332,6 +484,8 @@ class Tensor:
         """As `addmm`, for the outer product of two vectors. The types are promoted."""
     def addr_(self, vec1: Tensor, vec2: Tensor, *, beta: _Number = 1, alpha: _Number = 1) -> Tensor:
         """As `addmm`, for the outer product of two vectors. The types are promoted."""
+    def adjoint(self) -> Tensor:
+        """Each matrix transposed and conjugated."""
     def all(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, out: Any = None) -> Tensor:
         """Whether no element along `dim`, or none at all, is zero."""
     def allclose(self, other: Tensor, rtol: builtins.float = 1e-5, atol: builtins.float = 1e-8, equal_nan: builtins.bool = False) -> builtins.bool:
@@ -386,6 +540,8 @@ class Tensor:
         """A view of the storage with any sizes, strides and offset."""
     def as_strided_(self, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = None) -> Tensor:
         """`as_strided`, on this tensor itself."""
+    def as_strided_scatter(self, src: Tensor, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = None, *, out: Any = None) -> Tensor:
+        """A copy with `src` in the place of what `as_strided` views of this tensor's memory."""
     def asin(self, *, out: Any = None) -> Tensor:
         """The inverse sine."""
     def asin_(self) -> Tensor:
@@ -422,6 +578,8 @@ class Tensor:
     @overload
     def bernoulli_(self, p: builtins.float = 0.5, *, generator: Generator | None = None) -> Tensor:
         """Sets each element to one with probability `p`, and otherwise to zero."""
+    def bincount(self, weights: Tensor | None = None, minlength: builtins.int = 0) -> Tensor:
+        """How often each integer from zero occurs in this vector, or the sum of its `weights`."""
     def bitwise_and(self, other: Tensor | _Number, *, out: Any = None) -> Tensor:
         """The bits that both elements have."""
     def bitwise_and_(self, other: Tensor | _Number) -> Tensor:
@@ -454,10 +612,18 @@ class Tensor:
     @overload
     def broadcast_to(self, *size: Any) -> Tensor:
         """A view broadcast to `size`."""
+    def cauchy_(self, median: builtins.float = 0.0, sigma: builtins.float = 1.0, *, generator: Generator | None = None) -> Tensor:
+        """Fills this tensor with Cauchy numbers, half of which lie within `sigma` of `median`."""
     def ceil(self, *, out: Any = None) -> Tensor:
         """Rounds up."""
     def ceil_(self) -> Tensor:
         """Rounds up."""
+    def cholesky(self, upper: builtins.bool = False, *, out: Any = None) -> Tensor:
+        """The lower triangular `L` with `L @ L.mH = input`, or `L.mH` if `upper`. Only that triangle is read."""
+    def cholesky_inverse(self, upper: builtins.bool = False, *, out: Any = None) -> Tensor:
+        """The inverse of the matrix whose Cholesky factor this is."""
+    def cholesky_solve(self, input2: Tensor, upper: builtins.bool = False, *, out: Any = None) -> Tensor:
+        """The `X` with `A @ X = input`, where `input2` is the Cholesky factor of `A`."""
     def chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
         """Cuts into at most `chunks` views of one size along `dim`; the last may be smaller."""
     def clamp(self, min: Tensor | _Number | None = None, max: Tensor | _Number | None = None, *, out: Any = None) -> Tensor:
@@ -480,8 +646,10 @@ class Tensor:
         """A copy in new memory, through which gradients flow."""
     def conj(self) -> Tensor:
         """The complex conjugate, computed at once. A real tensor is returned as it is."""
-    def conj_physical(self) -> Tensor:
-        """The complex conjugate, computed at once. A real tensor is returned as it is."""
+    def conj_physical(self, *, out: Any = None) -> Tensor:
+        """The complex conjugate. A real tensor is returned as it is."""
+    def conj_physical_(self) -> Tensor:
+        """The complex conjugate. A real tensor is returned as it is."""
     def contiguous(self, *, memory_format: _memory_format | None = None) -> Tensor:
         """This tensor if it lies in the given order, and otherwise a copy that does."""
     def copy_(self, other: Tensor | _Number, non_blocking: builtins.bool = False) -> Tensor:
@@ -490,6 +658,8 @@ class Tensor:
         """These magnitudes with the signs of `other`."""
     def copysign_(self, other: Tensor | _Number) -> Tensor:
         """These magnitudes with the signs of `other`."""
+    def corrcoef(self) -> Tensor:
+        """Pearson's correlations of the rows."""
     def cos(self, *, out: Any = None) -> Tensor:
         """The cosine."""
     def cos_(self) -> Tensor:
@@ -504,6 +674,10 @@ class Tensor:
     @overload
     def count_nonzero(self, *dim: Any) -> Tensor:
         """How many elements along `dim`, or in all, are not zero."""
+    def cov(self, *, correction: builtins.int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None) -> Tensor:
+        """The covariances of the rows. `fweights` say how often each column was seen, and `aweights` how much it is trusted."""
+    def cross(self, other: Tensor, dim: builtins.int | None = None, *, out: Any = None) -> Tensor:
+        """The cross products along `dim`, by default the first dimension of size 3."""
     def cummax(self, dim: builtins.int, *, out: Any = None) -> Any:
         """The greatest so far at each element along `dim`, and where it last occurred."""
     def cummin(self, dim: builtins.int, *, out: Any = None) -> Any:
@@ -520,14 +694,24 @@ class Tensor:
         """Degrees as radians."""
     def deg2rad_(self) -> Tensor:
         """Degrees as radians."""
+    def det(self, *, out: Any = None) -> Tensor:
+        """The determinant of each matrix."""
     def diag(self, diagonal: builtins.int = 0, *, out: Any = None) -> Tensor:
         """A matrix with this vector on a diagonal, or a copy of a diagonal of this matrix."""
     def diag_embed(self, offset: builtins.int = 0, dim1: builtins.int = -2, dim2: builtins.int = -1) -> Tensor:
         """Matrices, in `dim1` and `dim2`, that have this tensor's last dimension on a diagonal."""
+    def diagflat(self, offset: builtins.int = 0) -> Tensor:
+        """A matrix with all these elements on a diagonal."""
     def diagonal(self, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1) -> Tensor:
         """A diagonal of the matrices in `dim1` and `dim2`, as a view's last dimension."""
+    def diagonal_scatter(self, src: Tensor, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1, *, out: Any = None) -> Tensor:
+        """A copy with `src` in the place of what `diagonal` views."""
     def diff(self, n: builtins.int = 1, dim: builtins.int = -1, prepend: Tensor | None = None, append: Tensor | None = None, *, out: Any = None) -> Tensor:
         """Subtracts from each element along `dim` the one before it, `n` times over, after joining `prepend` and `append` to the ends. Bools give whether they differ."""
+    def digamma(self, *, out: Any = None) -> Tensor:
+        """The derivative of `lgamma`."""
+    def digamma_(self) -> Tensor:
+        """The derivative of `lgamma`."""
     def dist(self, other: Tensor, p: _Number = 2) -> Tensor:
         """The vector norm of order `p` of the difference from `other`."""
     def div(self, other: Tensor | _Number, *, rounding_mode: builtins.str | None = None, out: Any = None) -> Tensor:
@@ -540,6 +724,15 @@ class Tensor:
         """Divides element by element. `rounding_mode` may be "floor" or "trunc"."""
     def dot(self, tensor: Tensor, *, out: Any = None) -> Tensor:
         """The sum of the products of two vectors' elements."""
+    @overload
+    def dsplit(self, sections: builtins.int) -> tuple[Tensor, ...]:
+        """Splits the third dimension into equal views."""
+    @overload
+    def dsplit(self, indices: Sequence[builtins.int]) -> tuple[Tensor, ...]:
+        """Splits the third dimension before each of `indices`."""
+    @overload
+    def dsplit(self, *indices: Any) -> tuple[Tensor, ...]:
+        """Splits the third dimension before each of `indices`."""
     def eq(self, other: Tensor | _Number, *, out: Any = None) -> Tensor:
         """Compares with `==`."""
     def eq_(self, other: Tensor | _Number) -> Tensor:
@@ -554,6 +747,10 @@ class Tensor:
         """`1 - erf(x)`, accurate where that is small."""
     def erfc_(self) -> Tensor:
         """`1 - erf(x)`, accurate where that is small."""
+    def erfinv(self, *, out: Any = None) -> Tensor:
+        """The inverse of `erf`."""
+    def erfinv_(self) -> Tensor:
+        """The inverse of `erf`."""
     def exp(self, *, out: Any = None) -> Tensor:
         """e to the power of each element."""
     def exp2(self, *, out: Any = None) -> Tensor:
@@ -578,6 +775,8 @@ class Tensor:
         """Fills this tensor with exponentially distributed numbers whose mean is `1 / lambd`."""
     def fill_(self, value: Tensor | _Number) -> Tensor:
         """Sets every element to `value`."""
+    def fill_diagonal_(self, fill_value: _Number, wrap: builtins.bool = False) -> Tensor:
+        """Sets the elements whose indices are all equal. With `wrap`, a tall matrix's diagonal starts again after one free row."""
     def fix(self, *, out: Any = None) -> Tensor:
         """Rounds towards zero."""
     def fix_(self) -> Tensor:
@@ -590,6 +789,14 @@ class Tensor:
     @overload
     def flip(self, *dims: Any) -> Tensor:
         """Reverses the order along `dims`."""
+    def fliplr(self) -> Tensor:
+        """Reverses the order of the columns."""
+    def flipud(self) -> Tensor:
+        """Reverses the order of the rows."""
+    def float_power(self, exponent: Tensor | _Number, *, out: Any = None) -> Tensor:
+        """As `pow`, but computed and returned in double precision."""
+    def float_power_(self, exponent: Tensor | _Number) -> Tensor:
+        """As `pow`, but computed and returned in double precision."""
     def floor(self, *, out: Any = None) -> Tensor:
         """Rounds down."""
     def floor_(self) -> Tensor:
@@ -610,12 +817,22 @@ class Tensor:
         """What is left after rounding towards zero."""
     def frac_(self) -> Tensor:
         """What is left after rounding towards zero."""
+    def frexp(self, *, out: Any = None) -> Any:
+        """Mantissas of a magnitude from a half to one, and the exponents that `ldexp` takes to undo this."""
     def gather(self, dim: builtins.int, index: Tensor, *, sparse_grad: builtins.bool = False, out: Any = None) -> Tensor:
         """Picks along `dim` as each element of `index` says."""
+    def gcd(self, other: Tensor, *, out: Any = None) -> Tensor:
+        """The greatest common divisor."""
+    def gcd_(self, other: Tensor) -> Tensor:
+        """The greatest common divisor."""
     def ge(self, other: Tensor | _Number, *, out: Any = None) -> Tensor:
         """Compares with `>=`."""
     def ge_(self, other: Tensor | _Number) -> Tensor:
         """Compares with `>=`."""
+    def geometric_(self, p: builtins.float, *, generator: Generator | None = None) -> Tensor:
+        """Fills this tensor with the numbers of trials until one succeeds, each with probability `p`."""
+    def geqrf(self, *, out: Any = None) -> Any:
+        """The `R` of a QR factorisation with the reflectors of `Q` below its diagonal, and their scales."""
     def ger(self, vec2: Tensor, *, out: Any = None) -> Tensor:
         """The matrix of all products of two vectors' elements."""
     def greater(self, other: Tensor | _Number, *, out: Any = None) -> Tensor:
@@ -632,10 +849,43 @@ class Tensor:
         """Compares with `>`."""
     def hardshrink(self, lambd: builtins.float = 0.5, *, out: Any = None) -> Tensor:
         """Zeroes the elements within `lambd` of zero."""
+    def heaviside(self, values: Tensor, *, out: Any = None) -> Tensor:
+        """One above zero, `values` at zero, and otherwise zero."""
+    def heaviside_(self, values: Tensor) -> Tensor:
+        """One above zero, `values` at zero, and otherwise zero."""
+    def histc(self, bins: builtins.int = 100, min: builtins.float = 0.0, max: builtins.float = 0.0, *, out: Any = None) -> Tensor:
+        """The counts in `bins` equal bins from `min` to `max`, or over all the values if those are equal."""
+    @overload
+    def histogram(self, bins: Tensor, *, weight: Tensor | None = None, density: builtins.bool = False, out: Any = None) -> Any:
+        """The counts between the edges `bins`, and those edges. With `density`, the area is one."""
+    @overload
+    def histogram(self, bins: builtins.int = 100, *, range: Sequence[builtins.float] | None = None, weight: Tensor | None = None, density: builtins.bool = False, out: Any = None) -> Any:
+        """The counts in `bins` equal bins over `range`, or over all the values, and their edges."""
+    @overload
+    def hsplit(self, sections: builtins.int) -> tuple[Tensor, ...]:
+        """Splits a vector, or the columns of anything else, into equal views."""
+    @overload
+    def hsplit(self, indices: Sequence[builtins.int]) -> tuple[Tensor, ...]:
+        """Splits a vector, or the columns of anything else, before each of `indices`."""
+    @overload
+    def hsplit(self, *indices: Any) -> tuple[Tensor, ...]:
+        """Splits a vector, or the columns of anything else, before each of `indices`."""
     def hypot(self, other: Tensor, *, out: Any = None) -> Tensor:
         """The length of each vector (this tensor, `other`)."""
     def hypot_(self, other: Tensor) -> Tensor:
         """The length of each vector (this tensor, `other`)."""
+    def i0(self, *, out: Any = None) -> Tensor:
+        """The modified Bessel function of the first kind and order 0."""
+    def i0_(self) -> Tensor:
+        """The modified Bessel function of the first kind and order 0."""
+    def igamma(self, other: Tensor, *, out: Any = None) -> Tensor:
+        """The chance that a gamma variable of this shape is below `other`."""
+    def igamma_(self, other: Tensor) -> Tensor:
+        """The chance that a gamma variable of this shape is below `other`."""
+    def igammac(self, other: Tensor, *, out: Any = None) -> Tensor:
+        """The chance that a gamma variable of this shape is above `other`."""
+    def igammac_(self, other: Tensor) -> Tensor:
+        """The chance that a gamma variable of this shape is above `other`."""
     def index_add(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: _Number = 1, out: Any = None) -> Tensor:
         """Adds `alpha` times the slices of `source` to those along `dim` that `index` names."""
     def index_add_(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: _Number = 1) -> Tensor:
@@ -652,10 +902,16 @@ class Tensor:
         """Writes `values` where `indices` say, or with `accumulate` adds them there."""
     def index_put_(self, indices: Sequence[Tensor], values: Tensor, accumulate: builtins.bool = False) -> Tensor:
         """Writes `values` where `indices` say, or with `accumulate` adds them there."""
+    def index_reduce(self, dim: builtins.int, index: Tensor, source: Tensor, reduce: builtins.str, *, include_self: builtins.bool = True, out: Any = None) -> Tensor:
+        """As `index_copy`, but what meets is reduced by "prod", "mean", "amax" or "amin"."""
+    def index_reduce_(self, dim: builtins.int, index: Tensor, source: Tensor, reduce: builtins.str, *, include_self: builtins.bool = True) -> Tensor:
+        """As `index_copy`, but what meets is reduced by "prod", "mean", "amax" or "amin"."""
     def index_select(self, dim: builtins.int, index: Tensor, *, out: Any = None) -> Tensor:
         """The slices along `dim` that `index` names."""
     def inner(self, other: Tensor, *, out: Any = None) -> Tensor:
         """The dot products of all pairs of vectors along the two last dimensions."""
+    def inverse(self, *, out: Any = None) -> Tensor:
+        """The inverse of each matrix."""
     def is_complex(self) -> builtins.bool:
         """Whether the elements are complex numbers."""
     def is_contiguous(self, *, memory_format: _memory_format | None = None) -> builtins.bool:
@@ -678,10 +934,20 @@ class Tensor:
         """Whether each element is plus infinity."""
     def isreal(self) -> Tensor:
         """Whether each element's imaginary part is zero."""
+    def istft(self, n_fft: builtins.int, hop_length: builtins.int | None = None, win_length: builtins.int | None = None, window: Tensor | None = None, center: builtins.bool = True, normalized: builtins.bool = False, onesided: builtins.bool | None = None, length: builtins.int | None = None, return_complex: builtins.bool = False) -> Tensor:
+        """The signal whose `stft`, with the same arguments, is nearest to the input; cut or padded to `length`."""
     def kron(self, other: Tensor, *, out: Any = None) -> Tensor:
         """The Kronecker product: a block that is `other` times each element of the input."""
     def kthvalue(self, k: builtins.int, dim: builtins.int = -1, keepdim: builtins.bool = False, *, out: Any = None) -> Any:
         """The `k`-th least elements along `dim`, counting from one, and their indices."""
+    def lcm(self, other: Tensor, *, out: Any = None) -> Tensor:
+        """The least common multiple."""
+    def lcm_(self, other: Tensor) -> Tensor:
+        """The least common multiple."""
+    def ldexp(self, other: Tensor, *, out: Any = None) -> Tensor:
+        """Multiplies by 2 to the power `other`."""
+    def ldexp_(self, other: Tensor) -> Tensor:
+        """Multiplies by 2 to the power `other`."""
     def le(self, other: Tensor | _Number, *, out: Any = None) -> Tensor:
         """Compares with `<=`."""
     def le_(self, other: Tensor | _Number) -> Tensor:
@@ -698,6 +964,10 @@ class Tensor:
         """Compares with `<=`."""
     def less_equal_(self, other: Tensor | _Number) -> Tensor:
         """Compares with `<=`."""
+    def lgamma(self, *, out: Any = None) -> Tensor:
+        """The logarithm of the gamma function's magnitude."""
+    def lgamma_(self) -> Tensor:
+        """The logarithm of the gamma function's magnitude."""
     def log(self, *, out: Any = None) -> Tensor:
         """The natural logarithm."""
     def log10(self, *, out: Any = None) -> Tensor:
@@ -714,8 +984,18 @@ class Tensor:
         """The logarithm to base 2."""
     def log_(self) -> Tensor:
         """The natural logarithm."""
+    def log_normal_(self, mean: builtins.float = 1.0, std: builtins.float = 2.0, *, generator: Generator | None = None) -> Tensor:
+        """Fills this tensor with numbers whose logarithms are normally distributed."""
     def log_softmax(self, dim: builtins.int, dtype: _dtype | None = None, *, out: Any = None) -> Tensor:
         """The logarithm of `softmax`, without its underflow."""
+    def logaddexp(self, other: Tensor, *, out: Any = None) -> Tensor:
+        """`log(exp(input) + exp(other))`, without overflow on the way."""
+    def logaddexp2(self, other: Tensor, *, out: Any = None) -> Tensor:
+        """`log2(2 ** input + 2 ** other)`, without overflow on the way."""
+    def logcumsumexp(self, dim: builtins.int, *, out: Any = None) -> Tensor:
+        """`logsumexp` of the elements so far at each element along `dim`."""
+    def logdet(self) -> Tensor:
+        """The logarithm of each determinant; NaN where a real one is negative."""
     def logical_and(self, other: Tensor, *, out: Any = None) -> Tensor:
         """Whether both elements are other than zero."""
     def logical_and_(self, other: Tensor) -> Tensor:
@@ -732,20 +1012,36 @@ class Tensor:
         """Whether exactly one of the elements is other than zero."""
     def logical_xor_(self, other: Tensor) -> Tensor:
         """Whether exactly one of the elements is other than zero."""
+    def logit(self, eps: builtins.float | None = None, *, out: Any = None) -> Tensor:
+        """`log(x / (1 - x))`, after bringing `x` within `eps` and `1 - eps`."""
+    def logit_(self, eps: builtins.float | None = None) -> Tensor:
+        """`log(x / (1 - x))`, after bringing `x` within `eps` and `1 - eps`."""
     def logsumexp(self, dim: builtins.int | Sequence[builtins.int], keepdim: builtins.bool = False, *, out: Any = None) -> Tensor:
         """`log(sum(exp(x)))` along `dim`, without overflow on the way."""
     def lt(self, other: Tensor | _Number, *, out: Any = None) -> Tensor:
         """Compares with `<`."""
     def lt_(self, other: Tensor | _Number) -> Tensor:
         """Compares with `<`."""
+    def lu(self, pivot: builtins.bool = True, get_infos: builtins.bool = False, *, out: Any = None) -> tuple[Tensor, ...]:
+        """The results of `linalg.lu_factor_ex`; the last only with `get_infos`."""
+    def lu_solve(self, LU_data: Tensor, LU_pivots: Tensor, *, out: Any = None) -> Tensor:
+        """The `X` with `A @ X = input`, from the results of `linalg.lu_factor` for `A`."""
     def masked_fill(self, mask: Tensor, value: Tensor | _Number) -> Tensor:
         """Puts `value` where `mask` is true."""
     def masked_fill_(self, mask: Tensor, value: Tensor | _Number) -> Tensor:
         """Puts `value` where `mask` is true."""
+    def masked_scatter(self, mask: Tensor, source: Tensor) -> Tensor:
+        """Puts the elements of `source`, one after another, where `mask` is true."""
+    def masked_scatter_(self, mask: Tensor, source: Tensor) -> Tensor:
+        """Puts the elements of `source`, one after another, where `mask` is true."""
     def masked_select(self, mask: Tensor, *, out: Any = None) -> Tensor:
         """The elements where `mask` is true, as a vector."""
     def matmul(self, other: Tensor, *, out: Any = None) -> Tensor:
         """The matrix product. Leading dimensions are batches and broadcast; a vector stands for one row on the left, and one column on the right."""
+    def matrix_exp(self) -> Tensor:
+        """The exponential of each square matrix."""
+    def matrix_power(self, n: builtins.int, *, out: Any = None) -> Tensor:
+        """The product of `n` copies of each square matrix, or of its inverse if `n` is negative."""
     @overload
     def max(self, *, out: Any = None) -> Tensor:
         """The greatest element."""
@@ -778,6 +1074,8 @@ class Tensor:
         """The smaller of each pair, or NaN if one is."""
     def mm(self, mat2: Tensor, *, out: Any = None) -> Tensor:
         """The product of two matrices."""
+    def mode(self, dim: builtins.int = -1, keepdim: builtins.bool = False, *, out: Any = None) -> Any:
+        """The least of the most frequent elements along `dim`, and where it last occurs."""
     def moveaxis(self, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
         """Moves the dimensions `source` to `destination`, as a view."""
     def movedim(self, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
@@ -796,6 +1094,10 @@ class Tensor:
         """Multiplies element by element."""
     def mv(self, vec: Tensor, *, out: Any = None) -> Tensor:
         """The product of a matrix and a vector."""
+    def mvlgamma(self, p: builtins.int, *, out: Any = None) -> Tensor:
+        """The logarithm of the multivariate gamma function of dimension `p`."""
+    def mvlgamma_(self, p: builtins.int) -> Tensor:
+        """The logarithm of the multivariate gamma function of dimension `p`."""
     def nan_to_num(self, nan: builtins.float | None = None, posinf: builtins.float | None = None, neginf: builtins.float | None = None, *, out: Any = None) -> Tensor:
         """Replaces NaN by `nan` or 0, and infinities by `posinf` and `neginf` or the largest finite values."""
     def nan_to_num_(self, nan: builtins.float | None = None, posinf: builtins.float | None = None, neginf: builtins.float | None = None) -> Tensor:
@@ -808,10 +1110,18 @@ class Tensor:
     @overload
     def nanmedian(self, dim: builtins.int, keepdim: builtins.bool = False, *, out: Any = None) -> Any:
         """The medians along `dim` with NaN left out, and their indices."""
+    def nanquantile(self, q: Tensor | _Number, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, interpolation: builtins.str = 'linear', out: Any = None) -> Tensor:
+        """As `quantile`, with NaN left out."""
     def nansum(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: _dtype | None = None, out: Any = None) -> Tensor:
         """As `sum`, with NaN counted as zero."""
+    @overload
     def narrow(self, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
         """`length` slices from `start` along `dim`, as a view."""
+    @overload
+    def narrow(self, dim: builtins.int, start: Tensor, length: builtins.int) -> Tensor:
+        """As `narrow`, from the position that a tensor holds."""
+    def narrow_copy(self, dim: builtins.int, start: builtins.int, length: builtins.int, *, out: Any = None) -> Tensor:
+        """A contiguous copy of what `narrow` views."""
     def ne(self, other: Tensor | _Number, *, out: Any = None) -> Tensor:
         """Compares with `!=`."""
     def ne_(self, other: Tensor | _Number) -> Tensor:
@@ -848,14 +1158,20 @@ class Tensor:
     @overload
     def new_zeros(self, *size: Any, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False) -> Tensor:
         """Zeros of this type and device."""
+    def nextafter(self, other: Tensor, *, out: Any = None) -> Tensor:
+        """The next float of this type in the direction of `other`."""
+    def nextafter_(self, other: Tensor) -> Tensor:
+        """The next float of this type in the direction of `other`."""
     def nonzero(self, *, as_tuple: builtins.bool = False, out: Any = None) -> Any:
         """The positions of the elements that are not zero: as rows, or with `as_tuple` as one vector for each dimension."""
+    def nonzero_static(self, *, size: builtins.int, fill_value: builtins.int = -1, out: Any = None) -> Tensor:
+        """As `nonzero`, but with `size` rows, of which those left over hold `fill_value`."""
     @overload
     def norm(self, p: _Number | None = None, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: _dtype | None = None, out: Any = None) -> Tensor:
         """The vector norm of order `p`, by default 2, along `dim` or over all the elements."""
     @overload
     def norm(self, p: builtins.str, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: _dtype | None = None, out: Any = None) -> Tensor:
-        """With a `p` of "fro", the Euclidean norm. "nuc" is not supported."""
+        """With a `p` of "fro", the Euclidean norm; with "nuc", the sum of the singular values."""
     def normal_(self, mean: builtins.float = 0.0, std: builtins.float = 1.0, *, generator: Generator | None = None) -> Tensor:
         """Fills this tensor with normally distributed numbers."""
     def not_equal(self, other: Tensor | _Number, *, out: Any = None) -> Tensor:
@@ -864,6 +1180,10 @@ class Tensor:
         """Compares with `!=`."""
     def numel(self) -> builtins.int:
         """The number of elements."""
+    def orgqr(self, input2: Tensor, *, out: Any = None) -> Tensor:
+        """As `linalg.householder_product`, with `input2` for `tau`."""
+    def ormqr(self, input2: Tensor, input3: Tensor, left: builtins.bool = True, transpose: builtins.bool = False, *, out: Any = None) -> Tensor:
+        """Multiplies `input3` by the `Q` of `geqrf`'s results, or by `Q.mH` if `transpose`, on one side."""
     def outer(self, vec2: Tensor, *, out: Any = None) -> Tensor:
         """The matrix of all products of two vectors' elements."""
     @overload
@@ -872,6 +1192,12 @@ class Tensor:
     @overload
     def permute(self, *dims: Any) -> Tensor:
         """Reorders the dimensions."""
+    def pinverse(self, rcond: builtins.float = 1e-15) -> Tensor:
+        """The pseudo-inverse, from the singular values above `rcond` times the greatest."""
+    def polygamma(self, n: builtins.int) -> Tensor:
+        """The `n`-th derivative of `digamma`."""
+    def polygamma_(self, n: builtins.int) -> Tensor:
+        """The `n`-th derivative of `digamma`."""
     def positive(self) -> Tensor:
         """The tensor itself."""
     def pow(self, exponent: Tensor | _Number, *, out: Any = None) -> Tensor:
@@ -886,6 +1212,14 @@ class Tensor:
     @overload
     def prod(self, dim: builtins.int, keepdim: builtins.bool = False, *, dtype: _dtype | None = None, out: Any = None) -> Tensor:
         """Multiplies the elements along `dim`."""
+    def put(self, index: Tensor, source: Tensor, accumulate: builtins.bool = False) -> Tensor:
+        """Writes `source` at the row-major positions in `index`, or with `accumulate` adds it there."""
+    def put_(self, index: Tensor, source: Tensor, accumulate: builtins.bool = False) -> Tensor:
+        """Writes `source` at the row-major positions in `index`, or with `accumulate` adds it there."""
+    def qr(self, some: builtins.bool = True, *, out: Any = None) -> Any:
+        """As `linalg.qr`, reduced if `some` and otherwise complete."""
+    def quantile(self, q: Tensor | _Number, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, interpolation: builtins.str = 'linear', out: Any = None) -> Tensor:
+        """The values below which the fractions `q` of the elements lie, along `dim` or among all."""
     def rad2deg(self, *, out: Any = None) -> Tensor:
         """Radians as degrees."""
     def rad2deg_(self) -> Tensor:
@@ -913,6 +1247,10 @@ class Tensor:
         """The remainder of a division, with the sign of `other`."""
     def remainder_(self, other: Tensor | _Number) -> Tensor:
         """The remainder of a division, with the sign of `other`."""
+    def renorm(self, p: builtins.float, dim: builtins.int, maxnorm: builtins.float, *, out: Any = None) -> Tensor:
+        """Scales down each slice along `dim` whose norm of order `p` is above `maxnorm`."""
+    def renorm_(self, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
+        """Scales down each slice along `dim` whose norm of order `p` is above `maxnorm`."""
     @overload
     def repeat(self, repeats: Sequence[builtins.int]) -> Tensor:
         """Copies of the whole tensor, `repeats` times along each dimension."""
@@ -947,6 +1285,8 @@ class Tensor:
         """The tensor itself, since davy never defers a conjugation or a negation."""
     def roll(self, shifts: builtins.int | Sequence[builtins.int], dims: builtins.int | Sequence[builtins.int] = ()) -> Tensor:
         """Shifts the elements along `dims`, or all in a row, so that those that fall off one end come in at the other."""
+    def rot90(self, k: builtins.int = 1, dims: builtins.int | Sequence[builtins.int] = (0, 1)) -> Tensor:
+        """Turns by `k` quarters, from the first of `dims` towards the second."""
     def round(self, *, decimals: builtins.int = 0, out: Any = None) -> Tensor:
         """Rounds to `decimals` places, and a half to the even neighbour."""
     def round_(self, *, decimals: builtins.int = 0) -> Tensor:
@@ -971,10 +1311,14 @@ class Tensor:
         """Adds `src` along `dim` where each element of `index` says."""
     def scatter_add_(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
         """Adds `src` along `dim` where each element of `index` says."""
+    def scatter_reduce(self, dim: builtins.int, index: Tensor, src: Tensor, reduce: builtins.str, *, include_self: builtins.bool = True, out: Any = None) -> Tensor:
+        """As `scatter`, but what meets is reduced by "sum", "prod", "mean", "amax" or "amin"."""
+    def scatter_reduce_(self, dim: builtins.int, index: Tensor, src: Tensor, reduce: builtins.str, *, include_self: builtins.bool = True) -> Tensor:
+        """As `scatter`, but what meets is reduced by "sum", "prod", "mean", "amax" or "amin"."""
     def select(self, dim: builtins.int, index: builtins.int) -> Tensor:
         """The slice at `index` along `dim`, as a view without that dimension."""
-    def set_(self, source: Tensor | None = None) -> Tensor:
-        """Makes this tensor share the elements of `source`, or with no source have none."""
+    def select_scatter(self, src: Tensor, dim: builtins.int, index: builtins.int, *, out: Any = None) -> Tensor:
+        """A copy with `src` in the place of what `select` views."""
     def sgn(self, *, out: Any = None) -> Tensor:
         """As `sign`, and for a complex number its direction."""
     def sgn_(self) -> Tensor:
@@ -993,12 +1337,20 @@ class Tensor:
         """The sine."""
     def sin_(self) -> Tensor:
         """The sine."""
+    def sinc(self, *, out: Any = None) -> Tensor:
+        """`sin(pi * x) / (pi * x)`, and one at zero."""
+    def sinc_(self) -> Tensor:
+        """`sin(pi * x) / (pi * x)`, and one at zero."""
     def sinh(self, *, out: Any = None) -> Tensor:
         """The hyperbolic sine."""
     def sinh_(self) -> Tensor:
         """The hyperbolic sine."""
     def size(self, dim: builtins.int | None = None) -> Any:
         """The size of one dimension, or with no `dim` the shape."""
+    def slice_scatter(self, src: Tensor, dim: builtins.int = 0, start: builtins.int | None = None, end: builtins.int | None = None, step: builtins.int = 1, *, out: Any = None) -> Tensor:
+        """A copy with `src` in the place of the slice `start:end:step` along `dim`."""
+    def slogdet(self, *, out: Any = None) -> Any:
+        """The sign of each determinant, and the logarithm of its magnitude."""
     def softmax(self, dim: builtins.int, dtype: _dtype | None = None, *, out: Any = None) -> Tensor:
         """Exponentiates, and scales so that the elements along `dim` add up to 1."""
     def sort(self, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool | None = None, out: Any = None) -> Any:
@@ -1037,6 +1389,8 @@ class Tensor:
     @overload
     def std(self, unbiased: builtins.bool) -> Tensor:
         """The standard deviation of all the elements."""
+    def stft(self, n_fft: builtins.int, hop_length: builtins.int | None = None, win_length: builtins.int | None = None, window: Tensor | None = None, center: builtins.bool = True, pad_mode: builtins.str = 'reflect', normalized: builtins.bool = False, onesided: builtins.bool | None = None, return_complex: builtins.bool | None = None, align_to_window: builtins.bool | None = None) -> Tensor:
+        """The spectra of windowed frames of `n_fft` points that start `hop_length` apart, as frequencies by frames. With `center`, the signal is first padded by half a frame at each end."""
     def storage_offset(self) -> builtins.int:
         """The first element's place in the storage."""
     def stride(self, dim: builtins.int | None = None) -> Any:
@@ -1057,10 +1411,16 @@ class Tensor:
     @overload
     def sum_to_size(self, *size: Any) -> Tensor:
         """Adds up the elements that broadcasting from `size` would have made from one."""
+    def svd(self, some: builtins.bool = True, compute_uv: builtins.bool = True, *, out: Any = None) -> Any:
+        """As `linalg.svd`, thin if `some`, and with `V` for `Vh`. Without `compute_uv`, `U` and `V` are zeros."""
     def swapaxes(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """Swaps two dimensions."""
+    def swapaxes_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+        """`transpose`, on this tensor itself."""
     def swapdims(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """Swaps two dimensions."""
+    def swapdims_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+        """`transpose`, on this tensor itself."""
     def t(self) -> Tensor:
         """Swaps the dimensions of a matrix, and leaves a vector as it is."""
     def t_(self) -> Tensor:
@@ -1077,6 +1437,15 @@ class Tensor:
         """The hyperbolic tangent."""
     def tanh_(self) -> Tensor:
         """The hyperbolic tangent."""
+    @overload
+    def tensor_split(self, tensor_indices_or_sections: Tensor, dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        """Splits along `dim` at the positions in a vector, or into as many sections as a number says."""
+    @overload
+    def tensor_split(self, sections: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        """Splits along `dim` into `sections` views, of which the first may be one longer than the last."""
+    @overload
+    def tensor_split(self, indices: Sequence[builtins.int], dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        """Splits along `dim` into views, before each of `indices`."""
     @overload
     def tile(self, dims: Sequence[builtins.int]) -> Tensor:
         """As `repeat`, but `dims` may leave out leading ones."""
@@ -1100,6 +1469,8 @@ class Tensor:
         """Swaps two dimensions."""
     def transpose_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """`transpose`, on this tensor itself."""
+    def triangular_solve(self, A: Tensor, upper: builtins.bool = True, transpose: builtins.bool = False, unitriangular: builtins.bool = False, *, out: Any = None) -> Any:
+        """The `X` with `A @ X = input` for triangular `A` or its transpose, and a copy of `A`."""
     def tril(self, diagonal: builtins.int = 0, *, out: Any = None) -> Tensor:
         """Zeroes what lies above a diagonal of each matrix."""
     def tril_(self, diagonal: builtins.int = 0) -> Tensor:
@@ -1130,6 +1501,12 @@ class Tensor:
         """The distinct elements, or slices along `dim`, always in rising order. `return_inverse` adds the place of each of the input's among them, and `return_counts` how often each occurs."""
     def unique_consecutive(self, return_inverse: builtins.bool = False, return_counts: builtins.bool = False, dim: builtins.int | None = None) -> Any:
         """As `unique`, but only neighbours are merged, and the order stays."""
+    def unsafe_chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        """Cuts into at most `chunks` views of one size along `dim`; the last may be smaller."""
+    def unsafe_split(self, split_size: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        """Cuts into views of `split_size` along `dim`; the last may be smaller."""
+    def unsafe_split_with_sizes(self, split_size: Sequence[builtins.int], dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        """Cuts into views of the given sizes along `dim`."""
     def unsqueeze(self, dim: builtins.int) -> Tensor:
         """Inserts a dimension of size 1."""
     def unsqueeze_(self, dim: builtins.int) -> Tensor:
@@ -1153,8 +1530,21 @@ class Tensor:
         """The same bytes read as another type. The last dimension changes size if the widths differ."""
     def view_as(self, other: Tensor) -> Tensor:
         """A view with the shape of `other`."""
+    @overload
+    def vsplit(self, sections: builtins.int) -> tuple[Tensor, ...]:
+        """Splits the rows into equal views."""
+    @overload
+    def vsplit(self, indices: Sequence[builtins.int]) -> tuple[Tensor, ...]:
+        """Splits the rows before each of `indices`."""
+    @overload
+    def vsplit(self, *indices: Any) -> tuple[Tensor, ...]:
+        """Splits the rows before each of `indices`."""
     def where(self, condition: Tensor, other: Tensor | _Number) -> Tensor:
         """Takes this tensor's elements where `condition` is true, and `other` elsewhere."""
+    def xlogy(self, other: Tensor | _Number, *, out: Any = None) -> Tensor:
+        """`input * log(other)`, and zero where `input` is."""
+    def xlogy_(self, other: Tensor | _Number) -> Tensor:
+        """`input * log(other)`, and zero where `input` is."""
     def zero_(self) -> Tensor:
         """Sets every element to zero."""
 
@@ -1166,7 +1556,59 @@ def _sgd_step(param: Tensor, grad: Tensor, momentum_buffer: Tensor | None, lr: b
     """One step of stochastic gradient descent. The `first_step` fills the buffer without reading it."""
 def broadcast_shapes(first: Sequence[builtins.int], second: Sequence[builtins.int]) -> Size:
     """The shape to which tensors of these two shapes broadcast."""
+def cosine_sum_window(window_length: builtins.int, periodic: builtins.bool, weights: Sequence[builtins.float], *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False) -> Tensor:
+    """A sum of cosines about the middle, each of one more cycle than the last, with these `weights`."""
+def ctc_loss(log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengths: Tensor, blank: builtins.int = 0, reduction: builtins.str = 'mean', zero_infinity: builtins.bool = False) -> Tensor:
+    """Minus the log-probability of the `targets`, summed over all their alignments with the frames."""
+def decay_window(window_length: builtins.int, periodic: builtins.bool, width: builtins.float, power: builtins.float, center: builtins.float | None = None, *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False) -> Tensor:
+    """`exp(-(distance / width) ** power)`, with the distance from `center` or else the middle."""
 def einsum(equation: builtins.str, operands: Sequence[Tensor]) -> Tensor:
     """Multiplies the operands and sums over the subscripts that the equation's output leaves out, as in `"bij,bjk->bik"`."""
+def fractional_max_pool(input: Tensor, rank: builtins.int, kernel_size: builtins.int | Sequence[builtins.int], output_size: Sequence[builtins.int] | None = None, output_ratio: Sequence[builtins.float] | None = None, samples: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The maxima of randomly spaced windows along the last `rank` dimensions, and their indices."""
+@overload
+def histogramdd(input: Tensor, bins: Sequence[Tensor], *, weight: Tensor | None = None, density: builtins.bool = False) -> tuple[Tensor, ...]:
+    """The counts of points between the edges `bins` of each coordinate, and then those edges."""
+@overload
+def histogramdd(input: Tensor, bins: builtins.int | Sequence[builtins.int], *, range: Sequence[builtins.float] | None = None, weight: Tensor | None = None, density: builtins.bool = False) -> tuple[Tensor, ...]:
+    """The counts of points in `bins` equal bins for each coordinate, and then their edges."""
+def interpolate(input: Tensor, size: Sequence[builtins.int] | None = None, scale_factor: Sequence[builtins.float] | None = None, mode: builtins.str = 'nearest', align_corners: builtins.bool | None = None, recompute_scale_factor: builtins.bool = False, antialias: builtins.bool = False) -> Tensor:
+    """Resizes the dimensions after the channels to `size`, or by `scale_factor`. Either has one entry for each."""
+def offsets_of_lengths(lengths: Tensor) -> Tensor:
+    """The offsets of sequences with these lengths."""
+def pack_order(lengths: Tensor, steps: builtins.int, enforce_sorted: builtins.bool) -> Tensor:
+    """The order in which sequences of these lengths, from 1 to `steps`, are packed."""
+def ragged_cat(parts: Sequence[Tensor], levels: builtins.int) -> tuple[Tensor, ...]:
+    """The parts of one batch with the sequences of all. `parts` has `levels + 1` tensors for each batch."""
+def ragged_narrow(values: Tensor, offsets: Sequence[Tensor], start: builtins.int, length: builtins.int) -> tuple[Tensor, ...]:
+    """The parts of `length` outermost sequences from `start`."""
+def ragged_offsets(values: Tensor, offsets: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """Checked copies of the levels of offsets."""
+def recurrent(input: Tensor, hx: Sequence[Tensor], params: Sequence[Tensor], mode: builtins.str, has_biases: builtins.bool, num_layers: builtins.int, dropout: builtins.float, bidirectional: builtins.bool, batch_sizes: Tensor | None = None, offsets: Tensor | None = None) -> tuple[Tensor, ...]:
+    """Stacked layers over `[steps, batch, features]`, or over rows with `batch_sizes` or `offsets`. Gives the output and the final states. An empty `hx` stands for zeros."""
+def same_offsets(offsets: Sequence[Tensor], others: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """The levels of offsets, which must equal `others`."""
+def sequence_concat(parts: Sequence[Tensor], levels: builtins.int) -> tuple[Tensor, ...]:
+    """The parts of sequences that are joined end to end. `parts` has `levels + 1` tensors for each operand."""
+def sequence_conv(values: Tensor, offsets: Sequence[Tensor], weight: Tensor, bias: Tensor | None = None, before: builtins.int | None = None) -> Tensor:
+    """The values after a convolution along each innermost sequence."""
+def sequence_expand(values: Tensor, offsets: Sequence[Tensor], source: Tensor, level: builtins.int, source_offsets: Sequence[Tensor] | None = None, rows: builtins.int | None = None) -> tuple[Tensor, ...]:
+    """The parts of the repeats of `source`: of its rows, or of its sequences if it has offsets."""
+def sequence_mask(lengths: Tensor, length: builtins.int | None = None) -> Tensor:
+    """True where a padded tensor holds the rows of sequences with these lengths."""
+def sequence_pad(values: Tensor, offsets: Sequence[Tensor], value: _Number, length: builtins.int | None = None) -> Tensor:
+    """The innermost sequences, padded to one length."""
+def sequence_pool(values: Tensor, offsets: Sequence[Tensor], kind: builtins.str, pad_value: _Number) -> Tensor:
+    """One row for each innermost sequence."""
+def sequence_reverse(values: Tensor, offsets: Sequence[Tensor]) -> Tensor:
+    """The values with each innermost sequence backwards."""
+def sequence_slice(values: Tensor, offsets: Sequence[Tensor], start: Tensor | _Number, stop: Tensor | _Number, rows: builtins.int | None = None) -> tuple[Tensor, ...]:
+    """The parts of a slice of each innermost sequence."""
+def sequence_softmax(values: Tensor, offsets: Sequence[Tensor]) -> Tensor:
+    """The values after a softmax along each innermost sequence."""
+def sequence_unpad(padded: Tensor, lengths: Tensor, rows: builtins.int | None = None) -> tuple[Tensor, ...]:
+    """The parts of the sequences in a padded tensor."""
+def sine_window(window_length: builtins.int, periodic: builtins.bool, *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False) -> Tensor:
+    """Half a cycle of a sine."""
 def tensordot(input: Tensor, other: Tensor, dims_self: builtins.int | Sequence[builtins.int], dims_other: builtins.int | Sequence[builtins.int], *, out: Any = None) -> Tensor:
     """Multiplies, and sums over pairs of dimensions. The others remain, those of the input first."""

@@ -7,6 +7,16 @@ from typing import Any, overload
 from davy._C import Generator, Tensor, _device, _dtype, _layout, _memory_format, _Number
 from davy._types import Size
 
+def _assert_async(input: Tensor, assert_msg: builtins.str = 'the element must be other than zero') -> None:
+    """Raises if the one element is zero. In a graph, the check runs in its place."""
+def _dirichlet_grad(x: Tensor, alpha: Tensor, total: Tensor) -> Tensor:
+    """The derivative of the shares `x` by their concentrations `alpha`, whose sum is `total`, over `1 - x`."""
+def _sample_dirichlet(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Shares that add up to one along the last dimension, with these concentrations."""
+def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Gamma numbers of these shapes and scale 1. Gradients flow to the shapes."""
+def _standard_gamma_grad(input: Tensor, output: Tensor) -> Tensor:
+    """The derivative of the gamma numbers `output` by these shapes."""
 def abs(input: Tensor, *, out: Any = None) -> Tensor:
     """The magnitude of each element."""
 def abs_(input: Tensor) -> Tensor:
@@ -17,7 +27,11 @@ def absolute_(input: Tensor) -> Tensor:
     """The magnitude of each element."""
 def acos(input: Tensor, *, out: Any = None) -> Tensor:
     """The inverse cosine."""
+def acos_(input: Tensor) -> Tensor:
+    """The inverse cosine."""
 def acosh(input: Tensor, *, out: Any = None) -> Tensor:
+    """The inverse hyperbolic cosine."""
+def acosh_(input: Tensor) -> Tensor:
     """The inverse hyperbolic cosine."""
 def add(input: Tensor | _Number, other: Tensor | _Number, *, alpha: _Number = 1, out: Any = None) -> Tensor:
     """Adds `alpha` times `other`."""
@@ -35,6 +49,8 @@ def addmv_(input: Tensor, mat: Tensor, vec: Tensor, *, beta: _Number = 1, alpha:
     """As `addmm`, for a matrix and a vector."""
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: _Number = 1, alpha: _Number = 1, out: Any = None) -> Tensor:
     """As `addmm`, for the outer product of two vectors. The types are promoted."""
+def adjoint(input: Tensor) -> Tensor:
+    """Each matrix transposed and conjugated."""
 def all(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, out: Any = None) -> Tensor:
     """Whether no element along `dim`, or none at all, is zero."""
 def allclose(input: Tensor, other: Tensor, rtol: builtins.float = 1e-5, atol: builtins.float = 1e-8, equal_nan: builtins.bool = False) -> builtins.bool:
@@ -67,17 +83,29 @@ def arange(start: builtins.int, end: builtins.int, step: builtins.int = 1, *, dt
     """The integers between two sizes, of which one is symbolic."""
 def arccos(input: Tensor, *, out: Any = None) -> Tensor:
     """The inverse cosine."""
+def arccos_(input: Tensor) -> Tensor:
+    """The inverse cosine."""
 def arccosh(input: Tensor, *, out: Any = None) -> Tensor:
+    """The inverse hyperbolic cosine."""
+def arccosh_(input: Tensor) -> Tensor:
     """The inverse hyperbolic cosine."""
 def arcsin(input: Tensor, *, out: Any = None) -> Tensor:
     """The inverse sine."""
+def arcsin_(input: Tensor) -> Tensor:
+    """The inverse sine."""
 def arcsinh(input: Tensor, *, out: Any = None) -> Tensor:
+    """The inverse hyperbolic sine."""
+def arcsinh_(input: Tensor) -> Tensor:
     """The inverse hyperbolic sine."""
 def arctan(input: Tensor, *, out: Any = None) -> Tensor:
     """The inverse tangent."""
 def arctan2(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
     """The angle of the point (`other`, this tensor)."""
+def arctan_(input: Tensor) -> Tensor:
+    """The inverse tangent."""
 def arctanh(input: Tensor, *, out: Any = None) -> Tensor:
+    """The inverse hyperbolic tangent."""
+def arctanh_(input: Tensor) -> Tensor:
     """The inverse hyperbolic tangent."""
 def argmax(input: Tensor, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, out: Any = None) -> Tensor:
     """Where the greatest element first occurs along `dim`, or in the flattened tensor."""
@@ -89,15 +117,27 @@ def argwhere(input: Tensor) -> Tensor:
     """One row for each element that is not zero, holding its position."""
 def as_strided(input: Tensor, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = None) -> Tensor:
     """A view of the storage with any sizes, strides and offset."""
+def as_strided_(input: Tensor, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = None) -> Tensor:
+    """`as_strided`, on this tensor itself."""
+def as_strided_scatter(input: Tensor, src: Tensor, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = None, *, out: Any = None) -> Tensor:
+    """A copy with `src` in the place of what `as_strided` views of this tensor's memory."""
 def asin(input: Tensor, *, out: Any = None) -> Tensor:
     """The inverse sine."""
+def asin_(input: Tensor) -> Tensor:
+    """The inverse sine."""
 def asinh(input: Tensor, *, out: Any = None) -> Tensor:
+    """The inverse hyperbolic sine."""
+def asinh_(input: Tensor) -> Tensor:
     """The inverse hyperbolic sine."""
 def atan(input: Tensor, *, out: Any = None) -> Tensor:
     """The inverse tangent."""
 def atan2(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
     """The angle of the point (`other`, this tensor)."""
+def atan_(input: Tensor) -> Tensor:
+    """The inverse tangent."""
 def atanh(input: Tensor, *, out: Any = None) -> Tensor:
+    """The inverse hyperbolic tangent."""
+def atanh_(input: Tensor) -> Tensor:
     """The inverse hyperbolic tangent."""
 @overload
 def atleast_1d(input: Tensor) -> Tensor:
@@ -130,6 +170,8 @@ def avg_pool1d(input: Tensor, kernel_size: builtins.int | Sequence[builtins.int]
     """The mean of each window."""
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: _Number = 1, alpha: _Number = 1, out: Any = None) -> Tensor:
     """As `addmm`, for each pair of matrices in two batches."""
+def bartlett_window(window_length: builtins.int, periodic: builtins.bool = True, *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False) -> Tensor:
+    """A triangle."""
 def batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, training: builtins.bool, momentum: builtins.float, eps: builtins.float, cudnn_enabled: builtins.bool) -> Tensor:
     """`nn.functional.batch_norm`, with its arguments in another order."""
 @overload
@@ -140,6 +182,10 @@ def bernoulli(input: Tensor, p: builtins.float, *, generator: Generator | None =
     """Ones with probability `p`, and otherwise zeros, shaped like this tensor."""
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input1 @ weight[i] @ input2 + bias[i]` for each output feature `i`."""
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: builtins.int = 0) -> Tensor:
+    """How often each integer from zero occurs in this vector, or the sum of its `weights`."""
+def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
+    """The successes among `count` trials, each with probability `prob`."""
 def bitwise_and(input: Tensor | _Number, other: Tensor | _Number, *, out: Any = None) -> Tensor:
     """The bits that both elements have."""
 def bitwise_left_shift(input: Tensor | _Number, other: Tensor | _Number, *, out: Any = None) -> Tensor:
@@ -152,6 +198,14 @@ def bitwise_right_shift(input: Tensor | _Number, other: Tensor | _Number, *, out
     """Moves the bits down by `other` places, keeping the sign."""
 def bitwise_xor(input: Tensor | _Number, other: Tensor | _Number, *, out: Any = None) -> Tensor:
     """The bits that exactly one of the elements has."""
+def blackman_window(window_length: builtins.int, periodic: builtins.bool = True, *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False) -> Tensor:
+    """Blackman's sum of three cosines."""
+@overload
+def block_diag(tensors: Sequence[Tensor]) -> Tensor:
+    """A matrix with these matrices along its diagonal, and zeros elsewhere."""
+@overload
+def block_diag(*tensors: Any) -> Tensor:
+    """A matrix with these matrices along its diagonal, and zeros elsewhere."""
 def bmm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
     """The products of two equally long batches of matrices."""
 @overload
@@ -162,16 +216,42 @@ def broadcast_tensors(*tensors: Any) -> tuple[Tensor, ...]:
     """Views of all the tensors, broadcast to one shape."""
 def broadcast_to(input: Tensor, size: Sequence[builtins.int]) -> Tensor:
     """A view broadcast to `size`."""
+def bucketize(input: Tensor | _Number, boundaries: Tensor, *, out_int32: builtins.bool = False, right: builtins.bool = False, out: Any = None) -> Tensor:
+    """The number of the bucket, between sorted `boundaries`, into which each element falls."""
 def can_cast(from_: _dtype, to: _dtype) -> builtins.bool:
     """Whether a result of one type may be written to a tensor of the other."""
+@overload
+def cartesian_prod(tensors: Sequence[Tensor]) -> Tensor:
+    """One row for each way to take an element from every vector."""
+@overload
+def cartesian_prod(*tensors: Any) -> Tensor:
+    """One row for each way to take an element from every vector."""
 def cat(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Any = None) -> Tensor:
     """Joins tensors along an existing dimension."""
+def cdist(x1: Tensor, x2: Tensor, p: builtins.float = 2.0, compute_mode: builtins.str = 'use_mm_for_euclid_dist_if_necessary') -> Tensor:
+    """The distance of order `p` from each row of `x1` to each row of `x2`."""
 def ceil(input: Tensor, *, out: Any = None) -> Tensor:
+    """Rounds up."""
+def ceil_(input: Tensor) -> Tensor:
     """Rounds up."""
 def celu(input: Tensor, alpha: builtins.float = 1.0, inplace: builtins.bool = False) -> Tensor:
     """`x` above zero, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
 def celu_(input: Tensor, alpha: builtins.float = 1.0) -> Tensor:
     """`celu` in place."""
+@overload
+def chain_matmul(matrices: Sequence[Tensor], *, out: Any = None) -> Tensor:
+    """The product of the matrices, in the cheapest order."""
+@overload
+def chain_matmul(*matrices: Any, out: Any = None) -> Tensor:
+    """The product of the matrices, in the cheapest order."""
+def channel_shuffle(input: Tensor, groups: builtins.int) -> Tensor:
+    """Interleaves the channels of `groups` equal groups."""
+def cholesky(input: Tensor, upper: builtins.bool = False, *, out: Any = None) -> Tensor:
+    """The lower triangular `L` with `L @ L.mH = input`, or `L.mH` if `upper`. Only that triangle is read."""
+def cholesky_inverse(input: Tensor, upper: builtins.bool = False, *, out: Any = None) -> Tensor:
+    """The inverse of the matrix whose Cholesky factor this is."""
+def cholesky_solve(input: Tensor, input2: Tensor, upper: builtins.bool = False, *, out: Any = None) -> Tensor:
+    """The `X` with `A @ X = input`, where `input2` is the Cholesky factor of `A`."""
 def chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
     """Cuts into at most `chunks` views of one size along `dim`; the last may be smaller."""
 def clamp(input: Tensor, min: Tensor | _Number | None = None, max: Tensor | _Number | None = None, *, out: Any = None) -> Tensor:
@@ -192,6 +272,14 @@ def clip_(input: Tensor, min: Tensor | _Number | None = None, max: Tensor | _Num
     """Brings each element within `min` and `max`."""
 def clone(input: Tensor, *, memory_format: _memory_format | None = None) -> Tensor:
     """A copy in new memory, through which gradients flow."""
+@overload
+def column_stack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
+    """Joins tensors side by side, with each vector as a column."""
+@overload
+def column_stack(*tensors: Any, out: Any = None) -> Tensor:
+    """Joins tensors side by side, with each vector as a column."""
+def combinations(input: Tensor, r: builtins.int = 2, with_replacement: builtins.bool = False) -> Tensor:
+    """One row for each way to choose `r` of this vector's elements, in their order."""
 def complex(real: Tensor, imag: Tensor, *, out: Any = None) -> Tensor:
     """Complex numbers from their real and imaginary parts."""
 def concat(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Any = None) -> Tensor:
@@ -200,8 +288,10 @@ def concatenate(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Any = 
     """Joins tensors along an existing dimension."""
 def conj(input: Tensor) -> Tensor:
     """The complex conjugate, computed at once. A real tensor is returned as it is."""
-def conj_physical(input: Tensor) -> Tensor:
-    """The complex conjugate, computed at once. A real tensor is returned as it is."""
+def conj_physical(input: Tensor, *, out: Any = None) -> Tensor:
+    """The complex conjugate. A real tensor is returned as it is."""
+def conj_physical_(input: Tensor) -> Tensor:
+    """The complex conjugate. A real tensor is returned as it is."""
 def constant_pad_nd(input: Tensor, pad: Sequence[builtins.int], value: _Number = 0) -> Tensor:
     """Pads the last dimensions with `value`, by the pairs of amounts in `pad`, last dimension first."""
 @overload
@@ -230,14 +320,24 @@ def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, 
     """The transpose of a convolution, with a `weight` of shape `[inputs, outputs / groups, *kernel]`."""
 def copysign(input: Tensor, other: Tensor | _Number, *, out: Any = None) -> Tensor:
     """These magnitudes with the signs of `other`."""
+def corrcoef(input: Tensor) -> Tensor:
+    """Pearson's correlations of the rows."""
 def cos(input: Tensor, *, out: Any = None) -> Tensor:
     """The cosine."""
+def cos_(input: Tensor) -> Tensor:
+    """The cosine."""
 def cosh(input: Tensor, *, out: Any = None) -> Tensor:
+    """The hyperbolic cosine."""
+def cosh_(input: Tensor) -> Tensor:
     """The hyperbolic cosine."""
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: builtins.int = 1, eps: builtins.float = 1e-8) -> Tensor:
     """The cosine of the angle between the vectors along `dim`. No length counts as less than `eps`."""
 def count_nonzero(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None) -> Tensor:
     """How many elements along `dim`, or in all, are not zero."""
+def cov(input: Tensor, *, correction: builtins.int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None) -> Tensor:
+    """The covariances of the rows. `fweights` say how often each column was seen, and `aweights` how much it is trusted."""
+def cross(input: Tensor, other: Tensor, dim: builtins.int | None = None, *, out: Any = None) -> Tensor:
+    """The cross products along `dim`, by default the first dimension of size 3."""
 def cummax(input: Tensor, dim: builtins.int, *, out: Any = None) -> Any:
     """The greatest so far at each element along `dim`, and where it last occurred."""
 def cummin(input: Tensor, dim: builtins.int, *, out: Any = None) -> Any:
@@ -246,16 +346,28 @@ def cumprod(input: Tensor, dim: builtins.int, *, dtype: _dtype | None = None, ou
     """The product so far at each element along `dim`."""
 def cumsum(input: Tensor, dim: builtins.int, *, dtype: _dtype | None = None, out: Any = None) -> Tensor:
     """The sum so far at each element along `dim`."""
+def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: _Number | None = None, dim: builtins.int = -1) -> Tensor:
+    """As `trapezoid`, up to each sample after the first."""
 def deg2rad(input: Tensor, *, out: Any = None) -> Tensor:
     """Degrees as radians."""
+def deg2rad_(input: Tensor) -> Tensor:
+    """Degrees as radians."""
+def det(input: Tensor, *, out: Any = None) -> Tensor:
+    """The determinant of each matrix."""
 def diag(input: Tensor, diagonal: builtins.int = 0, *, out: Any = None) -> Tensor:
     """A matrix with this vector on a diagonal, or a copy of a diagonal of this matrix."""
 def diag_embed(input: Tensor, offset: builtins.int = 0, dim1: builtins.int = -2, dim2: builtins.int = -1) -> Tensor:
     """Matrices, in `dim1` and `dim2`, that have this tensor's last dimension on a diagonal."""
+def diagflat(input: Tensor, offset: builtins.int = 0) -> Tensor:
+    """A matrix with all these elements on a diagonal."""
 def diagonal(input: Tensor, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1) -> Tensor:
     """A diagonal of the matrices in `dim1` and `dim2`, as a view's last dimension."""
+def diagonal_scatter(input: Tensor, src: Tensor, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1, *, out: Any = None) -> Tensor:
+    """A copy with `src` in the place of what `diagonal` views."""
 def diff(input: Tensor, n: builtins.int = 1, dim: builtins.int = -1, prepend: Tensor | None = None, append: Tensor | None = None, *, out: Any = None) -> Tensor:
     """Subtracts from each element along `dim` the one before it, `n` times over, after joining `prepend` and `append` to the ends. Bools give whether they differ."""
+def digamma(input: Tensor, *, out: Any = None) -> Tensor:
+    """The derivative of `lgamma`."""
 def dist(input: Tensor, other: Tensor, p: _Number = 2) -> Tensor:
     """The vector norm of order `p` of the difference from `other`."""
 def div(input: Tensor | _Number, other: Tensor | _Number, *, rounding_mode: builtins.str | None = None, out: Any = None) -> Tensor:
@@ -268,6 +380,12 @@ def dropout(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
     """Zeroes each element with probability `p`, and divides the rest by `1 - p`."""
 def dropout_(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
     """Zeroes each element with probability `p`, and divides the rest by `1 - p`."""
+@overload
+def dsplit(input: Tensor, sections: builtins.int) -> tuple[Tensor, ...]:
+    """Splits the third dimension into equal views."""
+@overload
+def dsplit(input: Tensor, indices: Sequence[builtins.int]) -> tuple[Tensor, ...]:
+    """Splits the third dimension before each of `indices`."""
 @overload
 def dstack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
     """Joins tensors along their third dimension."""
@@ -282,6 +400,8 @@ def empty(*size: Any, dtype: _dtype | None = None, layout: _layout | None = None
     """A tensor to be filled later. It starts as zeros."""
 def empty_like(input: Tensor, *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False, memory_format: _memory_format | None = None) -> Tensor:
     """Zeros like this tensor."""
+def empty_permuted(size: Sequence[builtins.int], physical_layout: builtins.int | Sequence[builtins.int], *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False) -> Tensor:
+    """Zeros whose dimensions are nested in memory as `physical_layout` says, outermost first."""
 def empty_strided(size: Sequence[builtins.int], stride: Sequence[builtins.int], *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False) -> Tensor:
     """A tensor with the given strides, to be filled later. It starts as zeros."""
 def eq(input: Tensor, other: Tensor | _Number, *, out: Any = None) -> Tensor:
@@ -290,15 +410,25 @@ def equal(input: Tensor, other: Tensor) -> builtins.bool:
     """Whether both tensors have the same shape and the same values."""
 def erf(input: Tensor, *, out: Any = None) -> Tensor:
     """The error function."""
+def erf_(input: Tensor) -> Tensor:
+    """The error function."""
 def erfc(input: Tensor, *, out: Any = None) -> Tensor:
     """`1 - erf(x)`, accurate where that is small."""
+def erfc_(input: Tensor) -> Tensor:
+    """`1 - erf(x)`, accurate where that is small."""
+def erfinv(input: Tensor, *, out: Any = None) -> Tensor:
+    """The inverse of `erf`."""
 def exp(input: Tensor, *, out: Any = None) -> Tensor:
     """e to the power of each element."""
 def exp2(input: Tensor, *, out: Any = None) -> Tensor:
     """2 to the power of each element."""
+def exp2_(input: Tensor) -> Tensor:
+    """2 to the power of each element."""
 def exp_(input: Tensor) -> Tensor:
     """e to the power of each element."""
 def expm1(input: Tensor, *, out: Any = None) -> Tensor:
+    """`exp(x) - 1`, accurate near zero."""
+def expm1_(input: Tensor) -> Tensor:
     """`exp(x) - 1`, accurate near zero."""
 def eye(n: builtins.int, m: builtins.int | None = None, *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False, out: Any = None) -> Tensor:
     """A matrix of `n` rows and `m` columns with ones on its diagonal."""
@@ -312,13 +442,25 @@ def feature_dropout_(input: Tensor, p: builtins.float, train: builtins.bool) -> 
     """As `dropout`, for whole channels of a batch."""
 def fill(input: Tensor, value: Tensor | _Number) -> Tensor:
     """A tensor like this one with every element `value`."""
+def fill_(input: Tensor, value: Tensor | _Number) -> Tensor:
+    """Sets every element to `value`."""
 def fix(input: Tensor, *, out: Any = None) -> Tensor:
+    """Rounds towards zero."""
+def fix_(input: Tensor) -> Tensor:
     """Rounds towards zero."""
 def flatten(input: Tensor, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
     """Merges the dimensions from `start_dim` to `end_dim`."""
 def flip(input: Tensor, dims: builtins.int | Sequence[builtins.int]) -> Tensor:
     """Reverses the order along `dims`."""
+def fliplr(input: Tensor) -> Tensor:
+    """Reverses the order of the columns."""
+def flipud(input: Tensor) -> Tensor:
+    """Reverses the order of the rows."""
+def float_power(input: Tensor | _Number, exponent: Tensor | _Number, *, out: Any = None) -> Tensor:
+    """As `pow`, but computed and returned in double precision."""
 def floor(input: Tensor, *, out: Any = None) -> Tensor:
+    """Rounds down."""
+def floor_(input: Tensor) -> Tensor:
     """Rounds down."""
 def floor_divide(input: Tensor | _Number, other: Tensor | _Number, *, out: Any = None) -> Tensor:
     """Divides and rounds towards minus infinity."""
@@ -330,6 +472,12 @@ def fmod(input: Tensor, other: Tensor | _Number, *, out: Any = None) -> Tensor:
     """The remainder of a division, with the sign of this tensor."""
 def frac(input: Tensor, *, out: Any = None) -> Tensor:
     """What is left after rounding towards zero."""
+def frac_(input: Tensor) -> Tensor:
+    """What is left after rounding towards zero."""
+def frexp(input: Tensor, *, out: Any = None) -> Any:
+    """Mantissas of a magnitude from a half to one, and the exponents that `ldexp` takes to undo this."""
+def frobenius_norm(input: Tensor, dim: builtins.int | Sequence[builtins.int], keepdim: builtins.bool = False, *, out: Any = None) -> Tensor:
+    """The Euclidean norm over one or two dimensions."""
 @overload
 def full(size: Sequence[builtins.int], fill_value: _Number, *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False, out: Any = None) -> Tensor:
     """A tensor with every element `fill_value`."""
@@ -340,20 +488,57 @@ def full_like(input: Tensor, fill_value: _Number, *, dtype: _dtype | None = None
     """A tensor like this one with every element `fill_value`."""
 def gather(input: Tensor, dim: builtins.int, index: Tensor, *, sparse_grad: builtins.bool = False, out: Any = None) -> Tensor:
     """Picks along `dim` as each element of `index` says."""
+def gcd(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
+    """The greatest common divisor."""
+def gcd_(input: Tensor, other: Tensor) -> Tensor:
+    """The greatest common divisor."""
 def ge(input: Tensor, other: Tensor | _Number, *, out: Any = None) -> Tensor:
     """Compares with `>=`."""
+def geqrf(input: Tensor, *, out: Any = None) -> Any:
+    """The `R` of a QR factorisation with the reflectors of `Q` below its diagonal, and their scales."""
 def ger(input: Tensor, vec2: Tensor, *, out: Any = None) -> Tensor:
     """The matrix of all products of two vectors' elements."""
+@overload
+def gradient(input: Tensor, *, spacing: Sequence[Tensor], dim: builtins.int | Sequence[builtins.int] | None = None, edge_order: builtins.int = 1) -> tuple[Tensor, ...]:
+    """The slopes along each of `dim`, whose samples lie at the coordinates in `spacing`."""
+@overload
+def gradient(input: Tensor, *, spacing: Sequence[builtins.float], dim: builtins.int | Sequence[builtins.int] | None = None, edge_order: builtins.int = 1) -> tuple[Tensor, ...]:
+    """The slopes along each of `dim`, whose samples lie `spacing` apart."""
+@overload
+def gradient(input: Tensor, *, spacing: builtins.float | None = None, dim: builtins.int | Sequence[builtins.int] | None = None, edge_order: builtins.int = 1) -> tuple[Tensor, ...]:
+    """The slopes along each of `dim`, or all dimensions, by central differences."""
 def greater(input: Tensor, other: Tensor | _Number, *, out: Any = None) -> Tensor:
     """Compares with `>`."""
 def greater_equal(input: Tensor, other: Tensor | _Number, *, out: Any = None) -> Tensor:
     """Compares with `>=`."""
 def group_norm(input: Tensor, num_groups: builtins.int, weight: Tensor | None = None, bias: Tensor | None = None, eps: builtins.float = 1e-5) -> Tensor:
     """Gives each sample's channels, in `num_groups` groups, a mean of 0 and a variance of 1, and then applies each channel's `weight` and `bias`."""
+def gru_cell(input: Tensor, hx: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None) -> Tensor:
+    """One step of a gated recurrent unit."""
 def gt(input: Tensor, other: Tensor | _Number, *, out: Any = None) -> Tensor:
     """Compares with `>`."""
+def hamming_window(window_length: builtins.int, periodic: builtins.bool = True, alpha: builtins.float = 0.54, beta: builtins.float = 0.46, *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False) -> Tensor:
+    """`alpha` less `beta` times one cycle of a cosine."""
+def hann_window(window_length: builtins.int, periodic: builtins.bool = True, *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False) -> Tensor:
+    """One raised cycle of a cosine."""
 def hardshrink(input: Tensor, lambd: builtins.float = 0.5, *, out: Any = None) -> Tensor:
     """Zeroes the elements within `lambd` of zero."""
+def heaviside(input: Tensor, values: Tensor, *, out: Any = None) -> Tensor:
+    """One above zero, `values` at zero, and otherwise zero."""
+def histc(input: Tensor, bins: builtins.int = 100, min: builtins.float = 0.0, max: builtins.float = 0.0, *, out: Any = None) -> Tensor:
+    """The counts in `bins` equal bins from `min` to `max`, or over all the values if those are equal."""
+@overload
+def histogram(input: Tensor, bins: Tensor, *, weight: Tensor | None = None, density: builtins.bool = False, out: Any = None) -> Any:
+    """The counts between the edges `bins`, and those edges. With `density`, the area is one."""
+@overload
+def histogram(input: Tensor, bins: builtins.int = 100, *, range: Sequence[builtins.float] | None = None, weight: Tensor | None = None, density: builtins.bool = False, out: Any = None) -> Any:
+    """The counts in `bins` equal bins over `range`, or over all the values, and their edges."""
+@overload
+def hsplit(input: Tensor, sections: builtins.int) -> tuple[Tensor, ...]:
+    """Splits a vector, or the columns of anything else, into equal views."""
+@overload
+def hsplit(input: Tensor, indices: Sequence[builtins.int]) -> tuple[Tensor, ...]:
+    """Splits a vector, or the columns of anything else, before each of `indices`."""
 @overload
 def hstack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
     """Joins vectors end to end, and other tensors along their second dimension."""
@@ -362,6 +547,14 @@ def hstack(*tensors: Any, out: Any = None) -> Tensor:
     """Joins vectors end to end, and other tensors along their second dimension."""
 def hypot(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
     """The length of each vector (this tensor, `other`)."""
+def i0(input: Tensor, *, out: Any = None) -> Tensor:
+    """The modified Bessel function of the first kind and order 0."""
+def i0_(input: Tensor) -> Tensor:
+    """The modified Bessel function of the first kind and order 0."""
+def igamma(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
+    """The chance that a gamma variable of this shape is below `other`."""
+def igammac(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
+    """The chance that a gamma variable of this shape is above `other`."""
 def imag(input: Tensor) -> Tensor:
     """The imaginary parts, as a view."""
 def index_add(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: _Number = 1, out: Any = None) -> Tensor:
@@ -374,10 +567,14 @@ def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumula
     """Writes `values` where `indices` say, or with `accumulate` adds them there."""
 def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: builtins.bool = False) -> Tensor:
     """Writes `values` where `indices` say, or with `accumulate` adds them there."""
+def index_reduce(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, reduce: builtins.str, *, include_self: builtins.bool = True, out: Any = None) -> Tensor:
+    """As `index_copy`, but what meets is reduced by "prod", "mean", "amax" or "amin"."""
 def index_select(input: Tensor, dim: builtins.int, index: Tensor, *, out: Any = None) -> Tensor:
     """The slices along `dim` that `index` names."""
 def inner(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
     """The dot products of all pairs of vectors along the two last dimensions."""
+def inverse(input: Tensor, *, out: Any = None) -> Tensor:
+    """The inverse of each matrix."""
 def is_complex(input: Tensor) -> builtins.bool:
     """Whether the elements are complex numbers."""
 def is_floating_point(input: Tensor) -> builtins.bool:
@@ -388,6 +585,12 @@ def isclose(input: Tensor, other: Tensor, rtol: builtins.float = 1e-5, atol: bui
     """Whether each element is within `atol + rtol * abs(other)` of `other`."""
 def isfinite(input: Tensor) -> Tensor:
     """Whether each element is neither infinite nor NaN."""
+@overload
+def isin(elements: Tensor, test_elements: Tensor | _Number, *, assume_unique: builtins.bool = False, invert: builtins.bool = False, out: Any = None) -> Tensor:
+    """Whether each of `elements` is among `test_elements`. It is right also without `assume_unique`."""
+@overload
+def isin(element: _Number, test_elements: Tensor, *, assume_unique: builtins.bool = False, invert: builtins.bool = False, out: Any = None) -> Tensor:
+    """Whether a number is among `test_elements`."""
 def isinf(input: Tensor) -> Tensor:
     """Whether each element is infinite."""
 def isnan(input: Tensor) -> Tensor:
@@ -398,12 +601,24 @@ def isposinf(input: Tensor, *, out: Any = None) -> Tensor:
     """Whether each element is plus infinity."""
 def isreal(input: Tensor) -> Tensor:
     """Whether each element's imaginary part is zero."""
+def istft(input: Tensor, n_fft: builtins.int, hop_length: builtins.int | None = None, win_length: builtins.int | None = None, window: Tensor | None = None, center: builtins.bool = True, normalized: builtins.bool = False, onesided: builtins.bool | None = None, length: builtins.int | None = None, return_complex: builtins.bool = False) -> Tensor:
+    """The signal whose `stft`, with the same arguments, is nearest to the input; cut or padded to `length`."""
+def kaiser_window(window_length: builtins.int, periodic: builtins.bool = True, beta: builtins.float = 12.0, *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False) -> Tensor:
+    """Kaiser's window, which narrows as `beta` grows."""
 def kron(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
     """The Kronecker product: a block that is `other` times each element of the input."""
 def kthvalue(input: Tensor, k: builtins.int, dim: builtins.int = -1, keepdim: builtins.bool = False, *, out: Any = None) -> Any:
     """The `k`-th least elements along `dim`, counting from one, and their indices."""
 def layer_norm(input: Tensor, normalized_shape: Sequence[builtins.int], weight: Tensor | None = None, bias: Tensor | None = None, eps: builtins.float = 1e-5) -> Tensor:
     """Gives the last dimensions, of `normalized_shape`, a mean of 0 and a variance of 1, and then applies `weight` and `bias` element by element."""
+def lcm(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
+    """The least common multiple."""
+def lcm_(input: Tensor, other: Tensor) -> Tensor:
+    """The least common multiple."""
+def ldexp(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
+    """Multiplies by 2 to the power `other`."""
+def ldexp_(input: Tensor, other: Tensor) -> Tensor:
+    """Multiplies by 2 to the power `other`."""
 def le(input: Tensor, other: Tensor | _Number, *, out: Any = None) -> Tensor:
     """Compares with `<=`."""
 def lerp(input: Tensor, end: Tensor, weight: Tensor | _Number, *, out: Any = None) -> Tensor:
@@ -412,20 +627,40 @@ def less(input: Tensor, other: Tensor | _Number, *, out: Any = None) -> Tensor:
     """Compares with `<`."""
 def less_equal(input: Tensor, other: Tensor | _Number, *, out: Any = None) -> Tensor:
     """Compares with `<=`."""
+def lgamma(input: Tensor, *, out: Any = None) -> Tensor:
+    """The logarithm of the gamma function's magnitude."""
+@overload
 def linspace(start: _Number, end: _Number, steps: builtins.int, *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False, out: Any = None) -> Tensor:
     """`steps` numbers, evenly spaced from `start` to `end`."""
+@overload
+def linspace(input: Tensor | _Number, end: Tensor | _Number, steps: builtins.int, *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False, out: Any = None) -> Tensor:
+    """As `linspace`, between the numbers that tensors hold."""
 def log(input: Tensor, *, out: Any = None) -> Tensor:
     """The natural logarithm."""
 def log10(input: Tensor, *, out: Any = None) -> Tensor:
     """The logarithm to base 10."""
+def log10_(input: Tensor) -> Tensor:
+    """The logarithm to base 10."""
 def log1p(input: Tensor, *, out: Any = None) -> Tensor:
     """`log(1 + x)`, accurate near zero."""
+def log1p_(input: Tensor) -> Tensor:
+    """`log(1 + x)`, accurate near zero."""
 def log2(input: Tensor, *, out: Any = None) -> Tensor:
+    """The logarithm to base 2."""
+def log2_(input: Tensor) -> Tensor:
     """The logarithm to base 2."""
 def log_(input: Tensor) -> Tensor:
     """The natural logarithm."""
 def log_softmax(input: Tensor, dim: builtins.int, dtype: _dtype | None = None, *, out: Any = None) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
+def logaddexp(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
+    """`log(exp(input) + exp(other))`, without overflow on the way."""
+def logaddexp2(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
+    """`log2(2 ** input + 2 ** other)`, without overflow on the way."""
+def logcumsumexp(input: Tensor, dim: builtins.int, *, out: Any = None) -> Tensor:
+    """`logsumexp` of the elements so far at each element along `dim`."""
+def logdet(input: Tensor) -> Tensor:
+    """The logarithm of each determinant; NaN where a real one is negative."""
 def logical_and(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
     """Whether both elements are other than zero."""
 def logical_not(input: Tensor, *, out: Any = None) -> Tensor:
@@ -434,18 +669,40 @@ def logical_or(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
     """Whether either element is other than zero."""
 def logical_xor(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
     """Whether exactly one of the elements is other than zero."""
+def logit(input: Tensor, eps: builtins.float | None = None, *, out: Any = None) -> Tensor:
+    """`log(x / (1 - x))`, after bringing `x` within `eps` and `1 - eps`."""
+def logit_(input: Tensor, eps: builtins.float | None = None) -> Tensor:
+    """`log(x / (1 - x))`, after bringing `x` within `eps` and `1 - eps`."""
+@overload
 def logspace(start: _Number, end: _Number, steps: builtins.int, base: builtins.float = 10.0, *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False, out: Any = None) -> Tensor:
     """`steps` powers of `base`, with exponents evenly spaced from `start` to `end`."""
+@overload
+def logspace(input: Tensor | _Number, end: Tensor | _Number, steps: builtins.int, base: builtins.float = 10.0, *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False, out: Any = None) -> Tensor:
+    """As `logspace`, between the numbers that tensors hold."""
 def logsumexp(input: Tensor, dim: builtins.int | Sequence[builtins.int], keepdim: builtins.bool = False, *, out: Any = None) -> Tensor:
     """`log(sum(exp(x)))` along `dim`, without overflow on the way."""
+def lstm_cell(input: Tensor, hx: Sequence[Tensor], w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """One step of an LSTM: takes the hidden state and the memory in `hx`, and gives the next two."""
 def lt(input: Tensor, other: Tensor | _Number, *, out: Any = None) -> Tensor:
     """Compares with `<`."""
+def lu(input: Tensor, pivot: builtins.bool = True, get_infos: builtins.bool = False, *, out: Any = None) -> tuple[Tensor, ...]:
+    """The results of `linalg.lu_factor_ex`; the last only with `get_infos`."""
+def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor, *, out: Any = None) -> Tensor:
+    """The `X` with `A @ X = input`, from the results of `linalg.lu_factor` for `A`."""
+def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, unpack_data: builtins.bool = True, unpack_pivots: builtins.bool = True, *, out: Any = None) -> Any:
+    """The factors of `linalg.lu` from the results of `linalg.lu_factor`. What is not unpacked is empty."""
 def masked_fill(input: Tensor, mask: Tensor, value: Tensor | _Number) -> Tensor:
     """Puts `value` where `mask` is true."""
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """Puts the elements of `source`, one after another, where `mask` is true."""
 def masked_select(input: Tensor, mask: Tensor, *, out: Any = None) -> Tensor:
     """The elements where `mask` is true, as a vector."""
 def matmul(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
     """The matrix product. Leading dimensions are batches and broadcast; a vector stands for one row on the left, and one column on the right."""
+def matrix_exp(input: Tensor) -> Tensor:
+    """The exponential of each square matrix."""
+def matrix_power(input: Tensor, n: builtins.int, *, out: Any = None) -> Tensor:
+    """The product of `n` copies of each square matrix, or of its inverse if `n` is negative."""
 @overload
 def max(input: Tensor, *, out: Any = None) -> Tensor:
     """The greatest element."""
@@ -490,6 +747,8 @@ def minimum(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
     """The smaller of each pair, or NaN if one is."""
 def mm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
     """The product of two matrices."""
+def mode(input: Tensor, dim: builtins.int = -1, keepdim: builtins.bool = False, *, out: Any = None) -> Any:
+    """The least of the most frequent elements along `dim`, and where it last occurs."""
 def moveaxis(input: Tensor, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
     """Moves the dimensions `source` to `destination`, as a view."""
 def movedim(input: Tensor, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]) -> Tensor:
@@ -504,6 +763,8 @@ def multiply(input: Tensor | _Number, other: Tensor | _Number, *, out: Any = Non
     """Multiplies element by element."""
 def mv(input: Tensor, vec: Tensor, *, out: Any = None) -> Tensor:
     """The product of a matrix and a vector."""
+def mvlgamma(input: Tensor, p: builtins.int, *, out: Any = None) -> Tensor:
+    """The logarithm of the multivariate gamma function of dimension `p`."""
 def nan_to_num(input: Tensor, nan: builtins.float | None = None, posinf: builtins.float | None = None, neginf: builtins.float | None = None, *, out: Any = None) -> Tensor:
     """Replaces NaN by `nan` or 0, and infinities by `posinf` and `neginf` or the largest finite values."""
 def nan_to_num_(input: Tensor, nan: builtins.float | None = None, posinf: builtins.float | None = None, neginf: builtins.float | None = None) -> Tensor:
@@ -516,26 +777,44 @@ def nanmedian(input: Tensor) -> Tensor:
 @overload
 def nanmedian(input: Tensor, dim: builtins.int, keepdim: builtins.bool = False, *, out: Any = None) -> Any:
     """The medians along `dim` with NaN left out, and their indices."""
+def nanquantile(input: Tensor, q: Tensor | _Number, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, interpolation: builtins.str = 'linear', out: Any = None) -> Tensor:
+    """As `quantile`, with NaN left out."""
 def nansum(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: _dtype | None = None, out: Any = None) -> Tensor:
     """As `sum`, with NaN counted as zero."""
+@overload
 def narrow(input: Tensor, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
     """`length` slices from `start` along `dim`, as a view."""
+@overload
+def narrow(input: Tensor, dim: builtins.int, start: Tensor, length: builtins.int) -> Tensor:
+    """As `narrow`, from the position that a tensor holds."""
+def narrow_copy(input: Tensor, dim: builtins.int, start: builtins.int, length: builtins.int, *, out: Any = None) -> Tensor:
+    """A contiguous copy of what `narrow` views."""
+def native_channel_shuffle(input: Tensor, groups: builtins.int) -> Tensor:
+    """Interleaves the channels of `groups` equal groups."""
 def ne(input: Tensor, other: Tensor | _Number, *, out: Any = None) -> Tensor:
     """Compares with `!=`."""
 def neg(input: Tensor, *, out: Any = None) -> Tensor:
     """Changes each element's sign."""
+def neg_(input: Tensor) -> Tensor:
+    """Changes each element's sign."""
 def negative(input: Tensor, *, out: Any = None) -> Tensor:
+    """Changes each element's sign."""
+def negative_(input: Tensor) -> Tensor:
     """Changes each element's sign."""
 def nelement(input: Tensor) -> builtins.int:
     """The number of elements."""
+def nextafter(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
+    """The next float of this type in the direction of `other`."""
 def nonzero(input: Tensor, *, as_tuple: builtins.bool = False, out: Any = None) -> Any:
     """The positions of the elements that are not zero: as rows, or with `as_tuple` as one vector for each dimension."""
+def nonzero_static(input: Tensor, *, size: builtins.int, fill_value: builtins.int = -1, out: Any = None) -> Tensor:
+    """As `nonzero`, but with `size` rows, of which those left over hold `fill_value`."""
 @overload
 def norm(input: Tensor, p: _Number | None = None, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: _dtype | None = None, out: Any = None) -> Tensor:
     """The vector norm of order `p`, by default 2, along `dim` or over all the elements."""
 @overload
 def norm(input: Tensor, p: builtins.str, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: _dtype | None = None, out: Any = None) -> Tensor:
-    """With a `p` of "fro", the Euclidean norm. "nuc" is not supported."""
+    """With a `p` of "fro", the Euclidean norm; with "nuc", the sum of the singular values."""
 @overload
 def normal(mean: Tensor, std: Tensor | _Number = 1.0, *, generator: Generator | None = None, out: Any = None) -> Tensor:
     """Normally distributed numbers, each with its own mean and perhaps its own deviation."""
@@ -547,6 +826,8 @@ def normal(mean: builtins.float, std: builtins.float, size: Sequence[builtins.in
     """Normally distributed numbers."""
 def not_equal(input: Tensor, other: Tensor | _Number, *, out: Any = None) -> Tensor:
     """Compares with `!=`."""
+def nuclear_norm(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, out: Any = None) -> Tensor:
+    """The sum of the singular values of the matrices in `dim`."""
 def numel(input: Tensor) -> builtins.int:
     """The number of elements."""
 @overload
@@ -557,14 +838,30 @@ def ones(*size: Any, dtype: _dtype | None = None, layout: _layout | None = None,
     """A tensor of ones."""
 def ones_like(input: Tensor, *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False, memory_format: _memory_format | None = None) -> Tensor:
     """Ones like this tensor."""
+def orgqr(input: Tensor, input2: Tensor, *, out: Any = None) -> Tensor:
+    """As `linalg.householder_product`, with `input2` for `tau`."""
+def ormqr(input: Tensor, input2: Tensor, input3: Tensor, left: builtins.bool = True, transpose: builtins.bool = False, *, out: Any = None) -> Tensor:
+    """Multiplies `input3` by the `Q` of `geqrf`'s results, or by `Q.mH` if `transpose`, on one side."""
 def outer(input: Tensor, vec2: Tensor, *, out: Any = None) -> Tensor:
     """The matrix of all products of two vectors' elements."""
 def pairwise_distance(x1: Tensor, x2: Tensor, p: builtins.float = 2.0, eps: builtins.float = 1e-6, keepdim: builtins.bool = False) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
+def pca_lowrank(input: Tensor, q: builtins.int | None = None, center: builtins.bool = True, niter: builtins.int = 2) -> tuple[Tensor, Tensor, Tensor]:
+    """As `svd_lowrank` of rows of samples, less their mean if `center`. `V` holds the principal directions."""
 def permute(input: Tensor, dims: builtins.int | Sequence[builtins.int]) -> Tensor:
     """Reorders the dimensions."""
+def pinverse(input: Tensor, rcond: builtins.float = 1e-15) -> Tensor:
+    """The pseudo-inverse, from the singular values above `rcond` times the greatest."""
+def pixel_shuffle(input: Tensor, upscale_factor: builtins.int) -> Tensor:
+    """Turns each `upscale_factor` squared channels into a square of pixels."""
+def pixel_unshuffle(input: Tensor, downscale_factor: builtins.int) -> Tensor:
+    """Turns each square of `downscale_factor` pixels a side into channels."""
+def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Counts of events, at the rates that this tensor holds."""
 def polar(abs: Tensor, angle: Tensor, *, out: Any = None) -> Tensor:
     """Complex numbers from their magnitudes and angles."""
+def polygamma(n: builtins.int, input: Tensor, *, out: Any = None) -> Tensor:
+    """The `n`-th derivative of `digamma`."""
 def positive(input: Tensor) -> Tensor:
     """The tensor itself."""
 def pow(input: Tensor | _Number, exponent: Tensor | _Number, *, out: Any = None) -> Tensor:
@@ -579,7 +876,15 @@ def prod(input: Tensor, dim: builtins.int, keepdim: builtins.bool = False, *, dt
     """Multiplies the elements along `dim`."""
 def promote_types(type1: _dtype, type2: _dtype) -> _dtype:
     """The smallest type that both fit."""
+def put(input: Tensor, index: Tensor, source: Tensor, accumulate: builtins.bool = False) -> Tensor:
+    """Writes `source` at the row-major positions in `index`, or with `accumulate` adds it there."""
+def qr(input: Tensor, some: builtins.bool = True, *, out: Any = None) -> Any:
+    """As `linalg.qr`, reduced if `some` and otherwise complete."""
+def quantile(input: Tensor, q: Tensor | _Number, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, interpolation: builtins.str = 'linear', out: Any = None) -> Tensor:
+    """The values below which the fractions `q` of the elements lie, along `dim` or among all."""
 def rad2deg(input: Tensor, *, out: Any = None) -> Tensor:
+    """Radians as degrees."""
+def rad2deg_(input: Tensor) -> Tensor:
     """Radians as degrees."""
 @overload
 def rand(size: Sequence[builtins.int], *, generator: Generator | None = None, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False, out: Any = None) -> Tensor:
@@ -611,11 +916,15 @@ def randn_like(input: Tensor, *, generator: Generator | None = None, dtype: _dty
     """As `randn`, shaped like this tensor."""
 def randperm(n: builtins.int, *, generator: Generator | None = None, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False, out: Any = None) -> Tensor:
     """The integers from zero up to, but not including, `n`, in random order."""
+def range(start: builtins.float, end: builtins.float, step: builtins.float = 1.0, *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False, out: Any = None) -> Tensor:
+    """As `arange`, but with `end` if a step lands on it, and in the default float type."""
 def ravel(input: Tensor) -> Tensor:
     """All the elements as a contiguous vector."""
 def real(input: Tensor) -> Tensor:
     """The real parts, as a view."""
 def reciprocal(input: Tensor, *, out: Any = None) -> Tensor:
+    """One over each element."""
+def reciprocal_(input: Tensor) -> Tensor:
     """One over each element."""
 def relu(input: Tensor) -> Tensor:
     """Replaces negative elements by zero."""
@@ -623,12 +932,17 @@ def relu_(input: Tensor) -> Tensor:
     """Replaces negative elements by zero."""
 def remainder(input: Tensor | _Number, other: Tensor | _Number, *, out: Any = None) -> Tensor:
     """The remainder of a division, with the sign of `other`."""
+def renorm(input: Tensor, p: builtins.float, dim: builtins.int, maxnorm: builtins.float, *, out: Any = None) -> Tensor:
+    """Scales down each slice along `dim` whose norm of order `p` is above `maxnorm`."""
 @overload
 def repeat_interleave(input: Tensor, repeats: Tensor, dim: builtins.int | None = None, *, output_size: builtins.int | None = None) -> Tensor:
     """Repeats each slice along `dim`, or each element, as often as `repeats` says for it."""
 @overload
 def repeat_interleave(input: Tensor, repeats: builtins.int, dim: builtins.int | None = None, *, output_size: builtins.int | None = None) -> Tensor:
     """Repeats each slice along `dim`, or each element, `repeats` times."""
+@overload
+def repeat_interleave(repeats: Tensor, *, output_size: builtins.int | None = None) -> Tensor:
+    """The position of each of `repeats`, as often as it says."""
 def reshape(input: Tensor, shape: Sequence[builtins.int]) -> Tensor:
     """The same elements in another shape: a view if there is one, and otherwise a copy."""
 def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: _memory_format | None = None) -> Tensor:
@@ -641,9 +955,17 @@ def result_type(input: Tensor | _Number, other: Tensor | _Number) -> _dtype:
     """The type in which two operands meet."""
 def rms_norm(input: Tensor, normalized_shape: Sequence[builtins.int], weight: Tensor | None = None, eps: builtins.float | None = None) -> Tensor:
     """Divides the last dimensions, of `normalized_shape`, by their root mean square, and then applies `weight`. `eps` is by default the precision of the type that is computed in."""
+def rnn_relu_cell(input: Tensor, hx: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None) -> Tensor:
+    """`relu(linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh))`."""
+def rnn_tanh_cell(input: Tensor, hx: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None) -> Tensor:
+    """`tanh(linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh))`."""
 def roll(input: Tensor, shifts: builtins.int | Sequence[builtins.int], dims: builtins.int | Sequence[builtins.int] = ()) -> Tensor:
     """Shifts the elements along `dims`, or all in a row, so that those that fall off one end come in at the other."""
+def rot90(input: Tensor, k: builtins.int = 1, dims: builtins.int | Sequence[builtins.int] = (0, 1)) -> Tensor:
+    """Turns by `k` quarters, from the first of `dims` towards the second."""
 def round(input: Tensor, *, decimals: builtins.int = 0, out: Any = None) -> Tensor:
+    """Rounds to `decimals` places, and a half to the even neighbour."""
+def round_(input: Tensor, *, decimals: builtins.int = 0) -> Tensor:
     """Rounds to `decimals` places, and a half to the even neighbour."""
 @overload
 def row_stack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
@@ -651,7 +973,13 @@ def row_stack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
 @overload
 def row_stack(*tensors: Any, out: Any = None) -> Tensor:
     """Joins tensors as rows."""
+def rrelu(input: Tensor, lower: builtins.float = 0.125, upper: builtins.float = 0.3333333333333333, training: builtins.bool = False, generator: Generator | None = None) -> Tensor:
+    """A leaky ReLU whose slopes are drawn between `lower` and `upper` in training, and are their mean otherwise."""
+def rrelu_(input: Tensor, lower: builtins.float = 0.125, upper: builtins.float = 0.3333333333333333, training: builtins.bool = False, generator: Generator | None = None) -> Tensor:
+    """A leaky ReLU whose slopes are drawn between `lower` and `upper` in training, and are their mean otherwise."""
 def rsqrt(input: Tensor, *, out: Any = None) -> Tensor:
+    """One over the square root."""
+def rsqrt_(input: Tensor) -> Tensor:
     """One over the square root."""
 def rsub(input: Tensor, other: Tensor | _Number, *, alpha: _Number = 1) -> Tensor:
     """Subtracts `alpha` times this tensor from `other`."""
@@ -665,8 +993,16 @@ def scatter(input: Tensor, dim: builtins.int, index: Tensor, value: _Number, *, 
     """Writes `value` along `dim` where each element of `index` says, or with `reduce` adds or multiplies."""
 def scatter_add(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor, *, out: Any = None) -> Tensor:
     """Adds `src` along `dim` where each element of `index` says."""
+def scatter_reduce(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor, reduce: builtins.str, *, include_self: builtins.bool = True, out: Any = None) -> Tensor:
+    """As `scatter`, but what meets is reduced by "sum", "prod", "mean", "amax" or "amin"."""
+def searchsorted(sorted_sequence: Tensor, input: Tensor | _Number, *, out_int32: builtins.bool = False, right: builtins.bool = False, side: builtins.str | None = None, sorter: Tensor | None = None, out: Any = None) -> Tensor:
+    """Where each of `input` would go in its sorted row: before equal elements, or with `right` after them. `sorter` holds the indices that sort the rows, if they are not sorted yet."""
+def segment_reduce(data: Tensor, reduce: builtins.str, *, lengths: Tensor | None = None, offsets: Tensor | None = None, axis: builtins.int = 0, unsafe: builtins.bool = False, initial: _Number | None = None) -> Tensor:
+    """Reduces runs of slices along `axis`, whose `lengths` or bounding `offsets` are given in the last dimension of a tensor, by "sum", "prod", "mean", "max" or "min"."""
 def select(input: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
     """The slice at `index` along `dim`, as a view without that dimension."""
+def select_scatter(input: Tensor, src: Tensor, dim: builtins.int, index: builtins.int, *, out: Any = None) -> Tensor:
+    """A copy with `src` in the place of what `select` views."""
 def selu(input: Tensor, inplace: builtins.bool = False) -> Tensor:
     """`elu`, with the constants that keep a mean of 0 and a variance of 1 from layer to layer."""
 def selu_(input: Tensor) -> Tensor:
@@ -683,8 +1019,20 @@ def signbit(input: Tensor, *, out: Any = None) -> Tensor:
     """Whether each element's sign bit is set, as it is in -0.0."""
 def sin(input: Tensor, *, out: Any = None) -> Tensor:
     """The sine."""
+def sin_(input: Tensor) -> Tensor:
+    """The sine."""
+def sinc(input: Tensor, *, out: Any = None) -> Tensor:
+    """`sin(pi * x) / (pi * x)`, and one at zero."""
+def sinc_(input: Tensor) -> Tensor:
+    """`sin(pi * x) / (pi * x)`, and one at zero."""
 def sinh(input: Tensor, *, out: Any = None) -> Tensor:
     """The hyperbolic sine."""
+def sinh_(input: Tensor) -> Tensor:
+    """The hyperbolic sine."""
+def slice_scatter(input: Tensor, src: Tensor, dim: builtins.int = 0, start: builtins.int | None = None, end: builtins.int | None = None, step: builtins.int = 1, *, out: Any = None) -> Tensor:
+    """A copy with `src` in the place of the slice `start:end:step` along `dim`."""
+def slogdet(input: Tensor, *, out: Any = None) -> Any:
+    """The sign of each determinant, and the logarithm of its magnitude."""
 def softmax(input: Tensor, dim: builtins.int, dtype: _dtype | None = None, *, out: Any = None) -> Tensor:
     """Exponentiates, and scales so that the elements along `dim` add up to 1."""
 def sort(input: Tensor, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool | None = None, out: Any = None) -> Any:
@@ -703,6 +1051,8 @@ def sqrt_(input: Tensor) -> Tensor:
     """The square root."""
 def square(input: Tensor, *, out: Any = None) -> Tensor:
     """Each element times itself."""
+def square_(input: Tensor) -> Tensor:
+    """Each element times itself."""
 def squeeze(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None) -> Tensor:
     """Removes the dimensions of size 1 among `dim`, or among all."""
 def stack(tensors: Sequence[Tensor], dim: builtins.int = 0, *, out: Any = None) -> Tensor:
@@ -719,12 +1069,18 @@ def std_mean(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = 
 @overload
 def std_mean(input: Tensor, unbiased: builtins.bool) -> tuple[Tensor, Tensor]:
     """The standard deviation and the mean of all the elements."""
+def stft(input: Tensor, n_fft: builtins.int, hop_length: builtins.int | None = None, win_length: builtins.int | None = None, window: Tensor | None = None, center: builtins.bool = True, pad_mode: builtins.str = 'reflect', normalized: builtins.bool = False, onesided: builtins.bool | None = None, return_complex: builtins.bool | None = None, align_to_window: builtins.bool | None = None) -> Tensor:
+    """The spectra of windowed frames of `n_fft` points that start `hop_length` apart, as frequencies by frames. With `center`, the signal is first padded by half a frame at each end."""
 def sub(input: Tensor | _Number, other: Tensor | _Number, *, alpha: _Number = 1, out: Any = None) -> Tensor:
     """Subtracts `alpha` times `other`."""
 def subtract(input: Tensor | _Number, other: Tensor | _Number, *, alpha: _Number = 1, out: Any = None) -> Tensor:
     """Subtracts `alpha` times `other`."""
 def sum(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: _dtype | None = None, out: Any = None) -> Tensor:
     """Adds up the elements along `dim`, or all of them."""
+def svd(input: Tensor, some: builtins.bool = True, compute_uv: builtins.bool = True, *, out: Any = None) -> Any:
+    """As `linalg.svd`, thin if `some`, and with `V` for `Vh`. Without `compute_uv`, `U` and `V` are zeros."""
+def svd_lowrank(input: Tensor, q: builtins.int | None = None, niter: builtins.int | None = None, M: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """`U`, `S` and `V` for about the `q` greatest singular values of `input - M`, by default 6, refined `niter` times, by default twice."""
 def swapaxes(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
     """Swaps two dimensions."""
 def swapdims(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
@@ -737,10 +1093,21 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: builtins.int | None = No
     """As `gather`, but the tensor and `indices` broadcast. With no `dim`, both are flattened."""
 def tan(input: Tensor, *, out: Any = None) -> Tensor:
     """The tangent."""
+def tan_(input: Tensor) -> Tensor:
+    """The tangent."""
 def tanh(input: Tensor, *, out: Any = None) -> Tensor:
     """The hyperbolic tangent."""
 def tanh_(input: Tensor) -> Tensor:
     """The hyperbolic tangent."""
+@overload
+def tensor_split(input: Tensor, tensor_indices_or_sections: Tensor, dim: builtins.int = 0) -> tuple[Tensor, ...]:
+    """Splits along `dim` at the positions in a vector, or into as many sections as a number says."""
+@overload
+def tensor_split(input: Tensor, sections: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
+    """Splits along `dim` into `sections` views, of which the first may be one longer than the last."""
+@overload
+def tensor_split(input: Tensor, indices: Sequence[builtins.int], dim: builtins.int = 0) -> tuple[Tensor, ...]:
+    """Splits along `dim` into views, before each of `indices`."""
 def threshold(input: Tensor, threshold: _Number, value: _Number, inplace: builtins.bool = False) -> Tensor:
     """Puts `value` in place of the elements that are at most `threshold`."""
 def threshold_(input: Tensor, threshold: _Number, value: _Number) -> Tensor:
@@ -753,13 +1120,25 @@ def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
 def transpose(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor:
     """Swaps two dimensions."""
+def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: _Number | None = None, dim: builtins.int = -1) -> Tensor:
+    """The area under the samples `y` along `dim`, which lie at `x` or else `dx` apart."""
+def trapz(y: Tensor, x: Tensor | None = None, *, dx: _Number | None = None, dim: builtins.int = -1) -> Tensor:
+    """The area under the samples `y` along `dim`, which lie at `x` or else `dx` apart."""
+def triangular_solve(input: Tensor, A: Tensor, upper: builtins.bool = True, transpose: builtins.bool = False, unitriangular: builtins.bool = False, *, out: Any = None) -> Any:
+    """The `X` with `A @ X = input` for triangular `A` or its transpose, and a copy of `A`."""
 def tril(input: Tensor, diagonal: builtins.int = 0, *, out: Any = None) -> Tensor:
     """Zeroes what lies above a diagonal of each matrix."""
+def tril_indices(row: builtins.int, col: builtins.int, offset: builtins.int = 0, *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False) -> Tensor:
+    """The rows and the columns of the elements that `tril` keeps."""
 def triu(input: Tensor, diagonal: builtins.int = 0, *, out: Any = None) -> Tensor:
     """Zeroes what lies below a diagonal of each matrix."""
+def triu_indices(row: builtins.int, col: builtins.int, offset: builtins.int = 0, *, dtype: _dtype | None = None, layout: _layout | None = None, device: _device | builtins.str | None = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool | None = False) -> Tensor:
+    """The rows and the columns of the elements that `triu` keeps."""
 def true_divide(input: Tensor | _Number, other: Tensor | _Number, *, out: Any = None) -> Tensor:
     """Divides without rounding, also integers."""
 def trunc(input: Tensor, *, out: Any = None) -> Tensor:
+    """Rounds towards zero."""
+def trunc_(input: Tensor) -> Tensor:
     """Rounds towards zero."""
 def unbind(input: Tensor, dim: builtins.int = 0) -> tuple[Tensor, ...]:
     """All slices along `dim`, as views without that dimension."""
@@ -769,8 +1148,18 @@ def unique(input: Tensor, sorted: builtins.bool = True, return_inverse: builtins
     """The distinct elements, or slices along `dim`, always in rising order. `return_inverse` adds the place of each of the input's among them, and `return_counts` how often each occurs."""
 def unique_consecutive(input: Tensor, return_inverse: builtins.bool = False, return_counts: builtins.bool = False, dim: builtins.int | None = None) -> Any:
     """As `unique`, but only neighbours are merged, and the order stays."""
+def unravel_index(indices: Tensor, shape: builtins.int | Sequence[builtins.int]) -> tuple[Tensor, ...]:
+    """The coordinates in `shape` of row-major positions, as one tensor for each dimension."""
+def unsafe_chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
+    """Cuts into at most `chunks` views of one size along `dim`; the last may be smaller."""
+def unsafe_split(input: Tensor, split_size: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
+    """Cuts into views of `split_size` along `dim`; the last may be smaller."""
+def unsafe_split_with_sizes(input: Tensor, split_size: Sequence[builtins.int], dim: builtins.int = 0) -> tuple[Tensor, ...]:
+    """Cuts into views of the given sizes along `dim`."""
 def unsqueeze(input: Tensor, dim: builtins.int) -> Tensor:
     """Inserts a dimension of size 1."""
+def vander(x: Tensor, N: builtins.int | None = None, increasing: builtins.bool = False) -> Tensor:
+    """The powers of a vector, below the `N`-th, as columns."""
 @overload
 def var(input: Tensor, dim: builtins.int | Sequence[builtins.int] | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: Any = None) -> Tensor:
     """The variance along `dim`, or of all the elements. The divisor is their number less `correction`, which is 1 unless it is given or `unbiased` is false."""
@@ -790,6 +1179,12 @@ def view_as_complex(input: Tensor) -> Tensor:
 def view_as_real(input: Tensor) -> Tensor:
     """Complex numbers as pairs along a new last dimension."""
 @overload
+def vsplit(input: Tensor, sections: builtins.int) -> tuple[Tensor, ...]:
+    """Splits the rows into equal views."""
+@overload
+def vsplit(input: Tensor, indices: Sequence[builtins.int]) -> tuple[Tensor, ...]:
+    """Splits the rows before each of `indices`."""
+@overload
 def vstack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
     """Joins tensors as rows."""
 @overload
@@ -801,6 +1196,10 @@ def where(condition: Tensor, input: Tensor | _Number, other: Tensor | _Number, *
 @overload
 def where(condition: Tensor) -> tuple[Tensor, ...]:
     """The positions where `condition` is true, as one vector for each dimension."""
+def xlogy(input: Tensor | _Number, other: Tensor | _Number, *, out: Any = None) -> Tensor:
+    """`input * log(other)`, and zero where `input` is."""
+def xlogy_(input: Tensor, other: Tensor | _Number) -> Tensor:
+    """`input * log(other)`, and zero where `input` is."""
 def zero_(input: Tensor) -> Tensor:
     """Sets every element to zero."""
 @overload

@@ -7,13 +7,113 @@ from typing import Any, overload
 from davy._C import Generator, Tensor, _device, _dtype, _layout, _memory_format, _Number
 from davy._types import Size
 
+def cholesky(input: Tensor, upper: builtins.bool = False, *, out: Any = None) -> Tensor:
+    """The lower triangular `L` with `L @ L.mH = input`, or `L.mH` if `upper`. Only that triangle is read."""
+def cholesky_ex(input: Tensor, *, upper: builtins.bool = False, check_errors: builtins.bool = False, out: Any = None) -> Any:
+    """As `cholesky`, with the order of the first leading minor that is not positive, or 0, for an error."""
+@overload
+def cond(input: Tensor, p: _Number | None = None, *, out: Any = None) -> Tensor:
+    """The condition number in the matrix norm of order `p`, by default 2."""
+@overload
+def cond(input: Tensor, p: builtins.str, *, out: Any = None) -> Tensor:
+    """With a `p` of "fro" or "nuc", the condition number in that norm."""
+def cross(input: Tensor, other: Tensor, *, dim: builtins.int = -1, out: Any = None) -> Tensor:
+    """The cross products of the vectors of three elements along `dim`."""
+def det(input: Tensor, *, out: Any = None) -> Tensor:
+    """The determinant of each matrix."""
+def diagonal(input: Tensor, *, offset: builtins.int = 0, dim1: builtins.int = -2, dim2: builtins.int = -1) -> Tensor:
+    """A diagonal of each matrix, as a view."""
+def eig(input: Tensor, *, out: Any = None) -> Any:
+    """The complex eigenvalues, in no set order, and eigenvectors of length one as columns."""
+def eigh(input: Tensor, UPLO: builtins.str = 'L', *, out: Any = None) -> Any:
+    """The ascending eigenvalues and orthonormal eigenvectors of Hermitian matrices, of which only the lower triangle is read, or with a `UPLO` of "U" the upper."""
+def eigvals(input: Tensor, *, out: Any = None) -> Tensor:
+    """The complex eigenvalues, in no set order."""
+def eigvalsh(input: Tensor, UPLO: builtins.str = 'L', *, out: Any = None) -> Tensor:
+    """The eigenvalues of `eigh`."""
+def householder_product(input: Tensor, tau: Tensor, *, out: Any = None) -> Tensor:
+    """The first columns of the product of the reflectors that `geqrf` returns."""
+def inv(input: Tensor, *, out: Any = None) -> Tensor:
+    """The inverse of each matrix."""
+def inv_ex(input: Tensor, *, check_errors: builtins.bool = False, out: Any = None) -> Any:
+    """As `inv`, with the position from 1 of the first zero pivot, or 0, for an error."""
+def ldl_factor(input: Tensor, *, hermitian: builtins.bool = False, out: Any = None) -> Any:
+    """`L @ D @ L.mT`, or `L.mH` if `hermitian`, from the lower triangle, packed as LAPACK's `sytrf` does."""
+def ldl_factor_ex(input: Tensor, *, hermitian: builtins.bool = False, check_errors: builtins.bool = False, out: Any = None) -> Any:
+    """As `ldl_factor`, with the position from 1 of the first zero block of `D`, or 0, for an error."""
+def ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: builtins.bool = False, out: Any = None) -> Tensor:
+    """The `X` with `A @ X = B`, from the results of `ldl_factor` for `A`."""
+def lstsq(input: Tensor, b: Tensor, rcond: builtins.float | None = None, *, driver: builtins.str | None = None, out: Any = None) -> Any:
+    """The shortest `X` that brings `input @ X` nearest to `b`. The `driver` decides which of the other results are not empty: "gels" gives the residuals, "gelsy" the rank, "gelsd" and "gelss" all."""
+def lu(input: Tensor, *, pivot: builtins.bool = True, out: Any = None) -> Any:
+    """A permutation, a lower triangle with ones on its diagonal and an upper one, with `P @ L @ U = input`."""
+def lu_factor(input: Tensor, *, pivot: builtins.bool = True, out: Any = None) -> Any:
+    """`L` below the diagonal and `U` from it up in one matrix, and the row from 1 swapped with each row."""
+def lu_factor_ex(input: Tensor, *, pivot: builtins.bool = True, check_errors: builtins.bool = False, out: Any = None) -> Any:
+    """As `lu_factor`, with the position from 1 of the first zero on the diagonal, or 0, for an error."""
+def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: builtins.bool = True, adjoint: builtins.bool = False, out: Any = None) -> Tensor:
+    """The `X` with `A @ X = B`, or `X @ A = B` unless `left`, from the results of `lu_factor` for `A`, or for `A.mH` if `adjoint`."""
 def matmul(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
     """The matrix product. Leading dimensions are batches and broadcast; a vector stands for one row on the left, and one column on the right."""
+def matrix_exp(input: Tensor) -> Tensor:
+    """The exponential of each square matrix."""
+@overload
+def matrix_norm(input: Tensor, ord: builtins.str = 'fro', dim: builtins.int | Sequence[builtins.int] = (-2, -1), keepdim: builtins.bool = False, *, dtype: _dtype | None = None, out: Any = None) -> Tensor:
+    """With an `ord` of "fro" or "nuc", the Frobenius or the nuclear norm of each matrix."""
+@overload
+def matrix_norm(input: Tensor, ord: _Number, dim: builtins.int | Sequence[builtins.int] = (-2, -1), keepdim: builtins.bool = False, *, dtype: _dtype | None = None, out: Any = None) -> Tensor:
+    """Each matrix's greatest sum of magnitudes in a column (`ord` 1) or row (infinity), or its greatest singular value (2). A negative `ord` takes the least."""
+def matrix_power(input: Tensor, n: builtins.int, *, out: Any = None) -> Tensor:
+    """The product of `n` copies of each square matrix, or of its inverse if `n` is negative."""
+@overload
+def matrix_rank(input: Tensor, *, atol: Tensor | _Number | None = None, rtol: Tensor | _Number | None = None, hermitian: builtins.bool = False, out: Any = None) -> Tensor:
+    """The number of singular values above both `atol` and `rtol` times the greatest."""
+@overload
+def matrix_rank(input: Tensor, tol: Tensor | _Number, hermitian: builtins.bool = False, *, out: Any = None) -> Tensor:
+    """The number of singular values above `tol`."""
+def matrix_sqrth(input: Tensor, *, out: Any = None) -> Tensor:
+    """The positive square root of Hermitian positive-definite matrices, whose lower triangle is read."""
+@overload
+def multi_dot(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
+    """The product of two or more matrices, in the cheapest order. The first and the last may be vectors."""
+@overload
+def multi_dot(*tensors: Any, out: Any = None) -> Tensor:
+    """The product of two or more matrices, in the cheapest order. The first and the last may be vectors."""
 @overload
 def norm(input: Tensor, ord: _Number | None = None, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: _dtype | None = None, out: Any = None) -> Tensor:
-    """A vector norm over one dimension, or a matrix norm over two. With no `ord` it is Euclidean. The matrix norms 2 and -2 are not supported."""
+    """A vector norm over one dimension, or a matrix norm over two. With no `ord` it is Euclidean."""
 @overload
 def norm(input: Tensor, ord: builtins.str, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: _dtype | None = None, out: Any = None) -> Tensor:
-    """With an `ord` of "fro", the Frobenius norm of matrices. "nuc" is not supported."""
+    """With an `ord` of "fro" or "nuc", the Frobenius or the nuclear norm of matrices."""
+@overload
+def pinv(input: Tensor, *, atol: Tensor | _Number | None = None, rtol: Tensor | _Number | None = None, hermitian: builtins.bool = False, out: Any = None) -> Tensor:
+    """The pseudo-inverse, from the singular values above both `atol` and `rtol` times the greatest."""
+@overload
+def pinv(input: Tensor, rcond: Tensor | _Number, hermitian: builtins.bool = False, *, out: Any = None) -> Tensor:
+    """The pseudo-inverse, with `rcond` for `rtol`."""
+def polar(input: Tensor, *, out: Any = None) -> Any:
+    """Orthonormal columns and a Hermitian matrix with no negative eigenvalue, with `U @ H = input`."""
+def qr(input: Tensor, mode: builtins.str = 'reduced', *, out: Any = None) -> Any:
+    """Orthonormal columns and an upper triangle with `Q @ R = input`. With the `mode` "complete" `Q` is square, and with "r" it is left empty."""
+def slogdet(input: Tensor, *, out: Any = None) -> Any:
+    """The sign of each determinant, and the logarithm of its magnitude."""
+def solve(input: Tensor, B: Tensor, *, left: builtins.bool = True, out: Any = None) -> Tensor:
+    """The `X` with `input @ X = B`, or `X @ input = B` unless `left`. `B` may hold vectors."""
+def solve_ex(input: Tensor, B: Tensor, *, left: builtins.bool = True, check_errors: builtins.bool = False, out: Any = None) -> Any:
+    """As `solve`, with the position from 1 of the first zero pivot, or 0, for an error."""
+def solve_triangular(input: Tensor, B: Tensor, *, upper: builtins.bool, left: builtins.bool = True, unitriangular: builtins.bool = False, out: Any = None) -> Tensor:
+    """The `X` with `input @ X = B` for triangular `input`, or with `X @ input = B` unless `left`."""
+def svd(input: Tensor, full_matrices: builtins.bool = True, *, driver: builtins.str | None = None, out: Any = None) -> Any:
+    """Orthonormal columns, descending values and orthonormal rows with `U @ diag(S) @ Vh = input`. With `full_matrices`, `U` and `Vh` are filled up to be square."""
+def svdvals(input: Tensor, *, driver: builtins.str | None = None, out: Any = None) -> Tensor:
+    """The singular values, descending."""
+def tensorinv(input: Tensor, ind: builtins.int = 2, *, out: Any = None) -> Tensor:
+    """The inverse under `tensordot` over `ind` dimensions: the first `ind` become the last."""
+def tensorsolve(input: Tensor, B: Tensor, dims: builtins.int | Sequence[builtins.int] | None = None, *, out: Any = None) -> Tensor:
+    """The `X` whose `tensordot` with the last dimensions of `input` is `B`. `dims` are first moved there."""
+def vander(input: Tensor, *, N: builtins.int | None = None) -> Tensor:
+    """The first `N` powers of each element, from the zeroth, along a new last dimension."""
+def vecdot(input: Tensor, y: Tensor, *, dim: builtins.int = -1, out: Any = None) -> Tensor:
+    """The dot products of the vectors along `dim`, with those of the first operand conjugated."""
 def vector_norm(input: Tensor, ord: _Number = 2, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: _dtype | None = None, out: Any = None) -> Tensor:
     """`sum(abs(x) ** ord) ** (1 / ord)` along `dim`, or over all the elements. An `ord` of 0 counts those that are not zero, and an infinite one takes the greatest or least magnitude."""

@@ -25,6 +25,8 @@ def adaptive_max_pool3d(input: Tensor, output_size: builtins.int | Sequence[buil
     """The maxima of `output_size` windows that cover the input and, with `return_indices`, their indices."""
 def adaptive_max_pool3d_with_indices(input: Tensor, output_size: builtins.int | Sequence[builtins.int | None], return_indices: builtins.bool = False) -> tuple[Tensor, Tensor]:
     """The maxima of `output_size` windows that cover the input, and their indices in their planes."""
+def affine_grid(theta: Tensor, size: Sequence[builtins.int], align_corners: builtins.bool | None = None) -> Tensor:
+    """The grid that the affine maps `theta` make of the points of images of shape `size`."""
 def alpha_dropout(input: Tensor, p: builtins.float = 0.5, training: builtins.bool = False, inplace: builtins.bool = False) -> Tensor:
     """Dropout for SELU networks, which keeps a mean of zero and a variance of one."""
 def avg_pool1d(input: Tensor, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, padding: builtins.int | Sequence[builtins.int] = 0, ceil_mode: builtins.bool = False, count_include_pad: builtins.bool = True) -> Tensor:
@@ -45,6 +47,8 @@ def celu(input: Tensor, alpha: builtins.float = 1.0, inplace: builtins.bool = Fa
     """`x` above zero, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
 def celu_(input: Tensor, alpha: builtins.float = 1.0) -> Tensor:
     """`celu` in place."""
+def channel_shuffle(input: Tensor, groups: builtins.int) -> Tensor:
+    """Interleaves the channels of `groups` equal groups."""
 @overload
 def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: builtins.int | Sequence[builtins.int] = 1, padding: builtins.int | Sequence[builtins.int] = 0, dilation: builtins.int | Sequence[builtins.int] = 1, groups: builtins.int = 1) -> Tensor:
     """Slides the filters in `weight`, of shape `[outputs, inputs / groups, *kernel]`, over the input."""
@@ -89,14 +93,28 @@ def elu_(input: Tensor, alpha: builtins.float = 1.0) -> Tensor:
     """`elu` in place."""
 def embedding(input: Tensor, weight: Tensor, padding_idx: builtins.int | None = None, max_norm: builtins.float | None = None, norm_type: builtins.float = 2.0, scale_grad_by_freq: builtins.bool = False, sparse: builtins.bool = False) -> Tensor:
     """The rows of `weight` that this tensor names. The row `padding_idx` gets no gradient, and with `max_norm` longer rows are first scaled down to it, in `weight` itself."""
+def embedding_bag(input: Tensor, weight: Tensor, offsets: Tensor | None = None, max_norm: builtins.float | None = None, norm_type: builtins.float = 2.0, scale_grad_by_freq: builtins.bool = False, mode: builtins.str = 'mean', sparse: builtins.bool = False, per_sample_weights: Tensor | None = None, include_last_offset: builtins.bool = False, padding_idx: builtins.int | None = None) -> Tensor:
+    """The `"sum"`, `"mean"` or `"max"` of the rows of `weight` in each bag. A bag is a row of a matrix of indices, or a stretch of a vector that starts at one of the `offsets`. An empty one gives zeros."""
 def feature_alpha_dropout(input: Tensor, p: builtins.float = 0.5, training: builtins.bool = False, inplace: builtins.bool = False) -> Tensor:
     """As `alpha_dropout`, for whole channels of a batch."""
+@overload
+def fold(input: Tensor, output_size: Sequence[builtins.int], kernel_size: builtins.int | Sequence[builtins.int], dilation: builtins.int | Sequence[builtins.int] = 1, padding: builtins.int | Sequence[builtins.int] = 0, stride: builtins.int | Sequence[builtins.int] = 1) -> Tensor:
+    """Adds the columns that `unfold` makes into images of `output_size`."""
+@overload
+def fold(input: Tensor, output_size: builtins.int, kernel_size: builtins.int | Sequence[builtins.int], dilation: builtins.int | Sequence[builtins.int] = 1, padding: builtins.int | Sequence[builtins.int] = 0, stride: builtins.int | Sequence[builtins.int] = 1) -> Tensor:
+    """Adds the columns that `unfold` makes into square images."""
+def gaussian_nll_loss(input: Tensor, target: Tensor, var: Tensor | _Number, full: builtins.bool = False, eps: builtins.float = 1e-6, reduction: builtins.str = 'mean') -> Tensor:
+    """Minus the log-likelihood of `target`, given normal means and variances. No variance counts as less than `eps`."""
 def gelu(input: Tensor, *, approximate: builtins.str = 'none') -> Tensor:
     """Weighs each element by the normal distribution function of it. `approximate` may be "tanh"."""
 def glu(input: Tensor, dim: builtins.int = -1) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second."""
+def grid_sample(input: Tensor, grid: Tensor, mode: builtins.str = 'bilinear', padding_mode: builtins.str = 'zeros', align_corners: builtins.bool | None = None) -> Tensor:
+    """Reads each image at its points of `grid`. The `mode` is `"bilinear"`, `"nearest"` or `"bicubic"`, and the `padding_mode` is `"zeros"`, `"border"` or `"reflection"`."""
 def group_norm(input: Tensor, num_groups: builtins.int, weight: Tensor | None = None, bias: Tensor | None = None, eps: builtins.float = 1e-5) -> Tensor:
     """Gives each sample's channels, in `num_groups` groups, a mean of 0 and a variance of 1, and then applies each channel's `weight` and `bias`."""
+def gumbel_softmax(logits: Tensor, tau: builtins.float = 1.0, hard: builtins.bool = False, eps: builtins.float = 1e-10, dim: builtins.int = -1) -> Tensor:
+    """A softmax of the logits plus Gumbel noise, at the temperature `tau`. If `hard`, it is one-hot, with the same gradient."""
 def hardshrink(input: Tensor, lambd: builtins.float = 0.5, *, out: Any = None) -> Tensor:
     """Zeroes the elements within `lambd` of zero."""
 def hardsigmoid(input: Tensor, inplace: builtins.bool = False) -> Tensor:
@@ -125,10 +143,18 @@ def leaky_relu_(input: Tensor, negative_slope: builtins.float = 0.01) -> Tensor:
     """`leaky_relu` in place."""
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
+def local_response_norm(input: Tensor, size: builtins.int, alpha: builtins.float = 1e-4, beta: builtins.float = 0.75, k: builtins.float = 1.0) -> Tensor:
+    """Divides each element by `(k + alpha * m) ** beta`, where `m` is the mean square of `size` channels around it."""
 def log_softmax(input: Tensor, dim: builtins.int | None = None, _stacklevel: builtins.int = 3, dtype: _dtype | None = None) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
 def logsigmoid(input: Tensor, *, out: Any = None) -> Tensor:
     """`log(sigmoid(x))`, without underflow."""
+def lp_pool1d(input: Tensor, norm_type: builtins.float, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, ceil_mode: builtins.bool = False) -> Tensor:
+    """The `norm_type`-th root of each window's sum of such powers."""
+def lp_pool2d(input: Tensor, norm_type: builtins.float, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, ceil_mode: builtins.bool = False) -> Tensor:
+    """The `norm_type`-th root of each window's sum of such powers."""
+def lp_pool3d(input: Tensor, norm_type: builtins.float, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, ceil_mode: builtins.bool = False) -> Tensor:
+    """The `norm_type`-th root of each window's sum of such powers."""
 def margin_ranking_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: builtins.float = 0.0, size_average: builtins.bool | None = None, reduce: builtins.bool | None = None, reduction: builtins.str = 'mean') -> Tensor:
     """`max(0, margin - target * (input1 - input2))`, for targets of 1 or -1."""
 def max_pool1d(input: Tensor, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, padding: builtins.int | Sequence[builtins.int] = 0, dilation: builtins.int | Sequence[builtins.int] = 1, ceil_mode: builtins.bool = False, return_indices: builtins.bool = False) -> Any:
@@ -143,10 +169,24 @@ def max_pool3d(input: Tensor, kernel_size: builtins.int | Sequence[builtins.int]
     """The largest element of each window and, with `return_indices`, its index in its plane."""
 def max_pool3d_with_indices(input: Tensor, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, padding: builtins.int | Sequence[builtins.int] = 0, dilation: builtins.int | Sequence[builtins.int] = 1, ceil_mode: builtins.bool = False, return_indices: builtins.bool = False) -> tuple[Tensor, Tensor]:
     """The largest element of each window, and its index in its plane."""
+def max_unpool1d(input: Tensor, indices: Tensor, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, padding: builtins.int | Sequence[builtins.int] = 0, output_size: Sequence[builtins.int] | None = None) -> Tensor:
+    """Puts maxima back at their `indices`, with zeros between them."""
+def max_unpool2d(input: Tensor, indices: Tensor, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, padding: builtins.int | Sequence[builtins.int] = 0, output_size: Sequence[builtins.int] | None = None) -> Tensor:
+    """Puts maxima back at their `indices`, with zeros between them."""
+def max_unpool3d(input: Tensor, indices: Tensor, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, padding: builtins.int | Sequence[builtins.int] = 0, output_size: Sequence[builtins.int] | None = None) -> Tensor:
+    """Puts maxima back at their `indices`, with zeros between them."""
 def mish(input: Tensor, inplace: builtins.bool = False) -> Tensor:
     """`x * tanh(softplus(x))`."""
 def mse_loss(input: Tensor, target: Tensor, size_average: builtins.bool | None = None, reduce: builtins.bool | None = None, reduction: builtins.str = 'mean', weight: Tensor | None = None) -> Tensor:
     """The squared difference from `target`."""
+def multi_margin_loss(input: Tensor, target: Tensor, p: builtins.int = 1, margin: builtins.float = 1.0, weight: Tensor | None = None, size_average: builtins.bool | None = None, reduce: builtins.bool | None = None, reduction: builtins.str = 'mean') -> Tensor:
+    """`max(0, margin - right + other) ** p` for the score of the class in `target` and that of each other one."""
+def multilabel_margin_loss(input: Tensor, target: Tensor, size_average: builtins.bool | None = None, reduce: builtins.bool | None = None, reduction: builtins.str = 'mean') -> Tensor:
+    """`max(0, 1 - right + other)` for each class that `target` lists before its first -1, and each other one."""
+def multilabel_soft_margin_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: builtins.bool | None = None, reduce: builtins.bool | None = None, reduction: builtins.str = 'mean') -> Tensor:
+    """The binary cross-entropy of each class's logit with its target."""
+def native_channel_shuffle(input: Tensor, groups: builtins.int) -> Tensor:
+    """Interleaves the channels of `groups` equal groups."""
 def nll_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: builtins.bool | None = None, ignore_index: builtins.int = -100, reduce: builtins.bool | None = None, reduction: builtins.str = 'mean') -> Tensor:
     """Minus the log-probability that the input gives to each sample's class in `target`, times that class's `weight`. Classes run along dimension 1. A mean divides by the weights of the samples whose target is not `ignore_index`."""
 def normalize(input: Tensor, p: builtins.float = 2.0, dim: builtins.int | Sequence[builtins.int] | None = 1, eps: builtins.float = 1e-12, *, out: Any = None) -> Tensor:
@@ -157,6 +197,12 @@ def pad(input: Tensor, pad: Sequence[builtins.int], mode: builtins.str = 'consta
     """Pads the last dimensions by the pairs of amounts in `pad`, last dimension first. The `mode` is `"constant"`, `"reflect"`, `"replicate"` or `"circular"`."""
 def pairwise_distance(x1: Tensor, x2: Tensor, p: builtins.float = 2.0, eps: builtins.float = 1e-6, keepdim: builtins.bool = False) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
+def pixel_shuffle(input: Tensor, upscale_factor: builtins.int) -> Tensor:
+    """Turns each `upscale_factor` squared channels into a square of pixels."""
+def pixel_unshuffle(input: Tensor, downscale_factor: builtins.int) -> Tensor:
+    """Turns each square of `downscale_factor` pixels a side into channels."""
+def poisson_nll_loss(input: Tensor, target: Tensor, log_input: builtins.bool = True, full: builtins.bool = False, size_average: builtins.bool | None = None, eps: builtins.float = 1e-8, reduce: builtins.bool | None = None, reduction: builtins.str = 'mean') -> Tensor:
+    """Minus the log-likelihood of the counts `target`, given Poisson rates or, with `log_input`, their logarithms."""
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with learnt slopes: one in all, or one for each channel, which is dimension 1."""
 def relu(input: Tensor, inplace: builtins.bool = False) -> Tensor:
@@ -165,6 +211,8 @@ def relu6(input: Tensor, inplace: builtins.bool = False) -> Tensor:
     """Limits each element to the range from 0 to 6."""
 def rms_norm(input: Tensor, normalized_shape: Sequence[builtins.int], weight: Tensor | None = None, eps: builtins.float | None = None) -> Tensor:
     """Divides the last dimensions, of `normalized_shape`, by their root mean square, and then applies `weight`. `eps` is by default the precision of the type that is computed in."""
+def rrelu(input: Tensor, lower: builtins.float = 0.125, upper: builtins.float = 0.3333333333333333, training: builtins.bool = False, inplace: builtins.bool = False) -> Tensor:
+    """A leaky ReLU whose slopes are drawn between `lower` and `upper` in training, and are their mean otherwise."""
 def scaled_dot_product_attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: builtins.float = 0.0, is_causal: builtins.bool = False, *, scale: builtins.float | None = None, enable_gqa: builtins.bool = False) -> Tensor:
     """`softmax(scale * query @ key.mT + attn_mask) @ value`, where `scale` defaults to one over the square root of the query's last size. A bool mask is true where a key may be seen. A query that may see no key gives zeros. With `enable_gqa`, neighbouring heads of the query share a head of the key and the value."""
 def selu(input: Tensor, inplace: builtins.bool = False) -> Tensor:
@@ -203,3 +251,5 @@ def threshold_(input: Tensor, threshold: _Number, value: _Number) -> Tensor:
     """`threshold` in place."""
 def triplet_margin_loss(anchor: Tensor, positive: Tensor, negative: Tensor, margin: builtins.float = 1.0, p: builtins.float = 2.0, eps: builtins.float = 1e-6, swap: builtins.bool = False, size_average: builtins.bool | None = None, reduce: builtins.bool | None = None, reduction: builtins.str = 'mean') -> Tensor:
     """`max(0, margin + d(anchor, positive) - d(anchor, negative))`, where `d` is `pairwise_distance`. With `swap`, the positive stands in for the anchor if it is nearer to the negative."""
+def unfold(input: Tensor, kernel_size: builtins.int | Sequence[builtins.int], dilation: builtins.int | Sequence[builtins.int] = 1, padding: builtins.int | Sequence[builtins.int] = 0, stride: builtins.int | Sequence[builtins.int] = 1) -> Tensor:
+    """Turns images `[N, C, H, W]` into `[N, C * taps, windows]`, with a column for each sliding window."""

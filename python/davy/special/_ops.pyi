@@ -7,21 +7,115 @@ from typing import Any, overload
 from davy._C import Generator, Tensor, _device, _dtype, _layout, _memory_format, _Number
 from davy._types import Size
 
+def airy_ai(input: Tensor, *, out: Any = None) -> Tensor:
+    """Airy's function of the first kind. It has no gradient."""
+def bessel_j0(input: Tensor, *, out: Any = None) -> Tensor:
+    """The Bessel function of the first kind and order 0."""
+def bessel_j1(input: Tensor, *, out: Any = None) -> Tensor:
+    """The Bessel function of the first kind and order 1."""
+def bessel_y0(input: Tensor, *, out: Any = None) -> Tensor:
+    """The Bessel function of the second kind and order 0."""
+def bessel_y1(input: Tensor, *, out: Any = None) -> Tensor:
+    """The Bessel function of the second kind and order 1."""
+def chebyshev_polynomial_t(input: Tensor | _Number, n: Tensor | _Number, *, out: Any = None) -> Tensor:
+    """Chebyshev's polynomial of the first kind and degree `n`."""
+def chebyshev_polynomial_u(input: Tensor | _Number, n: Tensor | _Number, *, out: Any = None) -> Tensor:
+    """Chebyshev's polynomial of the second kind and degree `n`."""
+def chebyshev_polynomial_v(input: Tensor | _Number, n: Tensor | _Number, *, out: Any = None) -> Tensor:
+    """Chebyshev's polynomial of the third kind and degree `n`."""
+def chebyshev_polynomial_w(input: Tensor | _Number, n: Tensor | _Number, *, out: Any = None) -> Tensor:
+    """Chebyshev's polynomial of the fourth kind and degree `n`."""
+def digamma(input: Tensor, *, out: Any = None) -> Tensor:
+    """The derivative of `lgamma`."""
+def entr(input: Tensor, *, out: Any = None) -> Tensor:
+    """`-x * log(x)`: zero at zero, and minus infinity below."""
 def erf(input: Tensor, *, out: Any = None) -> Tensor:
     """The error function."""
 def erfc(input: Tensor, *, out: Any = None) -> Tensor:
     """`1 - erf(x)`, accurate where that is small."""
+def erfcx(input: Tensor, *, out: Any = None) -> Tensor:
+    """`exp(x * x) * erfc(x)`, without overflow on the way."""
+def erfinv(input: Tensor, *, out: Any = None) -> Tensor:
+    """The inverse of `erf`."""
 def exp2(input: Tensor, *, out: Any = None) -> Tensor:
     """2 to the power of each element."""
+def expit(input: Tensor, *, out: Any = None) -> Tensor:
+    """The logistic function, `1 / (1 + exp(-x))`."""
 def expm1(input: Tensor, *, out: Any = None) -> Tensor:
     """`exp(x) - 1`, accurate near zero."""
+def gammainc(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
+    """The regularised lower incomplete gamma function."""
+def gammaincc(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
+    """The regularised upper incomplete gamma function."""
+def gammaln(input: Tensor, *, out: Any = None) -> Tensor:
+    """The logarithm of the gamma function's magnitude."""
+def hermite_polynomial_h(input: Tensor | _Number, n: Tensor | _Number, *, out: Any = None) -> Tensor:
+    """The physicists' Hermite polynomial of degree `n`."""
+def hermite_polynomial_he(input: Tensor | _Number, n: Tensor | _Number, *, out: Any = None) -> Tensor:
+    """The probabilists' Hermite polynomial of degree `n`."""
+def i0(input: Tensor, *, out: Any = None) -> Tensor:
+    """The modified Bessel function of the first kind and order 0."""
+def i0e(input: Tensor, *, out: Any = None) -> Tensor:
+    """`exp(-abs(x)) * i0(x)`."""
+def i1(input: Tensor, *, out: Any = None) -> Tensor:
+    """The modified Bessel function of the first kind and order 1."""
+def i1e(input: Tensor, *, out: Any = None) -> Tensor:
+    """`exp(-abs(x)) * i1(x)`."""
+def laguerre_polynomial_l(input: Tensor | _Number, n: Tensor | _Number, *, out: Any = None) -> Tensor:
+    """Laguerre's polynomial of degree `n`."""
+def legendre_polynomial_p(input: Tensor | _Number, n: Tensor | _Number, *, out: Any = None) -> Tensor:
+    """Legendre's polynomial of degree `n`."""
 def log1p(input: Tensor, *, out: Any = None) -> Tensor:
     """`log(1 + x)`, accurate near zero."""
+def log_ndtr(input: Tensor, *, out: Any = None) -> Tensor:
+    """The logarithm of `ndtr`, accurate far into the tails."""
 def log_softmax(input: Tensor, dim: builtins.int, dtype: _dtype | None = None, *, out: Any = None) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
+def logit(input: Tensor, eps: builtins.float | None = None, *, out: Any = None) -> Tensor:
+    """`log(x / (1 - x))`, after bringing `x` within `eps` and `1 - eps`."""
 def logsumexp(input: Tensor, dim: builtins.int | Sequence[builtins.int], keepdim: builtins.bool = False, *, out: Any = None) -> Tensor:
     """`log(sum(exp(x)))` along `dim`, without overflow on the way."""
+def modified_bessel_i0(input: Tensor, *, out: Any = None) -> Tensor:
+    """The modified Bessel function of the first kind and order 0."""
+def modified_bessel_i1(input: Tensor, *, out: Any = None) -> Tensor:
+    """The modified Bessel function of the first kind and order 1."""
+def modified_bessel_k0(input: Tensor, *, out: Any = None) -> Tensor:
+    """The modified Bessel function of the second kind and order 0."""
+def modified_bessel_k1(input: Tensor, *, out: Any = None) -> Tensor:
+    """The modified Bessel function of the second kind and order 1."""
+def multigammaln(input: Tensor, p: builtins.int, *, out: Any = None) -> Tensor:
+    """The logarithm of the multivariate gamma function of dimension `p`."""
+def ndtr(input: Tensor, *, out: Any = None) -> Tensor:
+    """The chance that a standard normal variable is below each element."""
+def ndtri(input: Tensor, *, out: Any = None) -> Tensor:
+    """The inverse of `ndtr`."""
+def polygamma(n: builtins.int, input: Tensor, *, out: Any = None) -> Tensor:
+    """The `n`-th derivative of `digamma`."""
+def psi(input: Tensor, *, out: Any = None) -> Tensor:
+    """The derivative of `gammaln`."""
 def round(input: Tensor, *, decimals: builtins.int = 0, out: Any = None) -> Tensor:
     """Rounds to `decimals` places, and a half to the even neighbour."""
+def scaled_modified_bessel_k0(input: Tensor, *, out: Any = None) -> Tensor:
+    """`exp(x) * modified_bessel_k0(x)`. It has no gradient."""
+def scaled_modified_bessel_k1(input: Tensor, *, out: Any = None) -> Tensor:
+    """`exp(x) * modified_bessel_k1(x)`. It has no gradient."""
+def shifted_chebyshev_polynomial_t(input: Tensor | _Number, n: Tensor | _Number, *, out: Any = None) -> Tensor:
+    """`chebyshev_polynomial_t` of `2 * input - 1`."""
+def shifted_chebyshev_polynomial_u(input: Tensor | _Number, n: Tensor | _Number, *, out: Any = None) -> Tensor:
+    """`chebyshev_polynomial_u` of `2 * input - 1`."""
+def shifted_chebyshev_polynomial_v(input: Tensor | _Number, n: Tensor | _Number, *, out: Any = None) -> Tensor:
+    """`chebyshev_polynomial_v` of `2 * input - 1`."""
+def shifted_chebyshev_polynomial_w(input: Tensor | _Number, n: Tensor | _Number, *, out: Any = None) -> Tensor:
+    """`chebyshev_polynomial_w` of `2 * input - 1`."""
+def sinc(input: Tensor, *, out: Any = None) -> Tensor:
+    """`sin(pi * x) / (pi * x)`, and one at zero."""
 def softmax(input: Tensor, dim: builtins.int, dtype: _dtype | None = None, *, out: Any = None) -> Tensor:
     """Exponentiates, and scales so that the elements along `dim` add up to 1."""
+def spherical_bessel_j0(input: Tensor, *, out: Any = None) -> Tensor:
+    """`sin(x) / x`. It has no gradient."""
+def xlog1py(input: Tensor | _Number, other: Tensor | _Number, *, out: Any = None) -> Tensor:
+    """`input * log1p(other)`, and zero where `input` is."""
+def xlogy(input: Tensor | _Number, other: Tensor | _Number, *, out: Any = None) -> Tensor:
+    """`input * log(other)`, and zero where `input` is."""
+def zeta(input: Tensor | _Number, other: Tensor | _Number, *, out: Any = None) -> Tensor:
+    """Hurwitz's zeta function: the sum of `(other + k) ** -input` over all whole `k` from zero."""
