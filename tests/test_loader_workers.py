@@ -12,6 +12,7 @@ import sys
 import textwrap
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -192,6 +193,7 @@ def limit_files(worker):
             "(?s)timed out.*worker 0.*in wait",
         ),
         (lambda index: os.kill(os.getpid(), signal.SIGSTOP), {"timeout": 1}, RuntimeError, "is stopped"),
+        (lambda index: davy.ones(1, requires_grad=True) * 2, {}, RuntimeError, "cannot flow between"),
         (lambda index: 0, {"multiprocessing_context": "spawn"}, Exception, "must be picklable"),
     ],
 )
@@ -199,6 +201,38 @@ def test_a_fault_is_named(get, options, kind, message, monkeypatch):
     monkeypatch.setattr(pool, "_GRACE", 0.3)
     with pytest.raises(kind, match=message):
         list(loader(get, **options))
+
+
+def can_see_system_calls():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child, contextlib.suppress(OSError):
+        return bool(Path(f"/proc/{child.pid}/syscall").read_text())
+
+
+@pytest.mark.skipif(not can_see_system_calls(), reason="needs Linux's /proc")
+def test_a_worker_that_cannot_go_on_is_an_error_without_a_timeout(monkeypatch):
+    monkeypatch.setattr(pool, "_GRACE", 0.1)
+    monkeypatch.setattr(pool, "_BETWEEN_LOOKS", 0.02)
+    monkeypatch.setattr(pool, "STUCK_AFTER_LOOKS", 3)
+    with (lock := threading.Lock()), pytest.raises(RuntimeError, match=r"(?s)0 .*deadlocked.*in <lambda>"):
+        list(loader(lambda index: lock.acquire()))
+    with pytest.raises(RuntimeError, match="a signal has stopped it"):
+        list(loader(lambda index: os.kill(os.getpid(), signal.SIGSTOP), in_order=False))
+    assert not multiprocessing.active_children()
+
+
+def test_a_slow_worker_is_not_taken_for_a_stuck_one(monkeypatch):
+    monkeypatch.setattr(pool, "_BETWEEN_LOOKS", 0.02)
+    monkeypatch.setattr(pool, "STUCK_AFTER_LOOKS", 3)
+
+    def wait_for_a_thread():
+        threading.Thread(target=lambda: (time.sleep(0.3), done.set())).start()
+        done.wait()
+
+    done, shared = threading.Event(), multiprocessing.Semaphore(0)
+    waits = [shared.acquire, lambda: time.sleep(0.3), lambda: done.wait(0.3), wait_for_a_thread]
+    batches = iter(loader(lambda index: (waits[index](), index)[1], 4, num_workers=1))
+    threading.Timer(0.3, shared.release).start()
+    assert list(batches) == [0, 1, 2, 3]
 
 
 def test_a_long_wait_is_pointed_out(monkeypatch):

@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
+THREAD_NAME = "davy-lifeline"
+
 _kept_from_children: weakref.WeakSet[Any] = weakref.WeakSet()
 # Collecting one would kill its child.
 _uncut: set[Connection] = set()
@@ -69,8 +71,11 @@ class Lifeline:
                 fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGKILL)
                 fcntl.fcntl(descriptor, fcntl.F_SETOWN, os.getpid())
                 fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_ASYNC)
-        threading.Thread(target=self._watch, name="davy-lifeline", daemon=True).start()
+        threading.Thread(target=self._watch, name=THREAD_NAME, daemon=True).start()
 
     def _watch(self) -> None:
+        # By this name a parent knows the one thread that does none of the child's work.
+        with contextlib.suppress(OSError), open("/proc/thread-self/comm", "w") as name:
+            name.write(THREAD_NAME)
         os.read(self._far.fileno(), 1)
         os._exit(1)

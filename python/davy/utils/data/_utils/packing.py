@@ -23,6 +23,11 @@ def _rebuild(data: Any, dtype: davy.dtype, shape: list[int], order: list[int]) -
 
 class _Pickler(ForkingPickler):
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Tensor) and not value.is_leaf:
+            raise RuntimeError(
+                "DataLoader: a tensor in the batch was computed from one that requires gradients, and those "
+                "cannot flow between processes\nhint: detach() it, or compute it outside the workers"
+            )
         if (
             type(value) is not Tensor
             or value.requires_grad

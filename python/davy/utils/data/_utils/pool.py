@@ -24,10 +24,15 @@ from davy.multiprocessing._parcel import Parcel
 from davy.utils.data._utils.channel import Channel
 from davy.utils.data._utils.packing import pack, unpack
 from davy.utils.data._utils.serve import BATCH, BROKEN, END, SHOW_STACK, serve
+from davy.utils.data._utils.standstill import Standstill, standstill
 from davy.utils.data._utils.worker import Job
 
-# Without a timeout, a slow worker cannot be told from a stuck one, so a long wait is only pointed out.
+# A worker that computes, sleeps or waits for input may only be slow, so a long wait is just pointed out.
 WARN_AFTER = 60.0
+# One that cannot go on by itself is an error. Looks are counted and not seconds, since the loader may have
+# been stopped along with it.
+STUCK_AFTER_LOOKS = 20
+_BETWEEN_LOOKS = 0.25
 # For a worker to finish its batch and clean up, before it is killed.
 _GRACE = 1.0
 
@@ -46,6 +51,8 @@ class _Worker:
         # Replies that are due in this epoch, and those before them that are left from earlier ones.
         self.due = self.stale = 0
         self.starts_epoch = True
+        self._last_look: Standstill | None = None
+        self._equal_looks = 0
         with far.link, self.lifeline.handing_over():
             parcel = Parcel(job, "a DataLoader's dataset, collate_fn and worker_init_fn")
             arguments = (number, parcel, far, self.lifeline, self.log)
@@ -73,6 +80,11 @@ class _Worker:
             message += "; the system does that when it is out of memory"
         _, fatal, rest = self.log.read().decode(errors="replace").partition("Fatal")
         return RuntimeError(f"{message}\n{fatal}{_above_the_loop(rest)}".strip())
+
+    def why_stuck(self) -> str | None:
+        before, self._last_look = self._last_look, standstill(self.process.pid)
+        self._equal_looks = self._equal_looks + 1 if before and before == self._last_look else 0
+        return before.cause if before and self._equal_looks >= STUCK_AFTER_LOOKS else None
 
     def whereabouts(self) -> str:
         known = len(self.log.read())
@@ -211,6 +223,8 @@ class Pool:
                     f"DataLoader timed out after {self._timeout} seconds, waiting for worker {worker.number} "
                     f"(pid {worker.process.pid}). {worker.whereabouts()}"
                 )
+            if waited >= _BETWEEN_LOOKS and not self._timeout:
+                self._refuse_stuck(candidates)
             if waited >= WARN_AFTER and not (warned or self._timeout):
                 warned = True
                 message = f"{worker} has sent nothing for {waited:.0f} s; timeout= would make that an error."
@@ -219,4 +233,10 @@ class Pool:
             watched = [each.channel.link for each in candidates] + [
                 each.process.sentinel for each in self._workers
             ]
-            wait(watched, min(0.25, (self._timeout or math.inf) - waited))
+            wait(watched, min(_BETWEEN_LOOKS, (self._timeout or math.inf) - waited))
+
+    def _refuse_stuck(self, candidates: list[_Worker]) -> None:
+        for worker in candidates:
+            if cause := worker.why_stuck():
+                with self._stopping_on_failure():
+                    raise RuntimeError(f"{worker} is stuck: {cause}. {worker.whereabouts()}")
