@@ -362,3 +362,21 @@ def test_errors(call):
 def test_dropout_of_one_layer_warns():
     with pytest.warns(UserWarning, match="between layers"):
         davy.nn.GRU(2, 3, dropout=np.float32(0.5))
+
+
+@each_kind
+@pytest.mark.parametrize("form", ["steps first", "batch first", "packed"])
+def test_the_layers_as_functions(kind, form):
+    def program(torch, x, *tensors):
+        count = 2 if KINDS[kind][0] == "LSTM" else 1
+        hx, params = tensors[:2] if count == 2 else tensors[0], list(tensors[count:])
+        name = {"tanh": "rnn_tanh", "relu": "rnn_relu", "projected": "lstm"}.get(kind, kind)
+        torch.manual_seed(0)
+        if form == "packed":
+            data, sizes = x.flatten(0, 1)[:7], torch.tensor([3, 3, 1])
+            return getattr(torch._VF, name)(data, sizes, hx, params, True, 2, 0.5, True, True)
+        first = form == "batch first"
+        return getattr(torch, name)(x, hx, params, True, 2, 0.5, first, bidirectional=True, batch_first=first)
+
+    check(program, values(3, 3, 4, dtype="float64"), *arrays_of(kind, [3], **DEEP))
+    check_raises(lambda torch, x: torch.gru(x, x, []), values(1, 1, 1), match="arguments must be")

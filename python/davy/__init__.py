@@ -57,6 +57,8 @@ from davy import _tensor, autograd, linalg, random, return_types, special
 from davy import fft
 from davy import nn, optim, utils
 from davy._layer_ops import *
+from davy._recurrent_ops import *
+from davy import _VF
 from davy import accelerator, amp, backends, cuda, distributed
 from davy.amp import GradScaler, autocast
 from davy import ragged
