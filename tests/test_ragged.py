@@ -354,3 +354,17 @@ REFUSED = [
 def test_refusals(call, kind, message):
     with pytest.raises(kind, match=message):
         call()
+
+
+def test_what_a_user_of_tensors_would_try():
+    x = Ragged(davy.ones(4, 2), ints([0, 2, 4]))
+    assert x.requires_grad is False and x.clone().requires_grad_().requires_grad is True
+    for scaled in (np.float32(2) * x, np.sqrt(4.0) * x, x * np.int64(2)):
+        assert isinstance(scaled, Ragged) and scaled.tolist() == (x + x).tolist()
+    for index in ([0, 1], (slice(None), 0), 1.0):
+        with pytest.raises(TypeError, match="an integer or a slice"):
+            x[index]
+    with pytest.raises(TypeError, match="must be a tensor, not Ragged"):
+        x.with_values(x)
+    with pytest.raises(IndexError, match="no level 1 among 1"):
+        x.lengths(1)

@@ -29,6 +29,8 @@ class Ragged:
 
     __module__ = "davy.ragged"
     __slots__ = ("_offsets", "_values")
+    # Otherwise NumPy would take this for a list, and answer `numpy_number * x` with an array.
+    __array_ufunc__ = None
 
     def __init__(self, values: Tensor, offsets: Tensor | Sequence[Tensor]) -> None:
         self._values, self._offsets = values, _C.ragged_offsets(values, _levels("offsets", offsets))
@@ -65,12 +67,21 @@ class Ragged:
         """That of the values and the offsets."""
         return self._values.device
 
+    @property
+    def requires_grad(self) -> bool:
+        """That of the values."""
+        return self._values.requires_grad
+
     def lengths(self, level: int = -1) -> Tensor:
         """How many items each sequence of a level has; by default, the rows of each innermost one."""
+        if not -len(self._offsets) <= level < len(self._offsets):
+            raise IndexError(f"lengths: there is no level {level} among {len(self._offsets)}")
         return self._offsets[level].diff()
 
     def with_values(self, values: Tensor) -> Self:
         """The same sequences with other rows, of which there must be as many."""
+        if not isinstance(values, Tensor):
+            raise TypeError(f"with_values: the values must be a tensor, not {type(values).__name__}")
         rows = self._values.size(0)
         if values.ndim == 0 or values.size(0) != rows:
             raise RuntimeError(
@@ -91,6 +102,12 @@ class Ragged:
             if step != 1:
                 raise NotImplementedError(f"Ragged: the step of a slice must be 1, not {step}")
             return self._of(*_C.ragged_narrow(self._values, self._offsets, start, max(stop - start, 0)))
+        if not hasattr(index, "__index__"):
+            raise TypeError(
+                f"Ragged: an index must be an integer or a slice, not {type(index).__name__}\n"
+                "hint: ragged.slice() and ragged.pool() select within the sequences"
+            )
+        index = operator.index(index)
         if not -len(self) <= index < len(self):
             raise IndexError(f"Ragged: index {index} is out of bounds for {len(self)} sequences")
         values, _, *inner = _C.ragged_narrow(self._values, self._offsets, index % len(self), 1)
