@@ -178,6 +178,8 @@ GOOD = "a good film,1\n\na bad film,0\r\n" * 5
         (GOOD.encode() + b"\x81 ,1\n", {"encoding": "shift_jis"}, "line 16: the text is not valid Shift_JIS"),
         ("just words\nand more\n", {}, "line 1: no tab, comma"),
         ("\n \n", {}, "is empty"),
+        ('{"text": "a film", "label": 1}\n' * 3, {}, "is JSON"),
+        ("review,category,rating\na good film,dvd,5\n", {}, "line 1: several .* could be the label"),
         ("text,label\n" + GOOD, {"label": "stars"}, r'line 1: .*"stars".*columns are \["text", "label"\]'),
         (GOOD, {"label": 2}, "no column 2"),
         ("a b,c d,1\ne f,g h,0\n", {}, "unclear which of the 3 columns is the text"),
@@ -207,3 +209,34 @@ def test_what_is_no_table_is_refused_at_once(write, tmp_path):
         TextFile(write("x\t" * 20_000))
     with pytest.raises(ValueError, match="no encoding is called"):
         TextFile(write(GOOD), encoding="morse")
+
+
+def test_row_numbers_in_place_of_labels_are_doubted(write):
+    with pytest.warns(UserWarning, match="30 rows have 30 labels"):
+        TextFile(write("index\tsentence\n" + "".join(f"{row}\ta film\n" for row in range(30)))).classes()
+
+
+def test_a_missing_value_among_words_is_doubted(write):
+    with pytest.warns(UserWarning, match="'nan' is taken for a class"):
+        TextFile(write(raw([*rows_of(WORDS), *[("a film", "NaN")] * 2]))).classes()
+
+
+def test_a_file_sorted_by_label_has_no_other_column_taken_for_it(write):
+    rows = [(f"film {row}", str(row // 1100)) for row in range(1200)]
+    assert list(TextFile(write(raw((str(at), *row) for at, row in enumerate(rows))))) == rows
+    with pytest.raises(ValueError, match="unclear which of the 3 columns is the label"):
+        TextFile(write(raw((*row, "ab"[at % 2]) for at, row in enumerate(rows))))
+
+
+@pytest.mark.parametrize("classes", [NUMBERS, WORDS])
+def test_headers_and_labels_as_other_tools_write_them(write, classes):
+    rows = rows_of(classes)
+    for contents in [
+        quoted([(0, 1), *rows]),
+        quoted([("", 0, 1), *((at, *row) for at, row in enumerate(rows))]),
+        quoted([("headline", "label", "site"), *((*row, "abc"[at % 3]) for at, row in enumerate(rows))]),
+        quoted([("review", "score", "sentiment", "rating"), *((text, 1, label, 2) for text, label in rows)]),
+        raw((text, f' "{label}"') for text, label in rows),
+        raw((text, f"'{label}'") for text, label in rows),
+    ]:
+        assert list(TextFile(write(contents))) == rows

@@ -43,6 +43,9 @@ def test_a_vocabulary_ranks_words_and_survives_saving(path, tmp_path):
     vocabulary.save(tmp_path / "words.json")
     assert Vocabulary.load(tmp_path / "words.json") == pickle.loads(pickle.dumps(vocabulary)) == vocabulary
     assert vocabulary != Vocabulary(vocabulary.words())
+    (tmp_path / "words.json").chmod(0o600)
+    vocabulary.save(tmp_path / "words.json")
+    assert (tmp_path / "words.json").stat().st_mode & 0o777 == 0o600
 
 
 def test_the_first_format_of_vocabularies_opens_and_damage_is_refused(tmp_path):
@@ -213,3 +216,33 @@ def test_waits_answer_ctrl_c_and_spoil_neither_fork_nor_exit(path):
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.splitlines() == ["interrupted", "interrupted", "True 50", "0 50"]
+
+
+@pytest.mark.parametrize(("lanes", "as_queue"), [(1, False), (1, True), (2, False), (2, True)])
+def test_a_reader_feeds_an_executor_epoch_after_epoch(path, lanes, as_queue):
+    class Totals(davy.nn.Module):
+        def forward(self, tokens, labels):
+            return {"total": davy.ragged.pool(tokens, "sum") * 2 + labels}
+
+    def epoch_of(executor):
+        totals = []
+        with pytest.raises(davy.EndOfData):
+            while True:
+                totals += executor.run(fetch=["total"])[0].tolist()
+        return totals
+
+    vocabulary = Vocabulary.build(path)
+    plain, reader = (TextReader(path, vocabulary, 8, shuffle=True, lanes=count) for count in (1, lanes))
+    example = plain.batches().pop()._asdict()
+    with davy.Executor(
+        Totals(), example, replicas=2, data=reader.batches() if as_queue else reader
+    ) as executor:
+        for _ in range(2):
+            assert epoch_of(executor) == [2 * sum(ids) + label for ids, label in rows_in(plain)]
+            executor.reset()
+        executor.close()
+        assert epoch_of(executor) == []
+        path.write_text(path.read_text() + "w1\tmaybe\n")
+        executor.reset()
+        with pytest.raises(ValueError, match=r"line 52: .*maybe"):
+            epoch_of(executor)

@@ -13,6 +13,9 @@ from davy.data._checks import optional_whole
 
 Path = str | os.PathLike[str]
 
+# How spreadsheets, R, pandas and databases write a value that is missing.
+_MISSING = ("na", "n/a", "#n/a", "nan", "null")
+
 
 class TextFile:
     """A TSV or CSV file of labelled texts, which iterates as `(text, label)` without being held in memory.
@@ -60,6 +63,15 @@ class TextFile:
         if doubt is not None:
             message = f"{self.path}, line {doubt[0]}: no other row has the label {doubt[1]!r}; is it a class?"
             warnings.warn(message, stacklevel=2)
+        elif len(classes) > max(20, 0.9 * self._count):
+            message = (
+                f"{self.path}: {self._count} rows have {len(classes)} labels; are those ids, not classes?"
+            )
+            warnings.warn(message, stacklevel=2)
+        elif blanks := [name for name in classes if name in _MISSING]:
+            warnings.warn(
+                f"{self.path}: the label {blanks[0]!r} is taken for a class; is it one?", stacklevel=2
+            )
         return classes
 
     def __getstate__(self) -> tuple[str, tuple[Any, ...]]:

@@ -157,7 +157,13 @@ impl TextFile {
         if record.width() > *width || record.fields.len() < *width {
             let (separator, found) = (char::from(self.dialect.separator), record.fields.len());
             let cause = format!("expected {width} fields separated by {separator:?}, but found {found}");
-            return Err(self.bad_row(line, format_args!("{cause}: {}", listed(&record))));
+            let error = self.bad_row(line, format_args!("{cause}: {}", listed(&record)));
+            return Err(match found {
+                1 => error.hint(
+                    "every row needs a text and a label, with one separator such as a tab between them",
+                ),
+                _ => error,
+            });
         } else if record.fields[*label].is_empty() {
             return Err(self.bad_row(line, format_args!("the label is empty: {}", listed(&record))));
         }

@@ -7,11 +7,13 @@ use std::path::Path;
 use davy_core::{ErrorKind, Result, bail, ensure, error};
 
 use super::file::{Column, TextFormat};
-use super::records::{Dialect, Record, Records, at_line, excerpt};
+use super::records::{Dialect, Record, Records, Sample, at_line, excerpt};
 
 /// In order of preference.
 const TEXT_NAMES: &str = "text texta sentence review reviewtext comment tweet message content body phrase";
 const LABEL_NAMES: &str = "label labels class sentiment polarity category target rating score";
+/// These may name something other than the label, so none of them is preferred to another.
+const VAGUE_NAMES: [&str; 4] = ["category", "target", "rating", "score"];
 /// How many rows of titles and notes may stand above the table.
 const PREAMBLE: usize = 20;
 
@@ -29,9 +31,12 @@ pub fn number(label: &str) -> Option<f64> {
     label.parse().ok().filter(|number: &f64| number.is_finite())
 }
 
-/// One spelling for each class: lower case, with no full stop, and `1` for `1.0`, `1,0` or `1e+00`.
+/// One spelling for each class: lower case, with no quotes or full stop, and `1` for `1.0`, `1,0` or `1e+00`.
 pub fn class_of(label: &str) -> String {
     let label = label.trim();
+    let unquoted =
+        |quote: char| label.strip_prefix(quote)?.strip_suffix(quote).filter(|rest| !rest.is_empty());
+    let label = unquoted('"').or_else(|| unquoted('\'')).unwrap_or(label);
     let label = label.strip_suffix('.').filter(|rest| rest.ends_with(char::is_alphanumeric)).unwrap_or(label);
     // Digits alone stay, since codes such as `01` and `001` may differ. So do sections such as `1.1` and `1.10`.
     let is_plain = label.bytes().all(|digit| digit.is_ascii_digit());
@@ -79,8 +84,11 @@ fn profiles(rows: &[&Record], width: usize) -> Vec<Profile> {
 
 /// A tab if most rows have one. Otherwise whichever splits most rows alike, and leaves the fewest classes.
 pub fn separator(dialect: &Dialect) -> Result<u8> {
-    let lines = Records::sample(&Dialect { separator: b'\t', quoting: false, ..dialect.clone() })?;
+    let lines = Records::sample(&Dialect { separator: b'\t', quoting: false, ..dialect.clone() })?.rows;
     ensure!(!lines.is_empty(), Value, "{} is empty", dialect.path.display());
+    let is_json =
+        |line: &Record| line.width() == 1 && line.field(0).starts_with("{\"") && line.field(0).ends_with('}');
+    ensure!(!lines.iter().all(is_json), Value, "{} is JSON, and not TSV or CSV", dialect.path.display());
     if 2 * lines.iter().filter(|line| line.width() > 1).count() > lines.len() {
         return Ok(b'\t');
     }
@@ -89,7 +97,7 @@ pub fn separator(dialect: &Dialect) -> Result<u8> {
         let quoting = dialect.quoting && separator != b'\t';
         let sample = match Records::sample(&Dialect { separator, quoting, ..dialect.clone() }) {
             Err(error) if error.kind() == ErrorKind::Value => continue,
-            sample => sample?,
+            sample => sample?.rows,
         };
         let Some((width, count)) = usual_width(&sample) else { continue };
         let rows: Vec<_> = sample.iter().filter(|row| row.width() == width).collect();
@@ -117,6 +125,12 @@ fn named(row: &Record, given: Option<&Column>, usual: &str) -> Option<usize> {
     }
 }
 
+/// As pandas names the columns of a table that has no names: by number, after a blank for its index.
+fn counts_columns(row: &Record) -> bool {
+    let names = &row.fields[usize::from(row.field(0).is_empty())..];
+    names.len() > 1 && names.iter().enumerate().all(|(number, name)| *name == number.to_string())
+}
+
 fn index(given: Option<&Column>) -> Option<usize> {
     if let Some(&Column::Index(index)) = given { Some(index) } else { None }
 }
@@ -125,15 +139,17 @@ struct Table<'a> {
     path: &'a Path,
     format: &'a TextFormat,
     sample: &'a [Record],
+    sample_is_whole: bool,
     width: usize,
 }
 
-pub fn find(path: &Path, sample: &[Record], format: &TextFormat) -> Result<Layout> {
+pub fn find(path: &Path, sample: &Sample, format: &TextFormat) -> Result<Layout> {
+    let (sample_is_whole, sample) = (sample.is_whole, &sample.rows[..]);
     let Some(first) = sample.first() else { bail!(Value, "{} is empty", path.display()) };
     let Some((width, _)) = usual_width(sample) else {
         return Err(at_line(path, first.line, "there is one column, but a text and a label need two"));
     };
-    let table = Table { path, format, sample, width };
+    let table = Table { path, format, sample, sample_is_whole, width };
     match table.named_header()? {
         Some(header) => table.below(header),
         None => table.by_values(),
@@ -175,6 +191,12 @@ impl Table<'_> {
         // Rows that are wider than the header's separators allow are mistakes, however many there are.
         let width = row.width().max(self.width.min(row.fields.len()));
         let (text, label) = self.columns(&self.sample[header + 1..], width, self.names_in(row))?;
+        let is_vague = |name: &str| VAGUE_NAMES.contains(&simplified(name).as_str());
+        let vague = row.fields.iter().filter(|name| is_vague(name)).count();
+        if self.format.label.is_none() && is_vague(row.field(label)) && vague > 1 {
+            let cause = format!("several of the columns {} could be the label", listed(row));
+            return Err(at_line(self.path, row.line, cause).hint("pass label= with the column's name"));
+        }
         Ok(Layout { text, label, width, first_line: row.line + 1, header: Some(row.fields.clone()) })
     }
 
@@ -205,15 +227,22 @@ impl Table<'_> {
             return Ok((text.column, label.column));
         }
         let text = text.map_or_else(|| only(&|each| each.wordy, "text"), Ok)?;
-        // Neither a row's id nor a constant.
-        let classes = |each: &Profile| each.column != text && (2..rows.len() - 1).contains(&each.distinct);
+        // Neither a row's id nor a constant. But in a file that is sorted by label, the first rows have just one.
+        let fewest = if self.sample_is_whole { 2 } else { 1 };
+        let classes =
+            |each: &Profile| each.column != text && (fewest..rows.len() - 1).contains(&each.distinct);
         Ok((text, label.map_or_else(|| only(&classes, "label"), Ok)?))
     }
 
     /// Without known names, the table starts at the first row whose label is like those below it.
     fn by_values(&self) -> Result<Layout> {
         let width = self.width;
-        let (text, label) = self.columns(self.sample, width, [None; 2])?;
+        // Where the values leave a doubt, one usual name in a header may settle it.
+        let first = self.sample.iter().find(|row| row.width() == width);
+        let names = first.map_or([None; 2], |row| self.names_in(row));
+        let by_values = self.columns(self.sample, width, [None; 2]);
+        let (text, label) =
+            by_values.or_else(|doubt| self.columns(self.sample, width, names).or(Err(doubt)))?;
         let mut header = None;
         for (at, row) in self.sample.iter().enumerate().take(PREAMBLE) {
             let below = self.sample[at + 1..].iter().filter(|row| row.width() <= width);
@@ -224,6 +253,7 @@ impl Table<'_> {
                 match self.format.header {
                     Some(true) => return self.below(at),
                     Some(false) => true,
+                    None if counts_columns(row) => false,
                     None => recurs(label) || self.is_rare_class(row, label, &labels)?,
                 }
             } else {

@@ -48,6 +48,11 @@ impl Record {
     }
 }
 
+pub struct Sample {
+    pub rows: Vec<Record>,
+    pub is_whole: bool,
+}
+
 pub struct Records {
     dialect: Dialect,
     parser: csv::Reader<Source>,
@@ -102,12 +107,12 @@ impl Records {
     }
 
     /// The first rows, from which the layout is judged.
-    pub fn sample(dialect: &Dialect) -> Result<Vec<Record>> {
-        let (mut records, mut sample) = (Records::open(dialect)?, Vec::new());
-        while sample.len() < 50 || (sample.len() < 1000 && records.parser.position().byte() < 1 << 20) {
-            let Some(record) = records.read()? else { break };
-            sample.push(record);
+    pub fn sample(dialect: &Dialect) -> Result<Sample> {
+        let (mut records, mut rows) = (Records::open(dialect)?, Vec::new());
+        while rows.len() < 50 || (rows.len() < 1000 && records.parser.position().byte() < 1 << 20) {
+            let Some(record) = records.read()? else { return Ok(Sample { rows, is_whole: true }) };
+            rows.push(record);
         }
-        Ok(sample)
+        Ok(Sample { rows, is_whole: false })
     }
 }
