@@ -5,6 +5,9 @@ import contextlib
 import hashlib
 import itertools
 import math
+import os
+import pickle
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -18,8 +21,9 @@ from davy.data import BatchQueue, TextFile, TextReader, Vocabulary
 from davy.ragged import Ragged
 
 NETS = ["bow", "cnn", "lstm", "bilstm", "gru"]
+LAYOUT = ["encoding", "text", "label", "header", "separator", "quoting"]
 # A run can only be resumed with the values of these that it began with.
-SETTINGS = ["net", "width", "dropout", "batch_size", "lr", "seed", "replicas"]
+SETTINGS = ["net", "width", "dropout", "batch_size", "lr", "seed", "replicas", *LAYOUT]
 CHECKPOINT, MODEL, VOCABULARY, PROGRAM = "checkpoint.pt", "model.pt", "vocabulary.json", "program.davy"
 
 
@@ -78,8 +82,10 @@ def accuracy(model: Classifier, reader: TextReader) -> float:
     return correct / total
 
 
-def labelled_file(path: Path, encoding: str) -> TextFile:
-    file = TextFile(path, encoding=encoding)
+def labelled_file(path: Path, args: argparse.Namespace) -> TextFile:
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder; name one file of texts and labels, such as {path / 'dev.tsv'}")
+    file = TextFile(path, **{name: getattr(args, name) for name in LAYOUT})
     if len(file) == 0:
         raise ValueError(f"{path} has no rows")
     return file
@@ -114,11 +120,22 @@ def trainer(
     return on_replicas
 
 
+def load_own(path: Path, key: str) -> dict[str, Any]:
+    """What `train` saved. Other programs use the same file names, but not `key`."""
+    try:
+        saved = davy.load(path)
+    except (RuntimeError, pickle.UnpicklingError) as error:
+        raise ValueError(f"{path} is damaged, or was not written by train: {error}".split("\n")[0]) from error
+    if not (isinstance(saved, dict) and key in saved and "weights" in saved):
+        raise ValueError(f"{path} was not written by train")
+    return saved
+
+
 def earlier_run(out: Path, settings: dict[str, Any]) -> dict[str, Any] | None:
     """The checkpoint in `out`, if there is one. It must come from the same settings and data."""
     if not (out / CHECKPOINT).exists():
         return None
-    saved = davy.load(out / CHECKPOINT)
+    saved = load_own(out / CHECKPOINT, "position")
     if changed := [name for name, value in settings.items() if saved["settings"][name] != value]:
         differences = "; ".join(f"{name} {saved['settings'][name]}, not {settings[name]}" for name in changed)
         raise ValueError(f"{out} holds a run with {differences}. Repeat its command, or choose another --out")
@@ -133,14 +150,21 @@ def digest(path: Path) -> str:
 def train(args: argparse.Namespace) -> None:
     if args.batch_size % args.replicas:
         raise ValueError(f"--batch-size {args.batch_size} must be a multiple of --replicas {args.replicas}")
+    for name, folder in [("--data", args.data), ("--out", args.out)]:
+        if folder.is_file():
+            raise ValueError(f"{name} must be a folder, but {folder} is a file")
     paths = [args.data / "train.tsv", args.data / "dev.tsv"]
-    train_file, dev_file = (labelled_file(path, args.encoding) for path in paths)
+    train_file, dev_file = (labelled_file(path, args) for path in paths)
     settings = {name: getattr(args, name) for name in SETTINGS} | {path.name: digest(path) for path in paths}
     saved = earlier_run(args.out, settings)
 
     vocabulary = Vocabulary.build(train_file, lowercase=True, split_punctuation=True)
+    if len(vocabulary) == 1:
+        raise ValueError(f"every text in {paths[0]} is empty; --text chooses their column")
     share = args.batch_size // args.replicas
-    reader = TextReader(train_file, vocabulary, share, shuffle=True, seed=args.seed, lanes=args.replicas)
+    # All rows are shuffled together, since large files are often sorted by label.
+    order: dict[str, Any] = {"shuffle": True, "seed": args.seed, "shuffle_buffer": len(train_file)}
+    reader = TextReader(train_file, vocabulary, share, lanes=args.replicas, **order)
     if len(reader.classes) < 2:
         raise ValueError(f"{paths[0]} needs at least two labels, but has only {reader.classes}")
     dev = TextReader(dev_file, vocabulary, 256, classes=reader.classes)
@@ -182,7 +206,9 @@ def train(args: argparse.Namespace) -> None:
                 step += 1
                 recent.append(loss.item())
                 if not math.isfinite(recent[-1]):
-                    raise ValueError(f"the loss is {recent[-1]} at step {step}; try a smaller --lr")
+                    raise ValueError(
+                        f"the loss is {recent[-1]} at step {step}; try a smaller --lr, with another --out"
+                    )
                 if step % args.save_every == 0:
                     checkpoint(epoch, step)
                 if step % args.log_every == 0 or step == len(reader):
@@ -205,26 +231,42 @@ def train(args: argparse.Namespace) -> None:
 
 
 def load_model(folder: Path) -> tuple[Classifier, Vocabulary, list[str]]:
+    if not folder.is_dir():
+        found = "is a file" if folder.exists() else "does not exist"
+        raise ValueError(f"--model must be the folder that train wrote, but {folder} {found}")
     if not (folder / MODEL).exists():
         raise ValueError(f"{folder} has no {MODEL}; train writes one at the end of its first epoch")
-    saved = davy.load(folder / MODEL)
+    saved, vocabulary = load_own(folder / MODEL, "shape"), Vocabulary.load(folder / VOCABULARY)
+    if len(vocabulary) != (words := saved["shape"]["words"]):
+        raise ValueError(f"{folder / VOCABULARY} has {len(vocabulary)} words, but the model knows {words}")
     model = Classifier(**saved["shape"], dropout=0.0)
     model.load_state_dict(saved["weights"])
-    return model.eval(), Vocabulary.load(folder / VOCABULARY), saved["classes"]
+    return model.eval(), vocabulary, saved["classes"]
 
 
 def evaluate(args: argparse.Namespace) -> None:
     model, vocabulary, classes = load_model(args.model)
-    file = labelled_file(args.data, args.encoding)
+    file = labelled_file(args.data, args)
     score = accuracy(model, TextReader(file, vocabulary, 256, classes=classes))
     print(f"{len(file)} texts\naccuracy {score:.3f}")
 
 
+def groups_of_lines(path: Path | None, encoding: str) -> Iterator[list[str]]:
+    try:
+        with open(path or sys.stdin.fileno(), encoding=encoding) as file:
+            # A pipe or a person may wait for each answer before giving the next line.
+            while lines := list(itertools.islice(file, 256 if file.seekable() and not file.isatty() else 1)):
+                yield lines
+    except (UnicodeError, LookupError) as error:
+        raise ValueError(
+            f"{path or 'the input'} cannot be read with --encoding {encoding}: {error}"
+        ) from error
+
+
 def infer(args: argparse.Namespace) -> None:
     model, vocabulary, classes = load_model(args.model)
-    with open(args.data or sys.stdin.fileno(), encoding=args.encoding) as file, davy.no_grad():
-        # A pipe or a person may wait for each answer before giving the next line.
-        while lines := list(itertools.islice(file, 256 if file.seekable() and not file.isatty() else 1)):
+    with davy.no_grad():
+        for lines in groups_of_lines(args.data, args.encoding):
             tokens = vocabulary.encode_batch(line.removeprefix("\ufeff") for line in lines)
             for row in model(tokens).softmax(1).tolist():
                 print(classes[row.index(max(row))], *(f"{p:.4f}" for p in row), sep="\t")
@@ -234,7 +276,10 @@ def infer(args: argparse.Namespace) -> None:
 def export(args: argparse.Namespace) -> None:
     model, vocabulary, _ = load_model(args.model)
     example, shapes = vocabulary.encode_batch(["any two", "texts"]), {"tokens": {0: davy.export.Dim("batch")}}
-    path = args.out or args.model / PROGRAM
+    path = args.out or args.model
+    path = path / PROGRAM if path.is_dir() else path
+    if path.exists() and path.resolve().name in (CHECKPOINT, MODEL, VOCABULARY):
+        raise ValueError(f"the program would overwrite {path}; choose another --out")
     davy.export.save(davy.export.export(Probabilities(model).eval(), (example,), dynamic_shapes=shapes), path)
     print(f"wrote {path}")
 
@@ -243,6 +288,45 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
     return int(text)
+
+
+def rate(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"must be above 0, not {text}")
+    return float(text)
+
+
+def fraction(text: str) -> float:
+    if not 0 <= float(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 0 and below 1, not {text}")
+    return float(text)
+
+
+def column(text: str) -> str | int:
+    return int(text) if text.isdecimal() else text
+
+
+def add_layout_options(parser: argparse.ArgumentParser) -> None:
+    option = parser.add_argument_group(
+        "layout of the files", "Found from each file unless given."
+    ).add_argument
+    option("--text", type=column, help="the column of the texts, by name or by number from 0")
+    option("--label", type=column, help="the column of the labels")
+    option("--separator", type=lambda text: text.replace("\\t", "\t"), help="the character between columns")
+    option("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
+    option(
+        "--quoting", action=argparse.BooleanOptionalAction, help="whether quotes enclose fields, as in CSV"
+    )
+
+
+def with_flags(message: str) -> str:
+    """The reader's hints name its keyword arguments, which are flags here."""
+    cause, _, hint = message.partition("\nhint: ")
+    if not hint or "classes=" in hint:
+        return cause
+    hint = re.sub(r"(\w+)=False", r"--no-\1", hint)
+    hint = re.sub(r"(\w+)=(?:True)?", r"--\1", hint.replace('="', '= "'))
+    return f"{cause}\nhint: {hint}"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -256,6 +340,8 @@ def parse_arguments() -> argparse.Namespace:
             own.add_argument("--model", type=Path, required=True, help="the folder that train wrote")
         if run is not export:
             own.add_argument("--encoding", default="utf-8", help="of the text (default: %(default)s)")
+        if run in (train, evaluate):
+            add_layout_options(own)
         return own.add_argument
 
     option = command("train", train, "Train a net, or resume the run in --out.")
@@ -265,9 +351,9 @@ def parse_arguments() -> argparse.Namespace:
     for name, kind, default, meaning in [
         ("--epochs", positive, 5, "passes over the data"),
         ("--batch-size", positive, 32, "texts in a step, over all replicas"),
-        ("--lr", float, 1e-3, "Adam's learning rate"),
+        ("--lr", rate, 1e-3, "Adam's learning rate"),
         ("--width", positive, 128, "of the embeddings and the hidden layer"),
-        ("--dropout", float, 0.5, "on the embeddings and the pooled features"),
+        ("--dropout", fraction, 0.5, "on the embeddings and the pooled features"),
         ("--seed", int, 0, "for the weights, the order and dropout"),
         ("--replicas", positive, 1, "more than 1 share each step through davy.Executor"),
         ("--log-every", positive, 50, "steps between lines of progress"),
@@ -279,7 +365,7 @@ def parse_arguments() -> argparse.Namespace:
     option = command("infer", infer, "Print the class and the probabilities for each line of text.")
     option("--data", type=Path, help="a file with one text on each line (default: standard input)")
     option = command("export", export, "Write a program that takes any batch of texts of any length.")
-    option("--out", type=Path, help=f"the file to write (default: {PROGRAM} beside the model)")
+    option("--out", type=Path, help=f"the file or folder to write to (default: {PROGRAM} beside the model)")
     return parser.parse_args()
 
 
@@ -287,8 +373,12 @@ def main() -> None:
     args = parse_arguments()
     try:
         args.run(args)
+    except BrokenPipeError:
+        # As after `| head`. Python's last flush would complain once more.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except (OSError, ValueError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {with_flags(str(error))}")
     except KeyboardInterrupt:
         sys.exit("interrupted" + "; the same command resumes" * (args.run is train))
 

@@ -192,3 +192,60 @@ def test_debug_and_release_builds_agree(data, tmp_path):
     assert sorted(by_build) == ["debug", "release"], "both extensions are the same kind of build"
     assert len(by_build["debug"]) == len(NETS) * 2 * 21
     assert by_build["debug"] == pytest.approx(by_build["release"], abs=2e-5)
+
+
+def test_wrong_paths_and_foreign_files_are_named(sentiment, data, tmp_path):
+    out, foreign, cut, mixed = (tmp_path / name for name in ("model", "foreign", "cut", "mixed"))
+    sentiment(*training(data, out, "bow", "--epochs", 1))
+    weights = (out / "model.pt").read_bytes()
+    for folder in (foreign, cut, mixed):
+        shutil.copytree(out, folder)
+    for name in ("model.pt", "checkpoint.pt"):
+        davy.save({"weight": davy.ones(1)}, foreign / name)
+        (cut / name).write_bytes(weights[:200])
+    davy.data.Vocabulary(["other"]).save(mixed / "vocabulary.json")
+    for name in ("train.tsv", "dev.tsv"):
+        (tmp_path / name).write_text("text\tlabel\n\t0\n\t1\n")
+    (tmp_path / "latin.txt").write_bytes("café\n".encode("cp1252"))
+    for arguments, message in [
+        (training(data / "train.tsv", out, "bow"), "--data must be a folder"),
+        (training(data, out / "model.pt", "bow"), "--out must be a folder"),
+        (training(tmp_path, tmp_path / "new", "bow"), "every text in .* is empty"),
+        (training(data, foreign, "bow"), "checkpoint.pt was not written by train"),
+        (training(data, cut, "bow"), "checkpoint.pt is damaged"),
+        (training(data, out, "bow", "--encoding", "cp1252"), "encoding utf-8, not cp1252"),
+        (["eval", "--model", out, "--data", data], "is a folder; name one file"),
+        (["infer", "--model", out / "model.pt"], "model.pt is a file"),
+        (["infer", "--model", tmp_path / "absent"], "does not exist"),
+        (["infer", "--model", foreign], "model.pt was not written by train"),
+        (["infer", "--model", cut], "model.pt is damaged"),
+        (["infer", "--model", mixed], "has 2 words"),
+        (["infer", "--model", out, "--data", tmp_path / "latin.txt"], "latin.txt .* --encoding utf-8"),
+        (["infer", "--model", out, "--data", data / "lines.txt", "--encoding", "morse"], "unknown encoding"),
+        (["export", "--model", out, "--out", out / "model.pt"], "would overwrite"),
+    ]:
+        with pytest.raises(SystemExit, match=message):
+            sentiment(*arguments)
+    assert (out / "model.pt").read_bytes() == weights
+    sentiment("export", "--model", out, "--out", tmp_path)
+    assert (tmp_path / "program.davy").exists()
+
+
+def test_the_flag_that_a_hint_names_settles_the_layout(sentiment, data, tmp_path):
+    def train(*more):
+        return sentiment(*training(tmp_path, tmp_path / "model", "bow", "--epochs", 1, *more))
+
+    for name in ("train.tsv", "dev.tsv"):
+        rows = (data / name).read_text().splitlines()[1:]
+        lines = ["words\tverdict\tsite", *(f"{row}\t{'éa'[at % 2]}" for at, row in enumerate(rows))]
+        (tmp_path / name).write_text("\n".join(lines), "cp1252")
+    flags = []
+    for hint, flag in [
+        ('--encoding "cp1252"', ["--encoding", "cp1252"]),
+        ("pass --label with", ["--label", "1"]),
+        ("pass --header or --no-header", ["--header"]),
+    ]:
+        with pytest.raises(SystemExit, match=hint):
+            train(*flags)
+        flags += flag
+    assert train(*flags).startswith("163 texts, 16 words, classes bad, good")
