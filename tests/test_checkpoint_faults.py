@@ -191,3 +191,11 @@ def test_other_files_are_told_apart():
         with pytest.raises(REFUSALS, match=cause):
             davy.load(io.BytesIO(data))
     assert_same(davy.load(io.BytesIO(davy.safetensors.save({"x": davy.ones(2)}))), {"x": torch.ones(2)})
+
+
+def test_slips_are_not_blamed_on_the_file():
+    davy.save(1, buffer := io.BytesIO())
+    with pytest.raises(pickle.UnpicklingError, match=r"seek\(0\)"):
+        davy.load(buffer)
+    with pytest.raises(RuntimeError, match="path is empty"):
+        davy.save(1, "")

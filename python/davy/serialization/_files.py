@@ -23,7 +23,9 @@ def _check_binary(op: str, f: Any, method: str) -> None:
 
 def destination(op: str, f: FileLike) -> str | IO[bytes]:
     if isinstance(f, str | os.PathLike):
-        return os.fsdecode(f)
+        if not (path := os.fsdecode(f)):
+            raise RuntimeError(f"{op}: the path is empty")
+        return path
     _check_binary(op, f, "write")
     return f
 

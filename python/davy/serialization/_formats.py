@@ -73,7 +73,10 @@ class Zip:
             )
         if "data.pkl" not in self.records:
             kind = "a program from torch.export" if "archive_format" in self.records else "no checkpoint"
-            raise RuntimeError(f"load: this zip archive has no data.pkl, so it is {kind}, or is damaged")
+            raise RuntimeError(
+                f"load: this zip archive has no data.pkl, so it is {kind}, or is damaged\n"
+                "hint: if it holds a checkpoint among its files, unpack it first"
+            )
         version = (self.text("version") or self.text(".data/version") or b"").strip()
         if not (version.isdigit() and len(version) < 9):
             raise damaged("it names no format version")
@@ -188,7 +191,9 @@ def recognise(file: IO[bytes], path: str | None, mmap: bool) -> Zip | Legacy:
         if mmap:
             raise RuntimeError("load: mmap=True needs the zip format, and this file is older; save it again")
         return Legacy(file)
-    if len(head) < 16:
+    if not head and file.tell():
+        kind = f"at its end, after {file.tell()} bytes\nhint: seek(0) between saving and loading"
+    elif len(head) < 16:
         kind = f"truncated: it has only {len(head)} bytes" if head else "empty"
     elif head[257:262] == b"ustar":
         kind = "a tar archive. If PyTorch 0.1 wrote it, load it in PyTorch and save it again"
