@@ -32,6 +32,11 @@ def _cast_to(name: str, dtype: _C.dtype) -> Callable[..., Tensor]:
     return convert
 
 
+def _assignable(part: Any) -> Any:
+    """A property that gives a view, and now also writes to it."""
+    return part.setter(lambda tensor, value: part.__get__(tensor).__setitem__(..., value))
+
+
 def _one_number(tensor: Tensor) -> Any:
     if tensor.numel() != 1:
         raise ValueError(f"only a tensor with one element is a number, not one of shape {list(tensor.shape)}")
@@ -218,11 +223,19 @@ class _Methods:
         return _creation._legacy_tensor(*args, device=device or self.device, _dtype=self.dtype)
 
     def new_tensor(
-        self: Any, data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False
+        self: Any,
+        data: Any,
+        *,
+        dtype: Any = None,
+        device: Any = None,
+        requires_grad: bool = False,
+        pin_memory: bool = False,
     ) -> Tensor:
         """A copy of `data` with this tensor's type and device."""
         dtype, device = dtype or self.dtype, device or self.device
-        return _creation.tensor(data, dtype=dtype, device=device, requires_grad=requires_grad)
+        return _creation.tensor(
+            data, dtype=dtype, device=device, requires_grad=requires_grad, pin_memory=pin_memory
+        )
 
     def backward(
         self: Any,
@@ -243,6 +256,12 @@ class _Methods:
                 hook(tensor)
 
         return Tensor._register_accumulated_hook(self, call)
+
+    @staticmethod
+    def _make_wrapper_subclass(cls: Any, *args: Any, **kwargs: Any) -> Tensor:
+        raise NotImplementedError(
+            f"{cls.__name__} is a wrapper without elements, which needs __torch_dispatch__; davy has none"
+        )
 
     def __repr__(self: Any) -> str:
         return format_tensor(self)
@@ -354,6 +373,8 @@ for _name, _member in vars(_Methods).items():
         setattr(Tensor, _name, _member)
 for _name, _dtype in _CASTS.items():
     setattr(Tensor, _name, _cast_to(_name, _dtype))
+for _name in ("real", "imag"):
+    setattr(Tensor, _name, _assignable(getattr(Tensor, _name)))
 # The other methods written here show `__torch_function__` the ops that they call.
 for _name in "cpu cuda type new new_tensor backward __repr__ __format__ __array__ __deepcopy__".split():
     setattr(Tensor, _name, overrides._overridable_method(getattr(Tensor, _name)))

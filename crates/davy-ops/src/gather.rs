@@ -230,6 +230,17 @@ fn combining(dest: Dest, combine: Combine) -> impl Fn(Picking, [&Tensor; 3]) -> 
     move |picking, [input, index, values]| picking.put(dest, input, &[index], values, combine)
 }
 
+/// The result keeps `source` in its history, so that a loss over no indices can still be differentiated.
+fn write_nothing(dest: Dest, input: &Tensor, source: Operand) -> Result<Tensor> {
+    let result = if dest == Dest::New { input.copy()? } else { input.clone() };
+    match source {
+        Operand::Tensor(source) if source.requires_grad() && source.dtype() == input.dtype() => {
+            result.sub_(&as_vector(source)?.slice(0, 0, 0)?.sum()?)
+        }
+        _ => Ok(result),
+    }
+}
+
 fn scatter(
     dest: Dest,
     input: &Tensor,
@@ -241,7 +252,7 @@ fn scatter(
     let picking = Picking::Along { dim: wrap_dim(dim, input.dim())? };
     check_index_type(index)?;
     if index.numel() == 0 {
-        return if dest == Dest::New { input.copy() } else { Ok(input.clone()) };
+        return write_nothing(dest, input, source);
     }
     let index = as_vector(index)?;
     let values = match source {

@@ -26,8 +26,8 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
         )
     if input.numel() == 0:
         return input.sum().expand(len(input) * (len(input) - 1) // 2).clone()
-    # A row at a time, so that the differences of all pairs need not exist at once.
-    return davy.cat([(input[at + 1 :] - input[at]).norm(p, 1) for at in range(len(input))])
+    rows, columns = davy.triu_indices(len(input), len(input), 1, device=input.device)
+    return davy.cdist(input, input, p, "donot_use_mm_for_euclid_dist")[rows, columns]
 
 
 def _groups(matrix: Tensor, dim: int, bounds: list[int]) -> list[Tensor]:

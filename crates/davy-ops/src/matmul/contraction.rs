@@ -147,8 +147,12 @@ pub fn contract(
     let (output_set, alone) = (set_of(output), terms.len() == 1);
     let (_, repeated) =
         terms.iter().fold((0, 0), |(seen, repeated), term| (seen | term.set(), repeated | seen & term.set()));
+    // A sum within one operand widens integers, and the other operands follow.
+    let widens = long & !(output_set | repeated) != 0;
     for term in &mut terms {
-        // A sum widens integers, but the other operands would then be of another type.
+        if widens && !term.tensor.dtype().is_float_or_complex() {
+            term.tensor = term.tensor.to_dtype(DType::Int64)?;
+        }
         let dtype = Some(term.tensor.dtype()).filter(|_| !alone);
         term.without(!(output_set | repeated), |tensor, dims| tensor.sum_with(Some(dims), false, dtype))?;
     }
