@@ -24,7 +24,12 @@ F.avg_pool3d(n[None,None],1); F.avg_pool2d(n[None],2); F.max_pool3d(n[None,None]
 lib.stack([n,n]); n.trace(); n.index_copy(0,lib.arange(4),x); x.to('meta')@x.to('meta')
 lib.nn.RNN(4,4)(x)[0]; lib.nn.GRU(4,4)(x)[0]; lib.nn.GRU(4,4)(n)[0]; lib.nn.LSTM(4,4)(n)[0]
 lib.nn.LSTMCell(4,4)(x)[0]; lib.nn.LSTMCell(4,4)(n)[0]; lib.nn.GRUCell(4,4)(n); lib.nn.RNNCell(4,4)(x)
-lib.nn.MultiheadAttention(4,2)(x,x,x)[0]"""
+lib.nn.MultiheadAttention(4,2)(x,x,x)[0]; lib.nn.MultiheadAttention(4,2)(x,x,x,attn_mask=x)
+lib.nn.TransformerEncoderLayer(4,2,8,0.)(x); lib.fft.rfft(n); lib.fft.fft2(n); lib.linalg.inv(n); lib.lu(n)
+lib.linalg.svdvals(n); lib.linalg.solve(n,n*n); lib.linalg.vecdot(x,x); lib.linalg.multi_dot([x,x,x])
+lib.linalg.matrix_power(x,2); lib.cdist(n,n*2); lib.cov(x); lib.kron(x,x); n.quantile(0.5); lib.polar(n*n,n)
+F.multi_margin_loss(n,lib.arange(4)); F.poisson_nll_loss(n,n.abs()); lib.linalg.matrix_power(n,-1)
+F.grid_sample(n[None,None],n.view(1,2,4,2),align_corners=True)"""
 
 
 def listed(calls):

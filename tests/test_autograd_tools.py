@@ -179,3 +179,41 @@ def test_callbacks_versions_and_variables():
     check(program, values(2), order=0)
     with pytest.raises(RuntimeError, match="during a backward pass"):
         davy.autograd.graph.queue_callback(print)
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_batched_seeds(create_graph):
+    def program(lib, a, b, seeds):
+        options = {"create_graph": create_graph, "is_grads_batched": True}
+        return lib.autograd.grad((a * b).sin(), (a, b), seeds, **options)
+
+    check(program, *PAIR, values(4, 2, 3))
+    check_raises(lambda lib: lib.autograd.grad(x := lib.ones(2).requires_grad_(), x, is_grads_batched=True))
+
+
+def test_inputs_by_name():
+    def program(lib, a, b):
+        one_number(a, b).backward(inputs={"b": b})
+        return lib.autograd.grad(one_number(a, b), {"b": b, "a": a}), a.grad, b.grad
+
+    check(program, *PAIR)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_function_under_its_other_names():
+    def program(lib, x):
+        class Square(lib.autograd.function.InplaceFunction):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.save_for_backward(x)
+                ctx.save_for_forward(x)
+                return x * x
+
+            @staticmethod
+            def vjp(ctx, grad):
+                return 2 * grad * ctx.saved_variables[0]
+
+        with lib.autograd.set_multithreading_enabled(False), lib.enable_grad().clone():
+            return Square.apply(x)
+
+    check(program, values(3))

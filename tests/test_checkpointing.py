@@ -207,3 +207,11 @@ def test_a_hook_that_fails_or_gives_something_else():
         pytest.raises(RuntimeError, match="not here"),
     ):
         checkpoint(davy, davy.sin, x)
+
+
+def test_debugging_can_be_switched_on_from_outside():
+    tools, x, sizes = davy.utils.checkpoint, davy.ones(3, requires_grad=True), iter([2, 3])
+    with tools.set_checkpoint_debug_enabled(True):
+        y = tools.checkpoint(lambda x: x[: next(sizes)].exp(), x, use_reentrant=False)
+    with pytest.raises(tools.CheckpointError, match="second run:"):
+        y.sum().backward()

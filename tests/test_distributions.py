@@ -294,3 +294,11 @@ def test_under_compile_and_export():
 def test_pickles_name_public_modules():
     assert b"davy.distributions.normal" in pickle.dumps(D.Normal(0, 1))
     assert torch.distributions.Normal.__module__.replace("torch", "davy") == D.Normal.__module__
+
+
+def test_gamma_draws_from_a_given_generator():
+    def program(lib, x):
+        family = lib.distributions.Gamma(x, 2.0)
+        return family.sample((2,), generator=lib.Generator().manual_seed(3)), family.sample()
+
+    check(program, values(3, low=1, high=2), order=0)

@@ -422,3 +422,9 @@ def test_averaged_weights(rule, use_buffers):
         return seen, average.state_dict(), average(lib.ones(1, 3))
 
     check(program, tolerance=1e-4)
+
+
+def test_adagrad_shares_its_sums():
+    optimizer = davy.optim.Adagrad([weight := davy.ones(2, requires_grad=True)])
+    optimizer.share_memory()
+    assert optimizer.state[weight]["sum"].is_shared()

@@ -188,3 +188,20 @@ def test_a_users_function_can_be_made_overridable():
         return classes(result), result, halve(x)
 
     check(program, values(3), order=0)
+
+
+def test_a_dispatch_handler_is_refused_with_its_first_instance():
+    class Dispatching(davy.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+            return NotImplemented
+
+    x = davy.ones(2)
+    for make in (
+        lambda: Dispatching(x),
+        lambda: x.as_subclass(Dispatching),
+        lambda: davy.Tensor._make_subclass(Dispatching, x),
+        lambda: davy.Tensor._make_wrapper_subclass(Dispatching, x.shape),
+    ):
+        with pytest.raises(NotImplementedError, match=r"Dispatching .* __torch_dispatch__"):
+            make()

@@ -115,3 +115,11 @@ def test_a_compiled_region_is_one_event():
     with profile() as profiled:
         davy.compile(lambda x: x.sin() + 1)(davy.ones(1 << 16))
     assert [event.name for event in profiled.events()].count("davy::compiled_region") == 1
+
+
+def test_stacks_name_the_calling_lines(tmp_path):
+    with davy.profiler.profile(with_stack=True) as profile:
+        davy.ones(2).exp()
+    profile.export_stacks(tmp_path / "stacks.txt")
+    rows = [line.split(" ") for line in (tmp_path / "stacks.txt").read_text().splitlines()]
+    assert rows and all("test_profiler.py" in line and time.isdigit() for line, time in rows)

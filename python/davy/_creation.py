@@ -38,8 +38,12 @@ def as_tensor(data: Any, dtype: _C.dtype | None = None, device: _Device = None) 
     return _C._from_data(data, dtype, device, False)
 
 
-def from_dlpack(ext_tensor: Any) -> Tensor:
-    """A tensor that shares the memory of a DLPack capsule, or of an object that can make one."""
+def from_dlpack(ext_tensor: Any, *, device: _Device = None, copy: bool | None = None) -> Tensor:
+    """A tensor over the memory of a DLPack capsule, or of an object that can make one; or a `copy`."""
+    if device is not None and _C.device(device).type != "cpu":
+        raise ValueError(f"from_dlpack: the device must be the CPU, not {device}")
+    if copy:
+        return from_dlpack(ext_tensor).clone()
     if not hasattr(ext_tensor, "__dlpack__"):
         return _C._from_dlpack(ext_tensor)
     try:

@@ -261,7 +261,7 @@ impl MatmulOps for Tensor {
     }
 
     /// `input @ weight.T + bias`.
-    #[op(functional)]
+    #[op(functional, out)]
     fn linear(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
         ensure!(
             weight.dim() <= 2,

@@ -43,8 +43,8 @@ const TABLE: [(Policy, &str); 4] = [
          cdist polar prod quantile nanquantile trace view_as_complex
          stft fft ifft fft2 ifft2 fftn ifftn rfft irfft rfft2 irfft2 rfftn irfftn hfft ihfft
          cholesky cholesky_ex cholesky_inverse cholesky_solve cond eig eigh eigvals eigvalsh geqrf
-         householder_product inv inv_ex inverse lstsq lu_solve matrix_rank matrix_sqrth orgqr ormqr pinverse
-         qr solve svd svdvals tensorinv tensorsolve triangular_solve",
+         householder_product inv inv_ex inverse lstsq lu lu_solve matrix_rank matrix_sqrth orgqr ormqr
+         pinverse qr solve svd svdvals tensorinv tensorsolve triangular_solve",
     ),
     (Policy::Widest, "index_copy"),
     (Policy::AsState, "gru_cell lstm_cell"),
@@ -63,6 +63,7 @@ fn policy(name: &str, values: &[Value]) -> Option<Policy> {
         ("recurrent", [_, _, _, Value::Str(mode), ..]) if mode == "GRU" => return Some(Policy::AsState),
         ("einsum", [Value::Str(equation), ..]) => contracts(equation),
         ("inner", [Value::Tensor(a), Value::Tensor(b)]) => a.dim().min(b.dim()) > 0 && a.dim() + b.dim() > 2,
+        ("matrix_power", [_, Value::Int(..0)]) => return Some(Policy::Single),
         ("matrix_power", values) => matches!(values, [_, Value::Int(2..)]),
         ("pad", values) => {
             matches!(values, [_, _, Value::Str(mode), ..] if mode == "reflect" || mode == "replicate")

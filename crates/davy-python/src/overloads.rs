@@ -5,11 +5,11 @@ use davy_core::schema::{self, Kind, Param, Schema, Value};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyTuple;
+use pyo3::types::{IntoPyDict, PyTuple};
 use smallvec::SmallVec;
 
 use crate::errors::{Outcome, type_name};
-use crate::overrides::{self, Occasion};
+use crate::overrides::{self, Object, Occasion};
 use crate::parse::{annotation, convert, convert_spread, is_list};
 use crate::symbolic::as_operand;
 use crate::tensor::{PyTensor, wrap_from};
@@ -49,13 +49,17 @@ enum Mismatch<'a, 'py> {
 
 type Values = SmallVec<[Value; 14]>;
 
-/// NumPy's spellings, which PyTorch takes too.
+/// NumPy's spellings, which PyTorch takes too, and those that only one name of an op has there.
 fn canonical(keyword: &str) -> &str {
     match keyword {
         "axis" => "dim",
         "keepdims" => "keepdim",
-        "x" | "a" | "A" | "x1" | "self" => "input",
+        "x" | "a" | "A" | "x1" | "self" | "tensor" => "input",
         "x2" => "other",
+        "axis0" => "dim0",
+        "axis1" => "dim1",
+        "split_size_or_sections" | "split_sizes" => "split_size",
+        "test_element" => "test_elements",
         other => other,
     }
 }
@@ -267,10 +271,32 @@ impl Overloads {
         if let Some(result) = self.try_call(py, call, watched)? {
             return Ok(result);
         }
-        match self.offer(py, Occasion::Refused, call)? {
-            Some(answer) => Ok(answer),
+        if let Some(answer) = self.offer(py, Occasion::Refused, call)? {
+            return Ok(answer);
+        }
+        match self.try_older_form(py, call)? {
+            Some(result) => Ok(result),
             None => Err(PyTypeError::new_err(self.explain(call)?).into()),
         }
+    }
+
+    /// Python rewrites the forms of a call that PyTorch keeps only for old programs.
+    #[cold]
+    #[inline(never)]
+    fn try_older_form<'py>(
+        &self,
+        py: Python<'py>,
+        call: &Call<'_, 'py>,
+    ) -> Outcome<Option<Bound<'py, PyAny>>> {
+        let given =
+            (self.name, PyTuple::new(py, call.positional)?, call.keywords.iter().copied().into_py_dict(py)?);
+        let rewritten = py.import("davy._older_forms")?.call_method1("rewrite", given)?;
+        if rewritten.is_none() {
+            return Ok(None);
+        }
+        let (positional, named): (Vec<Object>, Vec<(String, Object)>) = rewritten.extract()?;
+        let keywords: Vec<_> = named.iter().map(|(name, object)| (name.as_str(), object)).collect();
+        self.try_call(py, &Call { positional: &positional, keywords: &keywords }, watch::is_on())
     }
 
     #[inline(never)]

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 
-use pyo3::exceptions::{PyRuntimeError, PyTypeError};
+use pyo3::exceptions::{PyNotImplementedError, PyRuntimeError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
@@ -48,6 +48,18 @@ pub fn class_overrides(class: &Bound<PyType>) -> PyResult<bool> {
     }
     let handler = class.getattr_opt(intern!(py, "__torch_function__"))?;
     Ok(handler.is_some_and(|handler| OPT_OUT.get(py).is_none_or(|opt_out| !handler.is(opt_out))))
+}
+
+/// Refuses an instance whose handler would never be called. Libraries may still define the class.
+pub fn refuse_dispatch(class: &Bound<PyType>) -> PyResult<()> {
+    let py = class.py();
+    if class.is(py.get_type::<PyTensor>()) || !class.hasattr(intern!(py, "__torch_dispatch__"))? {
+        return Ok(());
+    }
+    Err(PyNotImplementedError::new_err(format!(
+        "{} has a __torch_dispatch__, which davy never calls\nhint: use __torch_function__",
+        class.name()?
+    )))
 }
 
 /// With `tensors_only`, other objects are passed over, since asking them is slow.

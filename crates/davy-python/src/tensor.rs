@@ -10,7 +10,7 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use crate::errors::{guarded, type_name};
 use crate::overloads::Call;
-use crate::overrides::{Object, class_overrides, member, offer_member};
+use crate::overrides::{Object, class_overrides, member, offer_member, refuse_dispatch};
 use crate::types::{PyDevice, dtype_object};
 use crate::watch::{self, Watch};
 use crate::{results, sequences};
@@ -153,6 +153,7 @@ impl PyTensor {
                 construct.call(arguments, keywords)?.extract::<Handle>()?.0
             }
         };
+        refuse_dispatch(class)?;
         Ok(PyTensor { watch: class_overrides(class)?.then(Watch::begin).into(), ..tensor.into() })
     }
 

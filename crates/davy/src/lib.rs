@@ -20,8 +20,8 @@ pub mod data;
 pub mod nn;
 pub mod optim;
 mod program;
-pub mod safetensors;
 mod recurrent;
+pub mod safetensors;
 
 pub use davy_core::kernels::dtype::{Bool, Complex32, Complex64, bf16, f16};
 pub use davy_core::modes::no_grad;

@@ -30,6 +30,9 @@ class FunctionCtx:
                 )
         self._saved = tensors
 
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Keeps nothing, since only forward mode would read the tensors."""
+
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Names the inputs that `forward` changed in place."""
         self._dirty = tensors
@@ -48,6 +51,8 @@ class FunctionCtx:
         if self._saved is None:
             raise RuntimeError("saved_tensors can be read only while forward or backward runs")
         return self._saved
+
+    saved_variables = saved_tensors
 
 
 def _positions(values: tuple[Any, ...]) -> list[bool]:
@@ -76,9 +81,12 @@ def _run_backward(
 ) -> list[Tensor | None]:
     """`layout` says which of the inputs, the outputs and the saved values were tensors."""
     inputs, outputs, kept = layout
+    derivatives = {cls.backward, cls.vjp} - {Function.backward}
+    if len(derivatives) > 1:
+        raise RuntimeError(f"{cls.__name__} must define backward or vjp, which mean the same, but not both")
     ctx._saved = _spread(saved, kept)
     try:
-        result = cls.backward(ctx, *_spread(grads, outputs))
+        result = next(iter(derivatives), Function.backward)(ctx, *_spread(grads, outputs))
     finally:
         ctx._saved = None
     results = result if isinstance(result, tuple) else (result,)
@@ -116,6 +124,8 @@ class Function:
             "a subclass of Function must define backward for gradients to flow through it"
         )
 
+    vjp = backward
+
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Runs `forward`, and records `backward` as its derivative."""
@@ -143,6 +153,10 @@ class Function:
         replaced = zip(outputs, _spread(recorded, _positions(outputs)), strict=True)
         outputs = tuple(old if new is None else _with_class_of(old, new) for old, new in replaced)
         return outputs if isinstance(result, tuple) else outputs[0]
+
+
+class InplaceFunction(Function):
+    """An older base class, which `Function` has replaced."""
 
 
 class _RefuseGradient(Function):

@@ -6,7 +6,7 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 from davy._C import _swap_grad_mode, _swap_inference_mode
 
@@ -24,10 +24,14 @@ class _Mode:
     def __exit__(self, *exception: object) -> None:
         raise NotImplementedError
 
+    def clone(self) -> Self:
+        """A switch with the same setting, for a block of its own."""
+        return copy.copy(self)
+
     def __call__(self, function: _Function) -> _Function:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            with copy.copy(self):
+            with self.clone():
                 return function(*args, **kwargs)
 
         @functools.wraps(function)
@@ -37,7 +41,7 @@ class _Mode:
             resume, argument = generator.send, None
             while True:
                 try:
-                    with copy.copy(self):
+                    with self.clone():
                         value = resume(argument)
                 except StopIteration as stop:
                     return stop.value
@@ -103,3 +107,16 @@ class inference_mode(_Mode):
 
     def __exit__(self, *exception: object) -> None:
         _swap_inference_mode(*self._outer)
+
+
+class set_multithreading_enabled(_Mode):
+    """Whether backward passes may use a thread for each device. With one device, it changes nothing."""
+
+    def __init__(self, mode: bool) -> None:
+        self.mode = mode
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        pass

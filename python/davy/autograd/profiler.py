@@ -51,8 +51,11 @@ class profile:
         with_modules: bool | None = None,
         use_kineto: bool = False,
         use_cpu: bool = True,
+        experimental_config: None = None,
         acc_events: bool = False,
     ) -> None:
+        if with_modules or experimental_config is not None:
+            warnings.warn("profile: with_modules and experimental_config add nothing in davy", stacklevel=2)
         if use_cuda or use_device not in (None, "cpu"):
             warnings.warn("profile: there is no accelerator, so only the CPU is profiled", stacklevel=2)
         self.enabled, self.acc_events = enabled and use_cpu, acc_events
@@ -113,6 +116,18 @@ class profile:
     def table(self, *args: Any, **kwargs: Any) -> str:
         """A row for each event; see `EventList.table`."""
         return self.function_events.table(*args, **kwargs)
+
+    def export_stacks(self, path: str | os.PathLike[str], metric: str = "self_cpu_time_total") -> None:
+        """Writes each calling line with its microseconds, for flame graphs. It needs `with_stack`."""
+        if metric != "self_cpu_time_total":
+            raise ValueError(f"export_stacks: the only metric is 'self_cpu_time_total', not {metric!r}")
+        if not self.with_stack:
+            raise AssertionError("export_stacks: the profile was made without with_stack=True")
+        with open(path, "w", encoding="utf-8") as file:
+            for event in self.function_events:
+                if event.stack:
+                    line = event.stack[0].replace(" ", "_").replace(";", "_")
+                    file.write(f"{line} {round(event.self_cpu_time_total)}\n")
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes the events for Perfetto or `chrome://tracing`."""

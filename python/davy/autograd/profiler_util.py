@@ -64,6 +64,10 @@ class _Figures:
         """The time of one call."""
         return self.cpu_time_total / max(self.count, 1)
 
+    cpu_time_str = property(lambda self: _time(self.cpu_time))
+    cpu_time_total_str = property(lambda self: _time(self.cpu_time_total))
+    self_cpu_time_total_str = property(lambda self: _time(self.self_cpu_time_total))
+
     def __repr__(self) -> str:
         times = f"self_cpu_time={_time(self.self_cpu_time_total)} cpu_time={_time(self.cpu_time)}"
         return f"<{type(self).__name__} key={self.key} count={self.count} {times}>"

@@ -94,9 +94,13 @@ class Gamma(ExponentialFamily):
     def variance(self) -> Tensor:
         return self.mean / self.rate
 
-    def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        shape = self._extended_shape(sample_shape)
-        return above_zero(davy._standard_gamma(self.concentration.expand(shape)) / self.rate)
+    def sample(self, sample_shape: Shape = (), *, generator: davy.Generator | None = None) -> Tensor:
+        with davy.no_grad():
+            return self.rsample(sample_shape, **({} if generator is None else {"generator": generator}))
+
+    def rsample(self, sample_shape: Shape = (), *, generator: davy.Generator | None = None) -> Tensor:
+        concentration = self.concentration.expand(self._extended_shape(sample_shape))
+        return above_zero(davy._standard_gamma(concentration, generator=generator) / self.rate)
 
     def log_prob(self, value: Tensor) -> Tensor:
         a, rate = self.concentration, self.rate

@@ -60,7 +60,9 @@ class Heads(NamedTuple):
         weights = None
         if need_weights:
             scores = (q * q.shape[3] ** -0.5) @ k.transpose(2, 3)
-            weights = dropout((scores if mask is None else scores + mask).softmax(-1), self.dropout)
+            weights = dropout(
+                (scores if mask is None else scores + mask.to(scores.dtype)).softmax(-1), self.dropout
+            )
             heads = weights @ v
             weights = weights.mean(1) if average_attn_weights else weights
         elif is_causal and key_padding_mask is None and not appended:

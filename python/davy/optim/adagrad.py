@@ -43,6 +43,11 @@ class Adagrad(BuiltIn):
             for parameter in group["params"]:
                 self._start(parameter, group)
 
+    def share_memory(self) -> None:
+        """Moves the sums to memory that child processes share."""
+        for state in self.state.values():
+            state["sum"].share_memory_()
+
     def _start(self, parameter: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
         start = group["initial_accumulator_value"]
         squares = davy.full_like(parameter, complex(start, start) if parameter.is_complex() else start)

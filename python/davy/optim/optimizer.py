@@ -158,6 +158,11 @@ class Optimizer:
         """Updates the parameters. `closure`, if given, first computes the gradients; its loss is returned."""
         raise NotImplementedError(f"{type(self).__name__} defines no step()")
 
+    def _cuda_graph_capture_health_check(self) -> None:
+        """Optimisers that are modelled on PyTorch's call it. On a CPU there is nothing to check."""
+
+    _accelerator_graph_capture_health_check = _cuda_graph_capture_health_check
+
     def zero_grad(self, set_to_none: bool = True) -> None:
         for group in self.param_groups:
             for parameter in group["params"]:

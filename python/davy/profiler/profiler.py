@@ -90,8 +90,11 @@ class profile:
         with_stack: bool = False,
         with_flops: bool = False,
         with_modules: bool | None = None,
+        experimental_config: None = None,
         acc_events: bool = False,
     ) -> None:
+        if with_modules or experimental_config is not None:
+            warnings.warn("profile: with_modules and experimental_config add nothing in davy", stacklevel=2)
         self.activities = set(activities or supported_activities())
         if self.activities != supported_activities():
             warnings.warn("profile: there is no accelerator, so only the CPU can be profiled", stacklevel=2)
@@ -164,6 +167,10 @@ class profile:
     def key_averages(self, group_by_input_shape: bool = False, group_by_stack_n: int = 0) -> EventList:
         """One sum for each name and, if asked, for each list of shapes and each calling line."""
         return self.events().key_averages(group_by_input_shape, group_by_stack_n)
+
+    def export_stacks(self, path: str | os.PathLike[str], metric: str = "self_cpu_time_total") -> None:
+        """Writes each calling line with its microseconds, for flame graphs. It needs `with_stack`."""
+        self.profiler.export_stacks(path, metric)
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes the events for Perfetto or `chrome://tracing`, compressed if the name ends in `.gz`."""

@@ -25,6 +25,7 @@ __all__ = [
     "detach_variable",
     "get_device_states",
     "noop_context_fn",
+    "set_checkpoint_debug_enabled",
     "set_checkpoint_early_stop",
     "set_device_states",
 ]
@@ -38,6 +39,7 @@ class CheckpointError(RuntimeError):
 
 class _Settings(threading.local):
     early_stop: bool | None = None
+    debug: bool | None = None
 
 
 _settings = _Settings()
@@ -51,6 +53,16 @@ def set_checkpoint_early_stop(enable: bool) -> Iterator[None]:
         yield
     finally:
         _settings.early_stop = before
+
+
+@contextlib.contextmanager
+def set_checkpoint_debug_enabled(enabled: bool | None) -> Iterator[None]:
+    """Overrides `debug` for the checkpoints that are made in this block."""
+    before, _settings.debug = _settings.debug, enabled
+    try:
+        yield
+    finally:
+        _settings.debug = before
 
 
 def noop_context_fn() -> _Contexts:
@@ -279,6 +291,7 @@ def checkpoint(
             function(*inputs, **keywords)
 
     stops = early_stop if _settings.early_stop is None else _settings.early_stop
+    debug = debug if _settings.debug is None else _settings.debug
     region = _Region(rerun, stops, determinism_check == "default", debug)
     with graph.saved_tensors_hooks(region.pack, region.unpack), first_context:
         result = function(*args, **kwargs)

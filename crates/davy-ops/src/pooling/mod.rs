@@ -248,7 +248,7 @@ macro_rules! poolings {
 
             $(
                 /// The mean of each window, or its sum over `divisor_override`.
-                #[op(functional)]
+                #[op(functional, out)]
                 fn $average(
                     &self,
                     kernel_size: &[i64],

@@ -258,8 +258,18 @@ class Hardtanh(_InPlace):
 
     _shown = "min_val={min_val}, max_val={max_val}"
 
-    def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
+    def __init__(
+        self,
+        min_val: float = -1.0,
+        max_val: float = 1.0,
+        inplace: bool = False,
+        min_value: float | None = None,
+        max_value: float | None = None,
+    ) -> None:
+        """`min_value` and `max_value` are the former names of the limits."""
         super().__init__(inplace)
+        min_val = min_val if min_value is None else min_value
+        max_val = max_val if max_value is None else max_value
         if max_val <= min_val:
             raise AssertionError(f"Hardtanh: min_val must be below max_val, but got {min_val} and {max_val}")
         self.min_val, self.max_val = min_val, max_val

@@ -293,6 +293,10 @@ class ParameterDict(_Keyed):
         key, _ = self._keys.copy().popitem()
         return key, self.pop(key)
 
+    def fromkeys(self, keys: Iterable[str], default: Any = None) -> "ParameterDict":
+        """A new dict that holds `default` under each of `keys`."""
+        return ParameterDict((key, default) for key in keys)
+
     def copy(self) -> "ParameterDict":
         return ParameterDict(self.items())
 

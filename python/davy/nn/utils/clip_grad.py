@@ -30,12 +30,13 @@ def get_total_norm(
     norm_type: float | str = 2.0,
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
+    dtype: davy.dtype | None = None,
 ) -> Tensor:
-    """The norm of all the tensors' elements, taken as one vector."""
+    """The norm of all the tensors' elements, taken as one vector, in `dtype` if that is given."""
     order = float(norm_type)
     with davy.no_grad():
-        norms = [tensor.norm(order) for tensor in _listed(tensors)]
-        total = davy.stack(norms).norm(order) if norms else davy.tensor(0.0)
+        norms = [tensor.norm(order, dtype=dtype) for tensor in _listed(tensors)]
+        total = davy.stack(norms).norm(order) if norms else davy.tensor(0.0, dtype=dtype)
     if error_if_nonfinite and not total.isfinite():
         raise RuntimeError(f"the total norm of order {order} is non-finite: {total.item()}")
     return total
