@@ -318,7 +318,7 @@ def test_every_class_of_pytorchs_has_a_case():
 @pytest.mark.parametrize("place", ["", ".functional", ".init", ".utils", ".Module"])
 def test_every_public_name_has_a_docstring(place):
     holder = eval(f"davy.nn{place}")
-    members = {name: getattr(holder, name) for name in dir(holder) if name[0] != "_"}
+    members = {name: getattr(holder, name, None) for name in dir(holder) if name[0] != "_"}
     ours = {name: value for name, value in members.items() if getattr(value, "__module__", "")[:4] == "davy"}
     assert [name for name, value in ours.items() if not value.__doc__] == []
 
