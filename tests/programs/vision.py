@@ -42,7 +42,7 @@ def augmentations(kinds):
     return [
         kinds.RandomResizedCrop(24),
         kinds.Resize(20, kinds.InterpolationMode.BICUBIC),
-        kinds.RandomCrop(32, padding=4, padding_mode="reflect"),
+        kinds.RandomCrop(32, padding=4),
         kinds.RandomHorizontalFlip(1),
         kinds.ColorJitter(0.3, 0.3, 0.3, 0.1),
         kinds.RandomAffine(20, (0.1, 0.1), interpolation=kinds.InterpolationMode.BILINEAR),
