@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -12,15 +11,12 @@ from typing import Any
 
 from davy import _C
 from davy.nn import Module
-from davy.nn.modules._hooked_call import global_backward_hooks, global_backward_pre_hooks, global_hooks, global_pre_hooks
 
 __all__ = ["compile", "disable", "is_compiling", "is_exporting", "reset"]
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _BACKENDS = ("inductor", "aot_eager", "eager")
 _MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
-_GLOBAL_HOOKS = global_hooks, global_pre_hooks, global_backward_hooks, global_backward_pre_hooks
-_own_hooks = operator.itemgetter("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 def _users_line() -> str | None:
@@ -40,13 +36,6 @@ class _Compiled(Module):
         super().__init__()
         del self.training
         self._orig_mod = module
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        # For a model of microseconds, the way through `forward` would show.
-        own = self.__dict__
-        if "forward" in own or any(_own_hooks(own)) or any(_GLOBAL_HOOKS):
-            return super().__call__(*args, **kwargs)
-        return _C._call_deferred(own["_modules"]["_orig_mod"], args, kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return _C._call_deferred(self._modules["_orig_mod"], args, kwargs)
