@@ -18,7 +18,7 @@ test: build .venv/.test
 	cargo test --workspace
 	cargo build --workspace --lib --examples
 	DAVY_OTHER_BUILD=$(TARGETS)/debug/libdavy_python.so DAVY_RUST_EXAMPLES=$(TARGETS)/debug/examples \
-		$(BIN)/python -m pytest
+		$(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: .venv/.test .venv/.lint
 	cargo fmt --check
@@ -33,6 +33,7 @@ bench: build .venv/.test
 	$(BIN)/python benchmarks/ragged.py
 
 build: .venv/.base extension
+	$(BIN)/python -m compileall -q python
 
 # Unoptimised, and quick to rebuild after an edit.
 dev: .venv/.base

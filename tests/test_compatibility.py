@@ -160,7 +160,12 @@ def test_what_libraries_borrow():
         with module_of(lib, "_tensor_str").printoptions(precision=1), lib.backends.cudnn.flags(enabled=False):
             inside = str(x), lib.backends.cudnn.enabled
         own = lib.get_device_module("cpu") is lib.cpu, str(x), lib.backends.cudnn.enabled
-        return lib._softmax_backward_data(grad, x.softmax(1), 1, x.dtype), lib._shape_as_tensor(x), inside, own
+        return (
+            lib._softmax_backward_data(grad, x.softmax(1), 1, x.dtype),
+            lib._shape_as_tensor(x),
+            inside,
+            own,
+        )
 
     check(program, values(2, 3), values(2, 3, seed=1), order=0)
 

@@ -2,6 +2,7 @@
 
 import collections
 import inspect
+import itertools
 import random
 import types
 import warnings
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 import torch.utils.data
+from oracle import check
 
 import davy
 import davy.utils.data
@@ -246,3 +248,18 @@ def test_pinning_without_an_accelerator_only_warns():
         warnings.simplefilter("always")
         assert [batch.item() for batch in davy.utils.data.DataLoader([4], pin_memory=True)] == [4]
     assert [(each.filename, "pin_memory" in str(each.message)) for each in caught] == [(__file__, True)]
+
+
+def test_a_dataset_that_is_its_own_iterator_is_started_once():
+    def program(lib):
+        class Counting(lib.utils.data.IterableDataset):
+            def __iter__(self):
+                self.numbers = iter(range(5))
+                return self
+
+            def __next__(self):
+                return next(self.numbers)
+
+        return list(itertools.islice(lib.utils.data.DataLoader(Counting(), batch_size=2), 9))
+
+    check(program)

@@ -18,13 +18,14 @@ from davy import _unsupported
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 PAGE = DOCS / "compatibility.md"
-PLACES = [
-    "",
-    *"""Tensor nn nn.Module nn.functional nn.init nn.utils nn.utils.rnn nn.utils.parametrize nn.utils.parametrizations
-    nn.utils.prune nn.attention optim optim.lr_scheduler optim.swa_utils autograd autograd.functional autograd.graph
-    linalg fft special signal.windows distributions amp profiler testing overrides random serialization utils.data
-    utils.checkpoint compiler export hub library""".split(),
-]
+_SUBMODULES = """
+    Tensor nn nn.Module nn.functional nn.init nn.utils nn.utils.rnn nn.utils.parametrize
+    nn.utils.parametrizations nn.utils.prune nn.attention optim optim.lr_scheduler optim.swa_utils
+    autograd autograd.functional autograd.graph linalg fft special signal.windows distributions amp
+    profiler testing overrides random serialization utils.data utils.checkpoint compiler export hub
+    library
+"""
+PLACES = ["", *_SUBMODULES.split()]
 HEAD = """# Compatibility with PyTorch {version}
 
 `tools/compatibility.py` writes this page, and a test keeps it current. A name that is *missing* raises
@@ -47,7 +48,9 @@ def public_names(place: str) -> list[str]:
     def is_own(name: str) -> bool:
         value = inspect.getattr_static(theirs, name, None)
         home = getattr(value, "__module__", None) or type(value).__module__
-        return not inspect.ismodule(value) and (inspect.isclass(theirs) or home.startswith(("torch", "builtins")))
+        return not inspect.ismodule(value) and (
+            inspect.isclass(theirs) or home.startswith(("torch", "builtins"))
+        )
 
     names = getattr(theirs, "__all__", None) or dir(theirs)
     return sorted({name for name in names if not name.startswith("_") and is_own(name)})
@@ -63,13 +66,20 @@ def status(place: str, name: str) -> str:
 
 
 def listed(label: str, names: Iterable[str]) -> str:
-    return textwrap.fill(f"**{label}:** " + " ".join(f"`{name}`" for name in names), 118, break_on_hyphens=False)
+    return textwrap.fill(
+        f"**{label}:** " + " ".join(f"`{name}`" for name in names), 118, break_on_hyphens=False
+    )
 
 
 def names_by_place() -> Iterator[str]:
     found = {place: {name: status(place, name) for name in public_names(place)} for place in PLACES}
     kinds = ("There", "Stand-ins", "Missing")
-    rows = [f"| `{f'torch.{place}'.rstrip('.')}` | " + " | ".join(str([*names.values()].count(kind)) for kind in kinds) + " |" for place, names in found.items()]
+    rows = [
+        f"| `{f'torch.{place}'.rstrip('.')}` | "
+        + " | ".join(str([*names.values()].count(kind)) for kind in kinds)
+        + " |"
+        for place, names in found.items()
+    ]
     yield "\n".join(["| | There | Stand-ins | Missing |", "|---|---|---|---|", *rows])
     yield from differences()
     yield "## Names"
@@ -91,7 +101,7 @@ def differences() -> Iterator[str]:
 
 def features_that_are_off() -> Iterator[str]:
     yield "## For features that davy lacks"
-    yield "Names marked * give the answer, or have the lack of effect, that is right while the feature is off."
+    yield "Names marked * do not raise: they answer as is right while the feature is off."
     rows = ["| Module | Stand-ins |", "|---|---|"]
     for module in sorted({*_unsupported.STAND_INS, *_unsupported.ANSWERS}):
         names = [f"`{name}`" for name in _unsupported.STAND_INS.get(module, "").split()]

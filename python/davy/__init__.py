@@ -61,15 +61,13 @@ from davy._recurrent_ops import *
 from davy import _VF
 from davy import accelerator, amp, backends, cuda, distributed
 from davy.amp import GradScaler, autocast
-from davy import ragged
 from davy.amp._state import *
 from davy._C import is_anomaly_check_nan_enabled, is_anomaly_enabled, set_anomaly_enabled
-from davy import cpu, overrides, profiler, testing
+from davy import overrides
 from davy import compiler
 from davy.compiler import compile
 from davy._executor import Executor
 from davy import export
-from davy import data, multiprocessing
 from davy._absent_types import *
 from davy._borrowed import *
 from davy import _missing

@@ -6,7 +6,21 @@ from typing import Any
 
 from davy import _C
 
-__all__ = ["float4_e2m1fn_x2", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu", "jagged", "sparse_coo", "sparse_csc", "sparse_csr", "uint16", "uint32", "uint64"]
+__all__ = [
+    "float4_e2m1fn_x2",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "float8_e8m0fnu",
+    "jagged",
+    "sparse_coo",
+    "sparse_csc",
+    "sparse_csr",
+    "uint16",
+    "uint32",
+    "uint64",
+]
 
 
 class _Absent:

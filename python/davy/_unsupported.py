@@ -39,12 +39,14 @@ STAND_INS = {
     "sparse": "addmm mm softmax sum",
 }
 
-TENSOR_LACKS = """ccol_indices chalf coalesce col_indices crow_indices dequantize eig grad_dtype hash_tensor index indices
-int_repr ipu is_coalesced lstsq module_load mtia name q_per_channel_axis q_per_channel_scales
-q_per_channel_zero_points q_scale q_zero_point qscheme record_stream reinforce resize_as_sparse_ row_indices
-slice_inverse smm solve sparse_mask sparse_resize_ sparse_resize_and_clear_ sspaddmm symeig to_mkldnn
-to_padded_tensor to_sparse to_sparse_bsc to_sparse_bsr to_sparse_coo to_sparse_csc to_sparse_csr values
-volatile xpu"""
+TENSOR_LACKS = """
+    ccol_indices chalf coalesce col_indices crow_indices dequantize eig grad_dtype hash_tensor index
+    indices int_repr ipu is_coalesced lstsq module_load mtia name q_per_channel_axis q_per_channel_scales
+    q_per_channel_zero_points q_scale q_zero_point qscheme record_stream reinforce resize_as_sparse_
+    row_indices slice_inverse smm solve sparse_mask sparse_resize_ sparse_resize_and_clear_ sspaddmm
+    symeig to_mkldnn to_padded_tensor to_sparse to_sparse_bsc to_sparse_bsr to_sparse_coo to_sparse_csc
+    to_sparse_csr values volatile xpu
+"""
 
 _REASONS = {
     "jit": "davy has no TorchScript; the model runs as it is, and davy.export saves it as a program",
@@ -94,7 +96,7 @@ class _BroadcastingList:
 
 
 _DispatchKey = enum.Flag("_DispatchKey", "CPU CUDA Meta Autograd AutocastCPU AutocastCUDA AutocastXPU")
-_ABSENT_DEVICE = {
+_ABSENT_DEVICE: dict[str, Any] = {
     "is_available": _no,
     "device_count": _zero,
     "is_initialized": _no,

@@ -282,8 +282,8 @@ impl Storage {
         ensure!(range.start <= range.end && range.end <= len, Index, "bytes {range:?} are not among {len}");
         let Some((start, writable)) = exposed else { return Ok(Storage::meta(range.len())) };
         match NonNull::new(start.wrapping_add(range.start)).filter(|_| !range.is_empty()) {
-            // SAFETY: in bounds, and an exposed storage keeps the memory that it has handed out.
             Some(start) => {
+                // SAFETY: in bounds, and an exposed storage keeps the memory that it has handed out.
                 Ok(unsafe { Storage::foreign(start, range.len(), writable, Box::new(self.clone())) })
             }
             None => Ok(Storage::owned(Block::new(0)?)),

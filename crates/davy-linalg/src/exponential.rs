@@ -49,7 +49,7 @@ pub fn exponential<T: Number>(mut matrix: Matrix<T>) -> Result<()> {
         add_powers(&mut high, first + 8);
         let mut sum = product(&sixth, &high)?;
         add_powers(&mut sum, first + 2);
-        sum.iter_mut().step_by(n + 1).for_each(|x| *x = *x + T::of(coefficients[first]));
+        sum.iter_mut().step_by(n + 1).for_each(|x| *x += T::of(coefficients[first]));
         Ok(sum)
     };
     let (mut denominator, odd) = (alternate(0)?, product(a, &alternate(1)?)?);

@@ -36,7 +36,7 @@ fn reflect_in_turn<T: Number>(mut packed: MatMut<T>, tau: &[T], mut target: MatM
             let (above, below) = slice(target.rb_mut().col_mut(j)).split_at_mut(k + 1);
             let dot = inner_prod(RowRef::from_slice(tail), Conj::Yes, ColRef::from_slice(below), Conj::No);
             let amount = tau * (above[k] + dot);
-            above[k] = above[k] - amount;
+            above[k] -= amount;
             subtract_multiple(below, tail, amount);
         }
     }
@@ -62,7 +62,7 @@ fn reflect<T: Number>(mut packed: MatMut<T>, tau: &[T], target: MatMut<T>, adjoi
     multiply(amounts.view(), Accum::Replace, v.rb().transpose(), Conj::Yes, target.rb());
     let scale_rows = |matrix: &mut Matrix<T>, conj: bool| {
         for column in matrix.each_column() {
-            column.iter_mut().zip(tau).for_each(|(x, &tau)| *x = *x * if conj { tau.conj() } else { tau });
+            column.iter_mut().zip(tau).for_each(|(x, &tau)| *x *= if conj { tau.conj() } else { tau });
         }
     };
     scale_rows(&mut coupling, false);

@@ -56,7 +56,7 @@ pub(crate) fn slice<T>(column: ColMut<'_, T>) -> &mut [T] {
 }
 
 pub(crate) fn subtract_multiple<T: Number>(target: &mut [T], source: &[T], factor: T) {
-    target.iter_mut().zip(source).for_each(|(target, &source)| *target = *target - source * factor);
+    target.iter_mut().zip(source).for_each(|(target, &source)| *target -= source * factor);
 }
 
 /// The first element of the greatest `|re| + |im|`, by which LAPACK picks pivots.

@@ -46,7 +46,7 @@ fn make_real_at<T: Number>(vector: &mut [T], index: usize) {
     let element = vector[index];
     if element.im() != 0.0 {
         let phase = element.conj().over(T::of(element.abs()));
-        vector.iter_mut().for_each(|x| *x = *x * phase);
+        vector.iter_mut().for_each(|x| *x *= phase);
         vector[index] = T::of(element.abs());
     }
 }

@@ -195,7 +195,9 @@ def gradgradcheck(
     def random_like(y: Tensor) -> Tensor:
         dtype = davy.complex128 if y.is_complex() else davy.float64
         where = {"dtype": dtype, "device": y.device, "noncontiguous": gen_non_contig_grad_outputs}
-        return davy.testing.make_tensor(y.shape, low=-1, high=1, requires_grad=True, **where)  # type: ignore[arg-type]
+        from davy.testing import make_tensor
+
+        return make_tensor(y.shape, low=-1, high=1, requires_grad=True, **where)  # type: ignore[arg-type]
 
     if grad_outputs is None:
         grad_outputs = [random_like(y) for y in tracked_outputs(*inputs)]

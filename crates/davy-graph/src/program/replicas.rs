@@ -21,6 +21,9 @@ pub struct Fetch<'a> {
     pub merged: bool,
 }
 
+/// The inputs of each replica.
+type Feeds = Vec<Vec<Tensor>>;
+
 /// How the replicas' tensors become one.
 enum Merge {
     /// For parameters and buffers.
@@ -113,11 +116,7 @@ impl Program {
     }
 
     /// The rows and the inputs of each replica that runs.
-    fn share_out(
-        &self,
-        feeds: &[Vec<Tensor>],
-        replicas: usize,
-    ) -> Result<(Vec<Range<usize>>, Vec<Vec<Tensor>>)> {
+    fn share_out(&self, feeds: &[Vec<Tensor>], replicas: usize) -> Result<(Vec<Range<usize>>, Feeds)> {
         let count = feeds.len();
         ensure!(
             (1..=replicas).contains(&count),

@@ -314,7 +314,7 @@ impl Primitive for RecurBackward {
                 initial: pair(outputs.by_ref().take(last.len())),
                 directions: self.layer.by_direction(outputs),
             };
-            let arriving = Arriving { output: &**output, last: pair(last.iter().map(|state| &**state)) };
+            let arriving = Arriving { output, last: pair(last.iter().map(|state| &**state)) };
             Ok(layer.backward(tape, arriving, gradients)?)
         }))
     }

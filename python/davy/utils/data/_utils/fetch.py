@@ -35,7 +35,8 @@ class Fetcher:
         if self._stream is None:
             raise StopIteration
         wanted = len(keys) if self.batches else 1
-        samples = list(itertools.islice(self._stream, wanted))
+        # Only `next` is safe: a dataset that is its own iterator starts again on `iter`.
+        samples = list(map(next, itertools.repeat(self._stream, wanted)))
         if len(samples) < wanted:
             # Some iterators start again when asked after their end.
             self._stream = None
