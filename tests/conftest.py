@@ -5,3 +5,9 @@ pytest.register_assert_rewrite("oracle")
 
 # Tests run in two processes, where the oracle's waiting threads would only take the other's core.
 torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def oracle_validates_distributions():
+    """A first use of PyTorch's compiler, which its optimisers and checkpointing may import, turns that off."""
+    torch.distributions.Distribution.set_default_validate_args(True)

@@ -141,7 +141,24 @@ def test_every_layer_runs_on_the_other_side(writer, reader):
     layers, losses = [build(writer, text) for text, _ in cases], [build(writer, text) for text in LOSSES]
     twins, their_losses = reader.load(saved(writer, (layers, losses)), weights_only=False)
     assert_same(run(reader, twins), run(writer, layers), tolerance=1e-4)
-    assert_same(*([dict(sorted(vars(loss).items())) for loss in side] for side in (their_losses, losses)))
+
+    def settings(loss):
+        return dict(sorted(vars(loss).items())) | {"_modules": repr(loss._modules)}
+
+    assert_same(list(map(settings, their_losses)), list(map(settings, losses)))
+
+
+def note_loading(module, *arguments):
+    module.loaded = len(arguments)
+
+
+@directions
+def test_a_load_hook_crosses_with_its_module(writer, reader):
+    (layer := writer.nn.Linear(2, 2)).register_load_state_dict_pre_hook(note_loading)
+    twin = reader.load(saved(writer, layer), weights_only=False)
+    for each in (layer, twin):
+        each.load_state_dict(each.state_dict())
+    assert twin.loaded == layer.loaded
 
 
 @directions

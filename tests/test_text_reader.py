@@ -192,6 +192,7 @@ def test_waits_answer_ctrl_c_and_spoil_neither_fork_nor_exit(path):
         import os, signal, threading
         from davy.data import *
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
         queue = BatchQueue(1)
         for wait in (queue.pop, lambda: queue.push(0) and queue.push(1)):
             threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()

@@ -66,27 +66,12 @@ struct Run<'a, E> {
     state: Mutex<State<E>>,
 }
 
-/// Ends a step even if it panics, so that no thread waits for it for ever.
-struct Running<'a, 'b, E> {
-    run: &'a Run<'b, E>,
-    step: usize,
-    outcome: Option<Result<(), E>>,
-}
+/// Ends a step that panics, so that no thread waits for it for ever.
+struct Running<'a, 'b, E>(&'a Run<'b, E>);
 
 impl<E> Drop for Running<'_, '_, E> {
     fn drop(&mut self) {
-        let (order, mut state) = (self.run.order, self.run.state());
-        state.running -= 1;
-        match self.outcome.take() {
-            Some(Ok(())) => order.followers[self.step].iter().for_each(|&follower| {
-                state.waits[follower] -= 1;
-                if state.waits[follower] == 0 {
-                    state.admit(order, follower);
-                }
-            }),
-            Some(Err(error)) => state.failures.push((self.step, error)),
-            None => {}
-        }
+        self.0.state().running -= 1;
     }
 }
 
@@ -106,29 +91,43 @@ impl<E> Run<'_, E> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn run_next(&self, mut state: MutexGuard<State<E>>) {
-        let Some(Reverse(step)) = state.ready.pop() else { return };
+    /// Gives the lock back held, so that this thread, whose cache has the result, can take the follower.
+    fn run_next<'a>(&'a self, mut state: MutexGuard<'a, State<E>>) -> MutexGuard<'a, State<E>> {
+        let Some(Reverse(step)) = state.ready.pop() else { return state };
         state.ready_small -= usize::from(self.order.sizes[step] == Size::Small);
         state.running += 1;
         drop(state);
-        let mut running = Running { run: self, step, outcome: None };
-        running.outcome = Some((self.step)(step));
+        let running = Running(self);
+        let outcome = (self.step)(step);
+        std::mem::forget(running);
+        let mut state = self.state();
+        state.running -= 1;
+        match outcome {
+            Ok(()) => self.order.followers[step].iter().for_each(|&follower| {
+                state.waits[follower] -= 1;
+                if state.waits[follower] == 0 {
+                    state.admit(self.order, follower);
+                }
+            }),
+            Err(error) => state.failures.push((step, error)),
+        }
+        state
     }
 
     /// Takes steps side by side with other threads, for as long as there is work for more than one.
     fn share(&self, crew: &dyn Crew) {
-        let mut fresh = true;
+        let (mut state, mut fresh) = (self.state(), true);
         loop {
-            let state = self.state();
             let alone = state.running == 0 && state.ready_small < 2;
             match state.next_size(self.order) {
                 Some(Size::Large) => return,
                 // The first step is always taken, so that a gathering makes progress.
                 _ if alone && !fresh => return,
-                Some(_) => self.run_next(state),
+                Some(_) => state = self.run_next(state),
                 None => {
                     drop(state);
                     crew.pause();
+                    state = self.state();
                 }
             }
             fresh = false;
@@ -159,7 +158,7 @@ pub fn run<E: Send>(
                 drop(state);
                 crew.gather(&|| run.share(crew));
             }
-            Some(_) => run.run_next(state),
+            Some(_) => drop(run.run_next(state)),
         }
     }
     let mut failures = std::mem::take(&mut run.state().failures);

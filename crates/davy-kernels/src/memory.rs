@@ -15,6 +15,10 @@ const ALIGN: usize = 64;
 /// Blocks up to this size are kept per thread, where taking one needs no lock.
 const SMALL: usize = 4096;
 const SMALL_KEPT: usize = 32;
+/// A thread keeps its last few blocks up to this size too. They are still in its core's cache, from which
+/// another thread would have to fetch them.
+const WARM: usize = 128 << 10;
+const WARM_KEPT: usize = 8;
 const HUGE_PAGE: usize = 2 << 20;
 /// From this size, a block is a mapping of its own: zero without being touched, and on huge pages.
 const MAPPED: usize = 1 << 20;
@@ -50,7 +54,7 @@ impl Block {
         let kept = if capacity <= SMALL {
             SMALL_BLOCKS.try_with(|lists| lists.borrow_mut()[small_class(capacity)].pop()).ok().flatten()
         } else {
-            cache().take(capacity)
+            take_warm(capacity).or_else(|| cache().take(capacity))
         };
         let reused = kept.is_some();
         let raw = kept.or_else(|| Raw::allocate(capacity)).or_else(|| {
@@ -90,7 +94,7 @@ impl Drop for Block {
     fn drop(&mut self) {
         let Some(raw) = self.raw.take() else { return };
         if raw.capacity > SMALL {
-            return cache().keep(raw);
+            return keep_large(raw);
         }
         // While the thread is ending, its lists are gone and the block is simply freed.
         let _ = SMALL_BLOCKS.try_with(|lists| {
@@ -153,7 +157,30 @@ const fn small_class(capacity: usize) -> usize {
 thread_local! {
     static SMALL_BLOCKS: RefCell<[Vec<Raw>; small_class(SMALL) + 1]> =
         const { RefCell::new([const { Vec::new() }; small_class(SMALL) + 1]) };
+    /// Oldest first.
+    static WARM_BLOCKS: RefCell<Vec<Raw>> = const { RefCell::new(Vec::new()) };
     static HELD_FOR_FORK: Cell<Option<MutexGuard<'static, Cache>>> = const { Cell::new(None) };
+}
+
+fn take_warm(capacity: usize) -> Option<Raw> {
+    let take = |blocks: &RefCell<Vec<Raw>>| {
+        let mut blocks = blocks.borrow_mut();
+        blocks.iter().rposition(|raw| raw.capacity == capacity).map(|index| blocks.remove(index))
+    };
+    WARM_BLOCKS.try_with(take).ok().flatten()
+}
+
+fn keep_large(raw: Raw) {
+    if raw.capacity > WARM {
+        return cache().keep(raw);
+    }
+    let _ = WARM_BLOCKS.try_with(|blocks| {
+        let mut blocks = blocks.borrow_mut();
+        blocks.push(raw);
+        if blocks.len() > WARM_KEPT {
+            cache().keep(blocks.remove(0));
+        }
+    });
 }
 
 /// Freed blocks by capacity and then by age.

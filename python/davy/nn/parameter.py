@@ -122,7 +122,7 @@ class UninitializedTensorMixin:
         return f"<{type(self).__name__}>"
 
     def __reduce_ex__(self: Any, protocol: Any) -> Any:
-        return type(self), (self.requires_grad, str(self.device), self.dtype), vars(self) or None
+        return type(self), (self.requires_grad, str(self.device), self.dtype)
 
     def __deepcopy__(self: Any, memo: dict[int, Any]) -> Any:
         twin = memo[id(self)] = type(self)(self.requires_grad, self.device, self.dtype)

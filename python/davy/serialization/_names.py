@@ -18,6 +18,7 @@ _TABLE: list[tuple[Name, Name]] = [
     (("torch.torch_version", "TorchVersion"), ("davy._types", "Version")),
     (("torch._C", "Generator"), ("davy", "Generator")),
     (("torch.nn.modules.activation", "*"), ("davy.nn.modules._attention", "*")),
+    (("torch.nn.modules.module", "*"), ("davy.nn.modules._state", "*")),
     # PyTorch may write these, but also reads the public names that davy writes.
     (("torch._C", "TensorBase"), ("davy", "Tensor")),
     (("torch._C", "_TensorBase"), ("davy", "Tensor")),
@@ -28,7 +29,7 @@ _TABLE: list[tuple[Name, Name]] = [
     (("torch._C._special", "special_*"), ("davy.special", "*")),
     (("torch._C._fft", "fft_*"), ("davy.fft", "*")),
 ]
-_BOTH_WAYS = 5
+_BOTH_WAYS = 6
 # Modules that hold nothing but the native ops of a public one.
 _OP_MODULES = {"davy.nn._ops": "davy.nn.functional"}
 

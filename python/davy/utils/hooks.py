@@ -17,7 +17,7 @@ class RemovableHandle:
 
     def __init__(self, hooks_dict: _Table, *, extra_dict: _Table | list[_Table] | None = None) -> None:
         extras = [extra_dict] if isinstance(extra_dict, dict) else extra_dict or []
-        self.__setstate__((RemovableHandle.next_id, [hooks_dict, *extras]))
+        self.__setstate__((hooks_dict, RemovableHandle.next_id, extras))
 
     def remove(self) -> None:
         for table in self._live_tables():
@@ -26,15 +26,14 @@ class RemovableHandle:
     def _live_tables(self) -> list[_Table]:
         return [table for reference in self._tables if (table := reference()) is not None]
 
-    def __getstate__(self) -> tuple[int, list[_Table]]:
-        return self.id, self._live_tables()
+    def __getstate__(self) -> tuple[_Table, int, tuple[_Table, ...]]:
+        """PyTorch's form: the table, the key, and the other tables."""
+        first, *others = self._live_tables() or [OrderedDict()]
+        return first, self.id, tuple(others)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        if isinstance(state[0], dict):
-            # PyTorch's form: the table, the key, and maybe the other tables.
-            state = state[1], [state[0], *(state[2] if len(state) > 2 else ())]
-        self.id = state[0]
-        self._tables = [weakref.ref(table) for table in state[1]]
+        self.id = state[1]
+        self._tables = [weakref.ref(table) for table in (state[0], *(state[2] if len(state) > 2 else ()))]
         RemovableHandle.next_id = max(RemovableHandle.next_id, self.id + 1)
 
     def __enter__(self) -> Self:

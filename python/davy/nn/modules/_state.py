@@ -33,8 +33,9 @@ class _IncompatibleKeys(NamedTuple):
 class _WrappedHook:
     """A load hook that may not want its module. PyTorch's pickles hold these."""
 
-    def __init__(self, hook: Hook, with_module: bool) -> None:
-        self.hook, self.with_module = hook, with_module
+    def __init__(self, hook: Hook, module: object = None) -> None:
+        # PyTorch needs `module` when it loads one of ours.
+        self.hook, self.with_module, self.module = hook, module is not None, module
 
     def __call__(self, module: object, *args: Any) -> Any:
         return self.hook(module, *args) if self.with_module else self.hook(*args)
@@ -89,10 +90,10 @@ class Stateful(Members):
 
     def register_load_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
         """`hook` gets the module, then the arguments of `_load_from_state_dict`, before loading."""
-        return _add_hook(self._load_state_dict_pre_hooks, hook)
+        return self._register_load_state_dict_pre_hook(hook, with_module=True)
 
     def _register_load_state_dict_pre_hook(self, hook: Hook, with_module: bool = False) -> RemovableHandle:
-        return self.register_load_state_dict_pre_hook(_WrappedHook(hook, with_module))
+        return _add_hook(self._load_state_dict_pre_hooks, _WrappedHook(hook, self if with_module else None))
 
     def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
         """`hook(module, incompatible_keys)` may edit the lists of missing and unexpected keys."""
