@@ -9,5 +9,5 @@ torch.set_num_threads(1)
 
 @pytest.fixture(autouse=True)
 def oracle_validates_distributions():
-    """A first use of PyTorch's compiler, which its optimisers and checkpointing may import, turns that off."""
+    """A test that uses PyTorch's compiler turns that off for all later ones."""
     torch.distributions.Distribution.set_default_validate_args(True)

@@ -53,7 +53,9 @@ def _compare(ours, theirs, tolerance):
         if theirs.array.dtype.kind not in "fc":
             return np.testing.assert_array_equal(ours.array, theirs.array)
         tolerance = TOLERANCES.get(theirs.dtype, 1e-10) if tolerance is None else tolerance
-        scale = float(np.abs(theirs.array[np.isfinite(theirs.array)]).max(initial=1e-3))
+        finite = theirs.array[np.isfinite(theirs.array)]
+        # The modulus of a complex number could overflow, and then anything would pass.
+        scale = float(np.minimum(np.abs(finite), np.finfo(finite.dtype).max).max(initial=1e-3))
         np.testing.assert_allclose(ours.array, theirs.array, rtol=tolerance, atol=tolerance * scale)
     elif isinstance(theirs, dict):
         assert list(ours) == list(theirs)
