@@ -107,13 +107,39 @@ def test_a_custom_operator_has_its_own_derivative():
     check(program, values(3))
 
 
-def test_a_compiled_extension_is_never_loaded_and_the_error_says_why():
+def test_a_custom_operator_finds_meta_tensors_in_lists_and_keywords():
+    def program(lib):
+        def first(parts: list[lib.Tensor]) -> lib.Tensor:
+            return parts[0].clone()
+
+        operator = lib.library.custom_op("tests::first", first, mutates_args=())
+        operator.register_fake(lambda parts: parts[0].new_empty(7))
+        parts = [lib.ones(2, device="meta")]
+        return len(operator(parts)), len(operator(parts=parts))
+
+    check(program)
+
+
+def test_the_package_is_its_own_attribute():
+    check(lambda lib: lib.torch is lib)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "fail(0)",
+        "list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=fail))",
+        "torch.multiprocessing.start_processes(fail, start_method='fork')",
+    ],
+)
+def test_a_compiled_extension_is_never_loaded_and_the_error_says_why(call):
     done = under_davy(
         "import torch, torchvision; assert 'libtorch' not in open('/proc/self/maps').read()\n"
-        "torchvision.ops.nms(torch.ones(1, 4), torch.ones(1), 0.5)"
+        f"def fail(_): torchvision.ops.nms(torch.ones(1, 4), torch.ones(1), 0.5)\n{call}"
     )
     assert (
-        "RuntimeError" in done.stderr and "built on PyTorch's native library" in done.stderr.splitlines()[-1]
+        "RuntimeError" in done.stderr
+        and "built on PyTorch's native library" in done.stderr.strip().splitlines()[-1]
     )
 
 

@@ -9,6 +9,8 @@ import enum
 import typing
 from typing import Any
 
+import davy
+
 # Each raises NotImplementedError when it is called.
 STAND_INS = {
     "": "Event Stream vmap sparse_coo_tensor sparse_csr_tensor quantize_per_tensor",
@@ -107,6 +109,7 @@ _MEMORY = "max_memory_allocated max_memory_reserved memory_allocated memory_rese
 
 # These have the effect, or give the answer, that is right when the feature is never on.
 ANSWERS: dict[str, dict[str, Any]] = {
+    "": {"torch": davy},
     "_C": {
         "DispatchKey": _DispatchKey,
         "DispatchKeySet": _DispatchKey,

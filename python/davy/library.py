@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from davy.autograd import Function
+from davy.utils._pytree import tree_leaves
 
 __all__ = ["custom_op", "register_autograd", "register_fake"]
 
@@ -29,7 +30,7 @@ class _Operator:
         return self
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
-        is_meta = any(getattr(argument, "is_meta", False) for argument in args)
+        is_meta = any(getattr(argument, "is_meta", False) for argument in tree_leaves((args, kwargs)))
         body = self._fake if is_meta and self._fake else self._body
         if body is None:
             raise NotImplementedError(f"{self._name} has no implementation for the CPU")

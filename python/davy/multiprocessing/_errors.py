@@ -8,6 +8,8 @@ import signal
 import traceback
 from typing import Any
 
+from davy.ops import _explained
+
 
 def describe_exit(code: int | None) -> str:
     if code is None:
@@ -15,6 +17,10 @@ def describe_exit(code: int | None) -> str:
     if code >= 0:
         return f"exited unexpectedly with status {code}"
     return f"was killed by signal {signal_name(-code)} ({signal.strsignal(-code)})"
+
+
+def describe_error(error: BaseException) -> str:
+    return "".join(traceback.format_exception(_explained(error)))
 
 
 def signal_name(number: int) -> str:
@@ -68,7 +74,7 @@ class SentError:
         ]
         self._arguments = _pickled(error.args)
         self._attributes = {name: _pickled(value) for name, value in vars(error).items()}
-        self._note = f"Raised in {place}:\n{''.join(traceback.format_exception(error)).rstrip()}"
+        self._note = f"Raised in {place}:\n{describe_error(error).rstrip()}"
 
     def rebuild(self) -> BaseException:
         """In its own class or, if this process lacks that, the nearest base. The traceback is a note."""

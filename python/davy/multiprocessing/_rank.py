@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import multiprocessing
 import sys
-import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from davy.multiprocessing._errors import describe_error
 from davy.multiprocessing._files import MemoryFile
 from davy.multiprocessing._lifeline import Lifeline
 from davy.multiprocessing._parcel import Parcel
@@ -20,8 +20,8 @@ def _run(index: int, parcel: Parcel, lifeline: Lifeline, report: MemoryFile) -> 
         function(index, *arguments)
     except KeyboardInterrupt:
         sys.exit(130)
-    except Exception:
-        report.write(memoryview(traceback.format_exc().encode(errors="backslashreplace")), 0)
+    except Exception as error:
+        report.write(memoryview(describe_error(error).encode(errors="backslashreplace")), 0)
         sys.exit(1)
 
 
