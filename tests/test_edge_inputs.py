@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 from oracle import check, values
 
@@ -65,3 +66,59 @@ def test_distances_keep_no_differences_and_have_second_derivatives(p):
         davy.cdist(x, y, p)
     assert max(sizes) == y.numel()
     assert davy.autograd.gradgradcheck(lambda x, y: davy.cdist(x, y, p), (x, y))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32"])
+@pytest.mark.parametrize("inner", [1, 3])
+def test_tensordot_keeps_the_type_of_integers(dtype, inner):
+    a, b = (values(*shape, dtype=dtype, low=0, high=200) for shape in [(2, inner), (3, 2)])
+    check(lambda lib, a, b: lib.tensordot(a, b, 1), a, b)
+
+
+@pytest.mark.parametrize("upper", [False, True])
+def test_the_gradient_of_a_complex_cholesky_factor(upper):
+    x = values(2, 3, 3, dtype="complex128")
+    a = x @ x.conj().swapaxes(1, 2) + np.eye(3)
+    check(lambda lib, a: lib.linalg.cholesky(a, upper=upper), a, order=2)
+    check(
+        lambda lib, a: (davy.compile if lib is davy else lambda f: f)(lib.linalg.cholesky)(a, upper=upper), a
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*degrees of freedom")
+def test_nothing_has_no_variance_whatever_the_correction():
+    check(lambda lib, x: (x.var(correction=-1), *lib.std_mean(x, 0, correction=-1)), values(0, 2), order=0)
+
+
+def test_a_ranking_of_bytes_wraps_as_in_pytorch():
+    x, y = values(6, dtype="uint8"), values(6, dtype="uint8", seed=1)
+    check(lambda lib, x, y: lib.nn.functional.margin_ranking_loss(x, y, x, 0.5, reduction="none"), x, y)
+
+
+def test_gelu_writes_to_out():
+    check(lambda lib, x, out: (lib.nn.functional.gelu(x, out=out) is out, out), values(3), values(3), order=0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda lib, x: lib.nn.functional.interpolate(x[None, None], 1, mode="area"),
+        lambda lib, x: lib.nn.functional.interpolate(x[None], 1, mode="area"),
+        lambda lib, x: lib.nn.functional.interpolate(x[None, None], 3),
+        lambda lib, x: lib.tensordot(x, x, 3),
+        lambda lib, x: lib.tensordot(x[:1], x[..., :1], 2),
+        lambda lib, x: lib.tensordot(x, x, 2),
+    ],
+)
+def test_autocast_follows_the_op_that_the_arguments_choose(op, dtype):
+    def program(lib, x):
+        with lib.autocast("cpu"):
+            return op(lib, x.to(getattr(lib, dtype))).dtype
+
+    check(program, values(2, 2, 2))
+
+
+def test_the_gradient_of_blocks_after_an_empty_vector():
+    """PyTorch's is wrong for the vector, and right for the row that it stands for."""
+    check(lambda lib, x: lib.block_diag(x[:0] if lib is davy else x[None, :0], x, x), values(2))

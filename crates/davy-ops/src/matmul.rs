@@ -250,7 +250,8 @@ impl MatmulOps for Tensor {
             Term { tensor: self.clone(), labels: (0..rank).collect() },
             Term { tensor: other.clone(), labels },
         ];
-        contract(terms, &output, &|dim| format!("the summed dimension {dim}"))
+        // Unlike `einsum`, it never widens integers, also where a summed dimension broadcasts.
+        contract(terms, &output, &|dim| format!("the summed dimension {dim}"))?.to_dtype(self.dtype())
     }
 
     /// Multiplies the operands and sums over the subscripts that the equation's output leaves out,

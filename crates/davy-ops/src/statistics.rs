@@ -43,7 +43,8 @@ impl Primitive for Variance {
         let [spreads, means] = outputs else { unreachable!("there are two outputs") };
         let input = Arranged::new(inputs[0], self.over.dims)?;
         let moments = reduce::moments(input.bytes(), inputs[0].dtype(), input.extents)?;
-        let freedom = (input.extents.len as f64 - self.correction).max(0.0);
+        let count = input.extents.len;
+        let freedom = if count == 0 { 0.0 } else { (count as f64 - self.correction).max(0.0) };
         let (mut spreads, mut means) = (spreads.overwrite::<f64>()?, means.overwrite::<f64>()?);
         for ((spread, mean), moments) in spreads.iter_mut().zip(means.iter_mut()).zip(moments.iter()) {
             let variance = moments.squares / freedom;

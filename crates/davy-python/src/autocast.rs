@@ -39,7 +39,7 @@ const TABLE: [(Policy, &str); 4] = [
          hinge_embedding_loss huber_loss kl_div l1_loss margin_ranking_loss mse_loss multi_margin_loss
          multilabel_margin_loss nll_loss poisson_nll_loss smooth_l1_loss soft_margin_loss triplet_margin_loss
          adaptive_avg_pool3d adaptive_max_pool3d adaptive_max_pool3d_with_indices avg_pool3d lp_pool3d
-         max_pool3d fractional_max_pool max_unpool1d max_unpool2d max_unpool3d grid_sample pad
+         max_pool3d fractional_max_pool max_unpool1d max_unpool2d max_unpool3d grid_sample pad interpolate
          cdist polar prod quantile nanquantile trace view_as_complex
          stft fft ifft fft2 ifft2 fftn ifftn rfft irfft rfft2 irfft2 rfftn irfftn hfft ihfft
          cholesky cholesky_ex cholesky_inverse cholesky_solve cond eig eigh eigvals eigvalsh geqrf
@@ -63,6 +63,15 @@ fn policy(name: &str, values: &[Value]) -> Option<Policy> {
         ("recurrent", [_, _, _, Value::Str(mode), ..]) if mode == "GRU" => return Some(Policy::AsState),
         ("einsum", [Value::Str(equation), ..]) => contracts(equation),
         ("inner", [Value::Tensor(a), Value::Tensor(b)]) => a.dim().min(b.dim()) > 0 && a.dim() + b.dim() > 2,
+        ("interpolate", [Value::Tensor(input), _, _, Value::Str(mode), ..]) => {
+            mode == "area" && input.dim() == 5
+        }
+        ("interpolate", _) => false,
+        ("tensordot", [Value::Tensor(a), Value::Tensor(b), Value::Ints(of_a), Value::Ints(of_b), ..])
+            if is_one_sum(a, of_a) && is_one_sum(b, of_b) =>
+        {
+            return Some(Policy::Widest);
+        }
         ("matrix_power", [_, Value::Int(..0)]) => return Some(Policy::Single),
         ("matrix_power", values) => matches!(values, [_, Value::Int(2..)]),
         ("pad", values) => {
@@ -71,6 +80,13 @@ fn policy(name: &str, values: &[Value]) -> Option<Policy> {
         _ => true,
     };
     applies.then_some(listed)
+}
+
+/// Whether a sum over `dims` leaves one element.
+fn is_one_sum(tensor: &Tensor, dims: &[i64]) -> bool {
+    let rank = tensor.dim() as i64;
+    let is_summed = |dim: i64| dims.contains(&dim) || dims.contains(&(dim - rank));
+    (0..).zip(tensor.shape()).all(|(dim, size)| is_summed(dim) || *size == 1)
 }
 
 /// Whether an equation sums over a subscript that two operands share. An outer product does not.

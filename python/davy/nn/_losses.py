@@ -136,7 +136,8 @@ def linear_cross_entropy(
 
     layer = [linear_weight.flatten(0, -2), None if linear_bias is None else linear_bias.flatten()]
     if not chunked:
-        return loss(input, target, *layer)  # type: ignore[arg-type]
+        whole = loss(input, target, *layer)  # type: ignore[arg-type]
+        return whole if options is None else whole.to(input.dtype)
     if target.shape[:1] != input.shape[:1]:
         raise ValueError(
             f"linear_cross_entropy: {len(input)} samples cannot have a target {list(target.shape)}"

@@ -121,7 +121,7 @@ fn exponential_unit(input: &Tensor, alpha: f64, scale: f64, rate: f64, inplace: 
 #[ops]
 impl SmoothActivations for Tensor {
     /// Weighs each element by the normal distribution function of it. `approximate` may be "tanh".
-    #[op(functional)]
+    #[op(functional, out)]
     fn gelu(
         &self,
         #[keyword]

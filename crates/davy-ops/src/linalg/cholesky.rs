@@ -4,7 +4,7 @@ use davy_core::prelude::*;
 use davy_linalg::Field;
 
 use super::batch::{First, for_each, whole, with_field};
-use super::matrices::{Matrices, check_system, diagonals, identity_like, operands};
+use super::matrices::{Matrices, check_system, diagonals, identity_like, is_tracked, operands};
 use super::rules::Rule;
 use super::triangular::{LOWER, UPPER};
 use crate::reduce::apply_pair;
@@ -51,6 +51,17 @@ fn adjoint_if(upper: bool, matrices: &Tensor) -> Result<Tensor> {
     if upper { matrices.adjoint() } else { Ok(matrices.clone()) }
 }
 
+/// Moves the triangle that is to be read to the lower one. A Hermitian matrix is its own adjoint, so
+/// the gradient comes back as it is. That matters for complex numbers, where it is not Hermitian itself.
+fn with_lower_triangle(upper: bool, matrices: &Tensor) -> Result<Tensor> {
+    if !(upper && matrices.dtype().is_complex() && is_tracked(matrices)) {
+        return adjoint_if(upper, matrices);
+    }
+    let (values, moved) = (adjoint_if(upper, &matrices.detach())?, matrices.copy()?);
+    moved.detach().copy_(&values)?;
+    Ok(moved)
+}
+
 /// Cholesky's factorisation of Hermitian positive-definite matrices.
 #[ops]
 impl CholeskyOps for Tensor {
@@ -69,7 +80,7 @@ impl CholeskyOps for Tensor {
         upper: bool,
         #[default(false)] check_errors: bool,
     ) -> Result<(Tensor, Tensor)> {
-        let (lower, info) = apply_pair(Cholesky, &[&adjoint_if(upper, self)?])?;
+        let (lower, info) = apply_pair(Cholesky, &[&with_lower_triangle(upper, self)?])?;
         if check_errors {
             require_none(Fault::NotPositiveDefinite, &info)?;
         }

@@ -30,7 +30,7 @@ impl MarginLosses for Tensor {
     ) -> Result<Tensor> {
         let reduction = Reduction::new(size_average, reduce, reduction)?;
         check_same_rank([input1, input2, target])?;
-        reduction.of(input1.sub(input2)?.mul(target)?.rsub(margin)?.relu()?)
+        reduction.of(input2.sub(input1)?.mul(target)?.add(margin)?.relu()?)
     }
 
     /// The input where `target` is 1, and `max(0, margin - input)` where it is -1.
