@@ -46,7 +46,8 @@ from davy._preferences import is_deterministic_algorithms_warn_only_enabled
 from davy._symbolic import SymBool, SymFloat, SymInt, _check, sym_float, sym_max, sym_min, sym_not
 from davy._printing import set_printoptions
 from davy._preferences import get_deterministic_debug_mode, set_deterministic_debug_mode, set_flush_denormal
-from davy._symbolic import sym_int, sym_sum
+from davy._symbolic import sym_int, sym_ite, sym_sqrt, sym_sum
+from davy._preferences import is_warn_always_enabled, set_warn_always
 from davy._ops import _assert_async
 from davy.utils.dlpack import to_dlpack
 from davy._foreach import *
@@ -70,6 +71,9 @@ from davy._executor import Executor
 from davy import export
 from davy._absent_types import *
 from davy._borrowed import *
+from davy._control_flow import *
+from davy._lobpcg import *
+from davy._native_forms import *
 from davy import _missing
 
 legacy_contiguous_format = contiguous_format

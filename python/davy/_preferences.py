@@ -5,7 +5,9 @@ from types import SimpleNamespace
 
 _PRECISIONS = ("highest", "high", "medium")
 _DEBUG_MODES = ("default", "warn", "error")
-_asked = SimpleNamespace(deterministic=False, warn_only=False, precision="highest", interop_threads=1)
+_asked = SimpleNamespace(
+    deterministic=False, warn_only=False, precision="highest", interop_threads=1, warn_always=False
+)
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
@@ -35,6 +37,18 @@ def set_deterministic_debug_mode(debug_mode: int | str) -> None:
 def get_deterministic_debug_mode() -> int:
     """The request for determinism, as `set_deterministic_debug_mode` numbers it."""
     return 0 if not _asked.deterministic else 1 if _asked.warn_only else 2
+
+
+def set_warn_always(b: bool, /) -> None:
+    """Records the request. davy raises a warning every time, and Python's filters choose what is shown."""
+    if not isinstance(b, bool):
+        raise RuntimeError(f"set_warn_always: a bool is needed, not {type(b).__name__}")
+    _asked.warn_always = b
+
+
+def is_warn_always_enabled() -> bool:
+    """What `set_warn_always` was last given."""
+    return _asked.warn_always
 
 
 def set_flush_denormal(mode: bool) -> bool:

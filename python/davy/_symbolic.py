@@ -297,6 +297,21 @@ def sym_int(a: Any) -> Any:
     return a if isinstance(a, SymInt) else int(a)
 
 
+def sym_ite(b: SymBool | bool, t: Any, f: Any) -> Any:
+    """`t if b else f`, for numbers of one kind. A symbolic `b` becomes a condition, as in any branch."""
+    kinds = {
+        {SymInt: int, SymFloat: float, _Ratio: float, SymBool: bool}.get(type(x), type(x)) for x in (t, f)
+    }
+    if not isinstance(b, bool | SymBool) or len(kinds) > 1:
+        raise AssertionError(f"sym_ite: a bool and two numbers of one kind are needed, not {(b, t, f)}")
+    return t if b else f
+
+
+def sym_sqrt(a: Any) -> Any:
+    """`math.sqrt(a)`, which stays symbolic if `a` is."""
+    return a**0.5 if isinstance(a, SymInt | SymFloat) else math.sqrt(a)
+
+
 def sym_sum(*args: Any) -> Any:
     """The sum of sizes, given one by one or as a list."""
     return sum(args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args)

@@ -6,6 +6,7 @@ import os
 import sys
 from typing import Any
 
+from davy import _aten
 from davy.library import _operators
 
 __all__ = ["load_library"]
@@ -39,6 +40,8 @@ class _Library:
         self._name = name
 
     def __getattr__(self, name: str) -> Any:
+        if vars(self).get("_name") == "aten" and (built_in := _aten.find(name)):
+            return built_in
         operator = _operators.get(f"{vars(self).get('_name')}::{name}")
         if operator is None or operator._body is None:
             raise AttributeError(

@@ -163,6 +163,12 @@ impl PyTensor {
         Ok(())
     }
 
+    /// Makes each of two objects stand for the other's tensor, with its history and gradient.
+    fn _swap_with(&self, other: &Bound<Self>) {
+        self.handle.swap(&other.get().handle);
+        self.grad_object.swap(&other.get().grad_object);
+    }
+
     /// A view of the whole tensor as an instance of `cls`. Gradients flow through it.
     fn as_subclass<'py>(&self, cls: &Bound<'py, PyType>) -> PyResult<Object<'py>> {
         instance(cls, &guarded(|| Ok(self.tensor(cls.py()).alias()?))?)

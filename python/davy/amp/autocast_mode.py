@@ -88,14 +88,14 @@ def _present_region(device_type: str = "cpu") -> autocast:
     return region
 
 
-def _converted(value: Any, device_type: str, dtype: _C.dtype) -> Any:
+def _cast(value: Any, device_type: str, dtype: _C.dtype) -> Any:
     if isinstance(value, Tensor):
         suits = value.is_floating_point() and value.dtype != _C.float64 and value.device.type == device_type
         return value.to(dtype) if suits else value
     if type(value) in (list, tuple):
-        return type(value)(_converted(item, device_type, dtype) for item in value)
+        return type(value)(_cast(item, device_type, dtype) for item in value)
     if type(value) is dict:
-        return {key: _converted(item, device_type, dtype) for key, item in value.items()}
+        return {key: _cast(item, device_type, dtype) for key, item in value.items()}
     return value
 
 
@@ -113,7 +113,7 @@ def custom_fwd(
             return fwd(ctx, *args, **kwargs)
         ctx._autocast_region = autocast(device_type, enabled=False)
         with ctx._autocast_region:
-            args, kwargs = _converted((args, kwargs), device_type, cast_inputs)
+            args, kwargs = _cast((args, kwargs), device_type, cast_inputs)
             return fwd(ctx, *args, **kwargs)
 
     return forward

@@ -5,9 +5,10 @@ from typing import Any
 import davy
 from davy import _C, Tensor
 from davy.optim._built_in import BuiltIn, step_counter
+from davy.optim._functional import adam
 from davy.optim.optimizer import ParamsT
 
-__all__ = ["Adam"]
+__all__ = ["Adam", "adam"]
 
 
 class Adam(BuiltIn):

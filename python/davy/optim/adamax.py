@@ -4,9 +4,10 @@ from typing import Any
 
 from davy import Tensor
 from davy.optim._built_in import Stepwise, decayed, zeros
+from davy.optim._functional import adamax
 from davy.optim.optimizer import ParamsT
 
-__all__ = ["Adamax"]
+__all__ = ["Adamax", "adamax"]
 
 
 class Adamax(Stepwise):

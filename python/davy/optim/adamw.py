@@ -3,10 +3,11 @@
 from typing import Any
 
 from davy import Tensor
+from davy.optim._functional import adamw
 from davy.optim.adam import Adam
 from davy.optim.optimizer import ParamsT
 
-__all__ = ["AdamW"]
+__all__ = ["AdamW", "adamw"]
 
 
 class AdamW(Adam):

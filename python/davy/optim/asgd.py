@@ -4,9 +4,10 @@ from typing import Any
 
 from davy import Tensor
 from davy.optim._built_in import Stepwise, decayed, step_counter, zeros
+from davy.optim._functional import asgd
 from davy.optim.optimizer import ParamsT
 
-__all__ = ["ASGD"]
+__all__ = ["ASGD", "asgd"]
 
 
 class ASGD(Stepwise):

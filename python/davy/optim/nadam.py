@@ -4,9 +4,10 @@ from typing import Any
 
 from davy import Tensor
 from davy.optim._built_in import Stepwise, average_squares, decayed, step_counter, zeros
+from davy.optim._functional import nadam
 from davy.optim.optimizer import ParamsT
 
-__all__ = ["NAdam"]
+__all__ = ["NAdam", "nadam"]
 
 
 class NAdam(Stepwise):

@@ -4,9 +4,10 @@ from typing import Any
 
 from davy import Tensor
 from davy.optim._built_in import Stepwise, average_squares, decayed, zeros
+from davy.optim._functional import radam
 from davy.optim.optimizer import ParamsT
 
-__all__ = ["RAdam"]
+__all__ = ["RAdam", "radam"]
 
 
 class RAdam(Stepwise):

@@ -4,9 +4,10 @@ from typing import Any
 
 from davy import Tensor
 from davy.optim._built_in import Stepwise, average_squares, decayed, zeros
+from davy.optim._functional import rmsprop
 from davy.optim.optimizer import ParamsT
 
-__all__ = ["RMSprop"]
+__all__ = ["RMSprop", "rmsprop"]
 
 
 class RMSprop(Stepwise):

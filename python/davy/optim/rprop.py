@@ -5,9 +5,10 @@ from typing import Any
 import davy
 from davy import Tensor
 from davy.optim._built_in import Stepwise, zeros
+from davy.optim._functional import rprop
 from davy.optim.optimizer import ParamsT
 
-__all__ = ["Rprop"]
+__all__ = ["Rprop", "rprop"]
 
 
 class Rprop(Stepwise):

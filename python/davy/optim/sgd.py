@@ -5,9 +5,10 @@ from typing import Any
 import davy
 from davy import _C, Tensor
 from davy.optim._built_in import BuiltIn
+from davy.optim._functional import sgd
 from davy.optim.optimizer import ParamsT
 
-__all__ = ["SGD"]
+__all__ = ["SGD", "sgd"]
 
 
 class SGD(BuiltIn):

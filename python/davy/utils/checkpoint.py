@@ -15,13 +15,22 @@ import davy
 from davy import _C, Tensor
 from davy.amp.autocast_mode import _present_region
 from davy.autograd import Function, graph
+from davy.utils._selective import (
+    CheckpointPolicy,
+    SelectiveCheckpointContext,
+    _FirstRun,
+    create_selective_checkpoint_contexts,
+)
 
 __all__ = [
     "CheckpointError",
     "CheckpointFunction",
+    "CheckpointPolicy",
+    "SelectiveCheckpointContext",
     "check_backward_validity",
     "checkpoint",
     "checkpoint_sequential",
+    "create_selective_checkpoint_contexts",
     "detach_variable",
     "get_device_states",
     "noop_context_fn",
@@ -256,10 +265,11 @@ def checkpoint(
     The second run has the first one's random numbers and autocast settings. `use_reentrant=False` records
     the usual graph, so `grad`, keywords and higher derivatives work; its second run stops at the last
     tensor that is needed, if `early_stop`. Without a function, it gives a decorator.
-    `respect_saved_tensors_hooks` concerns selective checkpoints, which davy lacks.
+    `context_fn` can make it selective; what is then kept does not pass through saved-tensor hooks.
     """
     if function is None:
         options = dict(context_fn=context_fn, determinism_check=determinism_check, debug=debug)
+        options |= dict(respect_saved_tensors_hooks=respect_saved_tensors_hooks)
         options |= dict(
             use_reentrant=use_reentrant, preserve_rng_state=preserve_rng_state, early_stop=early_stop
         )
@@ -279,6 +289,8 @@ def checkpoint(
         )
 
     first_context, second_context = context_fn()
+    if respect_saved_tensors_hooks and graph._hooks.installed and isinstance(first_context, _FirstRun):
+        raise NotImplementedError("checkpoint: respect_saved_tensors_hooks=True is unsupported")
     if not davy.is_grad_enabled() or _C._is_tracing():
         with first_context:
             return function(*args, **kwargs)
