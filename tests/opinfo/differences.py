@@ -18,11 +18,8 @@ DIFFERENCES = [
         "it handles NaN otherwise",
     ),
     ("bessel_j0 bessel_j1 bessel_y0 bessel_y1 zeta", "inf", "it gives NaN, and davy the limit"),
-    (
-        "bilinear interpolate.bicubic stft std_mean var_mean native_group_norm native_layer_norm trapz trapezoid",
-        "inf",
-        "infinity or NaN, by the order of the sum",
-    ),
+    ("bilinear interpolate.bicubic stft trapz trapezoid", "inf", "infinity or NaN, by the order of a sum"),
+    ("std_mean var_mean native_group_norm native_layer_norm", "inf", "the same, in the mean"),
     # PyTorch skips a step for empty tensors.
     (
         "repeat_interleave scaled_dot_product_attention linalg.tensorsolve",
