@@ -102,6 +102,11 @@ impl<'a, T> SharedSlice<'a, T> {
         Self { start: data.as_mut_ptr(), len: data.len(), borrow: PhantomData }
     }
 
+    /// For tasks whose parts interleave.
+    pub fn as_ptr(&self) -> *mut [T] {
+        ptr::slice_from_raw_parts_mut(self.start, self.len)
+    }
+
     /// # Safety
     /// No other slice from this value that overlaps `range` may be alive.
     #[inline(always)]
@@ -193,6 +198,13 @@ fn spin_briefly(ready: impl Fn() -> bool) {
     thread::yield_now();
 }
 
+/// Waits for work that another thread is in the middle of.
+pub(crate) fn spin_until(ready: impl Fn() -> bool) {
+    while !ready() {
+        spin_briefly(&ready);
+    }
+}
+
 impl Pool {
     fn get() -> &'static Pool {
         if POOL.load(Acquire).is_null() {
@@ -252,9 +264,7 @@ fn run(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
     }
     job.work(0);
     pool.job.store(ptr::null_mut(), SeqCst);
-    while pool.visitors.0.load(SeqCst) != 0 {
-        spin_briefly(|| pool.visitors.0.load(Relaxed) == 0);
-    }
+    spin_until(|| pool.visitors.0.load(SeqCst) == 0);
     drop(workers);
     if let Some(payload) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
         resume_unwind(payload);

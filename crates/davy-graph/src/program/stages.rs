@@ -44,10 +44,10 @@ pub(super) type Routes = Recent<Vec<usize>, Vec<Stage>>;
 pub(super) struct Stage {
     nodes: Range<usize>,
     local: HashMap<usize, usize>,
-    /// The values that it reads but does not make.
-    imports: Vec<usize>,
-    /// The values that it makes and that are needed after it.
-    exports: Vec<usize>,
+    /// The values that it reads but does not make, each with its local number.
+    imports: Vec<[usize; 2]>,
+    /// The values that it makes and that are needed after it, likewise.
+    exports: Vec<[usize; 2]>,
     /// The values that nothing needs once the size that ends this stage has been read.
     pub spent: Vec<usize>,
     /// The indices of the conditions that can first be checked just before it.
@@ -94,19 +94,20 @@ impl Program {
                 for input in &node.inputs {
                     let next = local.len();
                     local.entry(input.value).or_insert_with(|| {
-                        imports.push(input.value);
+                        imports.push([input.value, next]);
                         next
                     });
                 }
                 for output in &node.outputs {
-                    local.insert(output.value, local.len());
-                    exports.extend((needed_until[output.value] > 2 * index).then_some(output.value));
+                    let next = local.len();
+                    local.insert(output.value, next);
+                    exports.extend((needed_until[output.value] > 2 * index).then_some([output.value, next]));
                 }
             }
             let source = self.sizes.get(index).map(|size| size.source.value);
             let spent = imports
                 .iter()
-                .copied()
+                .map(|&[value, _]| value)
                 .chain(source)
                 .filter(|&value| needed_until[value] / 2 == index)
                 .collect();
@@ -143,9 +144,9 @@ impl Stage {
     ) -> Result<i64> {
         let made = self.plans.get_or_make(key, || self.specialise(&nodes[self.nodes.clone()], bindings))?;
         let mut own: Values = vec![None; self.local.len()];
-        self.imports.iter().for_each(|value| own[self.local[value]] = values[*value].clone());
+        self.imports.iter().for_each(|&[value, local]| own[local] = values[value].clone());
         made.plan.run(&made.nodes, &mut own).map_err(|error| error.after(self.nodes.start))?;
-        self.exports.iter().for_each(|value| values[*value] = own[self.local[value]].take());
+        self.exports.iter().for_each(|&[value, local]| values[value] = own[local].take());
         Ok(made.id)
     }
 
@@ -170,7 +171,7 @@ impl Stage {
         };
         let nodes = nodes.iter().map(named).collect::<Result<Vec<_>>>()?;
         // Keeping the imports makes writes to them work on copies, so a failed run has changed nothing.
-        let keep = Vec::from_iter(self.imports.iter().chain(&self.exports).map(|value| self.local[value]));
+        let keep = Vec::from_iter(self.imports.iter().chain(&self.exports).map(|&[_, local]| local));
         Ok(Specialised { id: NEXT_ID.fetch_add(1, Relaxed), plan: Plan::new(&nodes, &keep), nodes })
     }
 }

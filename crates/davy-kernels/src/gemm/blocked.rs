@@ -3,23 +3,26 @@
 
 use std::ops::Range;
 
+use super::Real;
 use super::job::{Job, Source};
 use super::matrix::View;
-use super::pack::{copy_view, pack_panels, with_workspace};
-use super::tile::{Lookahead, Panels, ROWS, Strip, panel_width, widths};
-use super::{Finished, Real};
+use super::pack::{pack_panels, pack_strips, strip_size, with_workspace};
+use super::plan::share;
+use super::tile::{Lookahead, Panels, ROWS, Strip, panel_width, strips, widths};
 
 /// The size of a packed block of the right operand: half of a small L2 cache.
 const BLOCK_BYTES: usize = 256 << 10;
 /// An operand that spans no more than this is read where it lies.
 const CACHED_BYTES: usize = 32 << 10;
 /// The rows of the left operand that are packed at once, if it needs packing.
-const BAND: usize = 8 * ROWS;
+const BAND: usize = 16 * ROWS;
+/// The most tiles of a strip that fetch the next block. More would ask faster than memory delivers.
+const UPCOMING_TILES: usize = 6;
 
 /// How a job is cut into blocks. It is chosen for a whole job and kept for its parts.
 #[derive(Clone, Copy)]
 pub struct Blocking {
-    depth: usize,
+    pub depth: usize,
     pub columns: usize,
     pack_left: bool,
     right: Reading,
@@ -66,6 +69,19 @@ impl Blocking {
         job.columns <= self.columns && job.depth <= self.depth
     }
 
+    pub fn packs_right(&self) -> bool {
+        self.right == Reading::Packed
+    }
+
+    /// The rows of a band that has about this many elements of the output.
+    pub fn band_rows(&self, elements: usize, columns: usize) -> usize {
+        if self.pack_left {
+            12 * ROWS
+        } else {
+            (elements / columns.max(1)).max(4 * ROWS).next_multiple_of(ROWS)
+        }
+    }
+
     /// For a few rows times a matrix with contiguous rows, which are read once, in order.
     pub const STREAMING: Blocking =
         Blocking { depth: 16, columns: 4096, pack_left: false, right: Reading::Streamed };
@@ -73,39 +89,65 @@ impl Blocking {
 
 pub fn run<T: Real>(job: &Job<T>, blocking: Blocking) {
     if blocking.holds(job) {
-        return run_block(job, blocking);
+        return run_block(job, blocking, job.right.from(0, job.columns));
     }
     let blocks = job.columns.div_ceil(blocking.columns);
     let step = job.columns.div_ceil(blocks).next_multiple_of(panel_width::<T>(job.level));
     for column in (0..job.columns).step_by(step) {
         let part = job.part(0..job.rows, column..job.columns.min(column + step));
-        part.slabs(blocking.depth).for_each(|block| run_block(&block, blocking));
+        let mut blocks = part.slabs(blocking.depth).peekable();
+        while let Some(block) = blocks.next() {
+            let next = blocks.peek().map_or(part.right.from(0, part.columns), |next| next.right);
+            run_block(&block, blocking, next);
+        }
     }
 }
 
-/// Computes these bands of rows, packing the right operand once for them all.
-pub fn run_bands<T: Real>(
-    job: &Job<T>,
-    blocking: Blocking,
-    bands: &mut dyn Iterator<Item = Range<usize>>,
-    finished: &Finished,
-) {
-    assert!(blocking.holds(job));
-    let width = panel_width::<T>(job.level);
-    with_workspace(|workspace: &mut [T]| {
-        let (panels, packed_left) = workspace.split_at_mut(BLOCK_BYTES / size_of::<T>());
-        // SAFETY: see Note [Jobs are valid].
-        unsafe { pack_panels(job.level, job.right, job.depth, job.columns, panels) };
-        let right = Panels { start: panels.as_ptr(), row_stride: width, panel_stride: width * job.depth };
-        for rows in bands {
-            // SAFETY: packed panels are whole.
-            unsafe { run_panels(&job.part(rows.clone(), 0..job.columns), right, blocking, packed_left) };
-            finished(rows);
-        }
-    });
+/// Fetches the columns of the block that is likely to be packed next. Weights come from memory, and
+/// packing would otherwise wait for them.
+fn upcoming<T>(next: Source<T>, job: &Job<T>) -> Lookahead<T> {
+    match next {
+        Source::View(view) if view.row_stride == 1 => Lookahead { view: view.t(), tiles: job.columns },
+        _ => Lookahead::NONE,
+    }
 }
 
-fn run_block<T: Real>(job: &Job<T>, blocking: Blocking) {
+/// A block whose right operand is packed, for any of its rows.
+pub struct PackedBlock<'a, T> {
+    block: Job<'a, T>,
+    blocking: Blocking,
+    panels: &'a [T],
+    band: &'a mut [T],
+    upcoming: Lookahead<T>,
+}
+
+impl<'a, T: Real> PackedBlock<'a, T> {
+    /// `next` is the right operand of the block that is likely to follow.
+    pub fn new(
+        block: Job<'a, T>,
+        blocking: Blocking,
+        next: Option<Source<T>>,
+        workspace: &'a mut [T],
+    ) -> Self {
+        assert!(blocking.holds(&block));
+        let (panels, band) = workspace.split_at_mut(BLOCK_BYTES / size_of::<T>());
+        // SAFETY: see Note [Jobs are valid].
+        unsafe { pack_panels(block.level, block.right, block.depth, block.columns, panels) };
+        let upcoming = next.map_or(Lookahead::NONE, |next| upcoming(next, &block));
+        PackedBlock { block, blocking, panels, band, upcoming }
+    }
+
+    pub fn run(&mut self, rows: Range<usize>) {
+        let (job, width) = (self.block.part(rows, 0..self.block.columns), panel_width::<T>(self.block.level));
+        let right =
+            Panels { start: self.panels.as_ptr(), row_stride: width, panel_stride: width * job.depth };
+        // SAFETY: packed panels are whole.
+        unsafe { run_panels(&job, right, self.blocking, self.band, &mut self.upcoming) };
+    }
+}
+
+fn run_block<T: Real>(job: &Job<T>, blocking: Blocking, next: Source<T>) {
+    let mut ahead = if job.rows >= 8 * ROWS { upcoming(next, job) } else { Lookahead::NONE };
     let [lanes, width] = widths::<T>(job.level);
     let in_place = match job.right {
         Source::View(view) if blocking.right != Reading::Packed => {
@@ -116,7 +158,7 @@ fn run_block<T: Real>(job: &Job<T>, blocking: Blocking) {
     let whole_vectors = job.columns.is_multiple_of(lanes);
     if let Some(right) = in_place.filter(|_| whole_vectors && !blocking.pack_left) {
         // SAFETY: whole vectors of the job's own operand.
-        return unsafe { run_panels(job, right, blocking, &mut []) };
+        return unsafe { run_panels(job, right, blocking, &mut [], &mut ahead) };
     }
     with_workspace(|workspace: &mut [T]| {
         let (panels, band) = workspace.split_at_mut(BLOCK_BYTES / size_of::<T>());
@@ -125,7 +167,7 @@ fn run_block<T: Real>(job: &Job<T>, blocking: Blocking) {
             // A last panel with a partial vector is packed all the same.
             done = if whole_vectors { job.columns } else { job.columns & !(width - 1) };
             // SAFETY: as above.
-            unsafe { run_panels(&job.part(0..job.rows, 0..done), right, blocking, band) };
+            unsafe { run_panels(&job.part(0..job.rows, 0..done), right, blocking, band, &mut ahead) };
         }
         if done < job.columns {
             let job = job.part(0..job.rows, done..job.columns);
@@ -134,7 +176,7 @@ fn run_block<T: Real>(job: &Job<T>, blocking: Blocking) {
                 pack_panels(job.level, job.right, job.depth, job.columns, panels);
                 let right =
                     Panels { start: panels.as_ptr(), row_stride: width, panel_stride: width * job.depth };
-                run_panels(&job, right, blocking, band);
+                run_panels(&job, right, blocking, band, &mut ahead);
             }
         }
     });
@@ -142,66 +184,52 @@ fn run_block<T: Real>(job: &Job<T>, blocking: Blocking) {
 
 /// # Safety
 /// `right` must hold the job's right operand, readable to the end of its last vector.
-unsafe fn run_panels<T: Real>(job: &Job<T>, right: Panels<T>, blocking: Blocking, band: &mut [T]) {
+unsafe fn run_panels<T: Real>(
+    job: &Job<T>,
+    right: Panels<T>,
+    blocking: Blocking,
+    band: &mut [T],
+    upcoming: &mut Lookahead<T>,
+) {
     if job.columns == 0 {
         return;
     }
     let tiles = job.columns.div_ceil(panel_width::<T>(job.level));
-    let mut top = 0;
-    while top < job.rows {
-        let (mut rows, mut left) = (job.rows - top, job.left.from(top, 0));
+    let bands = if blocking.pack_left { job.rows.div_ceil(BAND) } else { 1 };
+    for index in 0..bands {
+        let rows = if bands == 1 { 0..job.rows } else { share(job.rows, ROWS, index, bands) };
+        let (left, target) = (job.left.from(rows.start, 0), job.target.from(rows.start, 0));
         if blocking.pack_left {
-            rows = if rows <= BAND + 2 * ROWS { rows } else { BAND };
-            // The padding keeps the rows out of each other's cache sets.
-            let stride = job.depth.next_multiple_of(32) + 16;
-            let packed = View::row_major(band[..rows * stride].as_mut_ptr(), stride);
-            // SAFETY: these rows lie within the job, and `band` has room for them.
-            unsafe { copy_view(job.level, left, rows, job.depth, packed) };
-            left = packed;
+            // SAFETY: these rows lie within the job.
+            unsafe { pack_strips(job.level, left, rows.len(), job.depth, band) };
         }
-        let lookahead = Lookahead { view: left, tiles: 0 };
-        let mut strip =
-            Strip { columns: job.columns, depth: job.depth, left, right, target: job.target, lookahead };
-        let mut row = 0;
-        while row < rows {
-            // Two middling strips are faster than a full one and one too thin to hide latency.
-            let count = match rows - row {
-                rest if rest <= ROWS => rest,
-                rest => rest.div_ceil(2).min(ROWS),
-            };
-            (strip.left, strip.target) = (left.from(row, 0), job.target.from(top + row, 0));
-            strip.lookahead = if blocking.right == Reading::Streamed {
+        let lookaheads = [Lookahead::NONE; 2];
+        let mut strip = Strip { columns: job.columns, depth: job.depth, left, right, target, lookaheads };
+        for (number, (row, count)) in strips(rows.len()).enumerate() {
+            (strip.left, strip.target) = (left.from(row, 0), target.from(row, 0));
+            let lookahead = if blocking.pack_left {
+                let start = band[number * strip_size(job.depth)..].as_mut_ptr();
+                strip.left = View::row_major(start, ROWS).t();
+                Lookahead::NONE
+            } else if blocking.right == Reading::Streamed {
                 // The rows of the next block, beneath each panel.
                 let start = right.start.wrapping_add(job.depth * right.row_stride).cast_mut();
                 let view = View { start, row_stride: right.panel_stride, column_stride: right.row_stride };
                 Lookahead { view, tiles: if row == 0 { tiles } else { 0 } }
-            } else if blocking.pack_left {
-                // The next band, a cache line wide each time.
-                Lookahead {
-                    view: job.left.from(top + rows + row, 0),
-                    tiles: usize::from(row % (2 * ROWS) == 0),
-                }
-            } else if left.row_stride == job.depth && tiles < ROWS {
+            } else if left.row_stride == job.depth {
                 // The next strip, as one stretch of memory.
-                let step = ROWS.div_ceil(tiles);
-                Lookahead {
-                    view: View {
-                        start: left.at(row + count, 0),
-                        row_stride: step * job.depth,
-                        column_stride: step,
-                    },
-                    tiles,
-                }
+                let (start, tiles) = (left.at(row + count, 0), tiles.min(2));
+                let step = ROWS / tiles;
+                Lookahead { view: View { start, row_stride: step * job.depth, column_stride: step }, tiles }
             } else {
-                Lookahead {
-                    view: left.from(row + count, 0),
-                    tiles: if left.column_stride == 1 { ROWS } else { 0 },
-                }
+                let tiles = if left.column_stride == 1 { ROWS } else { 0 };
+                Lookahead { view: left.from(row + count, 0), tiles }
             };
+            let spare = tiles.saturating_sub(lookahead.tiles).min(upcoming.tiles).min(UPCOMING_TILES);
+            strip.lookaheads = [lookahead, Lookahead { tiles: spare, ..*upcoming }];
+            *upcoming = Lookahead { view: upcoming.view.from(spare, 0), tiles: upcoming.tiles - spare };
             // SAFETY: the strip lies within the job; see Note [Jobs are valid].
             unsafe { strip.run(job.level, count) };
-            row += count;
         }
-        top += rows;
     }
 }

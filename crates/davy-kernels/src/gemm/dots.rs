@@ -39,13 +39,11 @@ fn run_contiguous<T: Real>(job: &Job<T>) {
     // The columns of a group lie far apart, so that each continues a long stream of its own. Memory
     // delivers that about 40% faster than neighbouring columns.
     let groups = job.columns / COLUMNS;
-    let spread = |view: View<T>| view.t().every_nth_row(groups).t();
     // SAFETY: every group lies within the job, whose operands are contiguous along the depth.
     dispatch!(job.level, simd => unsafe {
         for column in 0..groups {
-            let Target { out, alpha, addend } = job.target.from(0, column);
-            let target = Target { out: spread(out), alpha, addend: addend.map(|(beta, view)| (beta, spread(view))) };
-            let (next, right) = (right.column_stride, spread(right.from(0, column)).t());
+            let target = job.target.spread(column, groups);
+            let (next, right) = (right.column_stride, right.from(0, column).t().every_nth_row(groups));
             let mut row = 0;
             while row < job.rows {
                 let (left, target) = (job.left.from(row, 0), target.from(row, 0));

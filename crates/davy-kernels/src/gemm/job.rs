@@ -54,6 +54,14 @@ impl<T: Number> Target<T> {
         Target { out: self.out.from(row, column), alpha: self.alpha, addend }
     }
 
+    /// Every `step`th column, from this one.
+    #[inline(always)]
+    pub fn spread(self, column: usize, step: usize) -> Self {
+        let spread = |view: View<T>| view.from(0, column).t().every_nth_row(step).t();
+        let addend = self.addend.map(|(beta, view)| (beta, spread(view)));
+        Target { out: spread(self.out), alpha: self.alpha, addend }
+    }
+
     /// # Safety
     /// The element must lie within the job; see Note [Jobs are valid].
     #[inline(always)]
@@ -114,13 +122,14 @@ impl<'a, T: Number> Job<'a, T> {
 
     /// Jobs of at most this depth that, run in order, make up this one.
     pub(super) fn slabs(&self, depth: usize) -> impl Iterator<Item = Self> {
+        (0..self.depth.div_ceil(depth)).map(move |index| self.nth_slab(depth, index))
+    }
+
+    /// One of the [`slabs`](Self::slabs).
+    pub(super) fn nth_slab(&self, depth: usize, index: usize) -> Self {
         let accumulating = Target { addend: Some((T::from_i64(1), self.target.out)), ..self.target };
-        (0..self.depth).step_by(depth).map(move |start| {
-            self.slab(
-                start..self.depth.min(start + depth),
-                if start == 0 { self.target } else { accumulating },
-            )
-        })
+        let target = if index == 0 { self.target } else { accumulating };
+        self.slab(index * depth..self.depth.min((index + 1) * depth), target)
     }
 
     /// Writes the output from its sums, which lie in row-major order.

@@ -42,6 +42,11 @@ impl<T> View<T> {
     }
 
     #[inline(always)]
+    pub fn cast<U>(self) -> View<U> {
+        View { start: self.start.cast(), row_stride: self.row_stride, column_stride: self.column_stride }
+    }
+
+    #[inline(always)]
     pub fn every_nth_row(self, n: usize) -> Self {
         View { row_stride: self.row_stride * n, ..self }
     }

@@ -4,6 +4,8 @@
 //! are `blocked` (over the micro-kernels of `tile`), `dots`, `axpy` and `plain`.
 
 mod axpy;
+mod bands;
+mod bfloat;
 mod blocked;
 mod complex;
 mod dots;

@@ -1,18 +1,18 @@
 //! A few rows times weights in a narrow float type, which are widened a few columns at a time. To
 //! widen them all first would move five times as many bytes.
 
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::job::{Job, Source};
 use super::matrix::View;
-use super::{Addend, Matrix, MatrixMut, Packer, Product, plan};
+use super::{Addend, Matrix, MatrixMut, Packer, Product, bfloat, plan};
 use crate::dtype::{DType, convert};
 use crate::memory::{OutOfMemory, Scratch};
 use crate::pool;
 use crate::simd::Level;
 
-/// Columns that are widened together.
-const CHUNK: usize = 16;
+/// Up to this many rows, bfloat16 is widened in registers, again for every two rows.
+const IN_REGISTERS: usize = 4;
 
 /// `out = left * right + addend`, where `right` holds contiguous columns of type `dtype`.
 pub fn times_narrow_columns(
@@ -24,12 +24,17 @@ pub fn times_narrow_columns(
 ) -> Result<(), OutOfMemory> {
     let unused: &Packer<f32> = &|_, _, _, _| unreachable!("each part gets its own columns");
     let job = Job::new(&Product::packed(level, left, unused).plus(addend), out);
+    if dtype == DType::BFloat16 && job.rows <= IN_REGISTERS {
+        return bfloat::run(&job, cast_slice(right));
+    }
+    // Many rows are packed once for each chunk of columns.
+    let chunk = if job.rows <= 8 { 16 } else { 96 };
     let column_bytes = job.depth * dtype.size();
-    let grain = CHUNK * (4 * plan::TASK_COST).div_ceil(plan::cost(job.rows, CHUNK, job.depth));
+    let grain = chunk * (4 * plan::TASK_COST).div_ceil(plan::cost(job.rows, chunk, job.depth));
     pool::try_for_each_range(job.columns, grain, |columns| {
-        let mut wide = Scratch::<f32>::new(job.depth.saturating_mul(CHUNK))?;
-        for start in columns.clone().step_by(CHUNK) {
-            let end = columns.end.min(start + CHUNK);
+        let mut wide = Scratch::<f32>::new(job.depth.saturating_mul(chunk))?;
+        for start in columns.clone().step_by(chunk) {
+            let end = columns.end.min(start + chunk);
             let wide = &mut wide[..(end - start) * job.depth];
             convert(
                 &right[start * column_bytes..end * column_bytes],

@@ -7,7 +7,7 @@ use fearless_simd::{Simd, SimdBase};
 
 use super::job::Source;
 use super::matrix::View;
-use super::tile::{load, panel_width, store, vectors};
+use super::tile::{ROWS, load, panel_width, store, strips, vectors};
 use super::{Matrix, MatrixMut, Real};
 use crate::dispatch;
 use crate::simd::Level;
@@ -66,6 +66,13 @@ unsafe fn copy_with<S: Simd, T: Real>(simd: S, from: View<T>, rows: usize, colum
             (rows, columns / lanes * lanes)
         } else if from.row_stride == 1 {
             let from = View::row_major(from.start, from.column_stride);
+            #[cfg(target_arch = "x86_64")]
+            if const { size_of::<T>() == 4 && <T::Vector<S>>::LEN >= 8 }
+                && columns.is_multiple_of(8)
+                && rows.is_multiple_of(4)
+            {
+                return transpose_wide(from.cast(), rows, columns, to.cast());
+            }
             // The longer side goes outside, so that the cache lines of the shorter are used whole.
             if rows > columns {
                 for i in 0..rows / 4 {
@@ -92,6 +99,48 @@ unsafe fn copy_with<S: Simd, T: Real>(simd: S, from: View<T>, rows: usize, colum
         }
         for i in rows_done..rows {
             (0..columns).for_each(|j| *to.at(i, j) = *from.at(i, j));
+        }
+    }
+}
+
+/// Fills `rows` by `columns` of `to`, multiples of four and eight, with the transpose of `from`.
+///
+/// # Safety
+/// As for [`copy_view`], and the CPU must have AVX.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn transpose_wide(from: View<f32>, rows: usize, columns: usize, to: View<f32>) {
+    use std::arch::x86_64::{_mm256_loadu2_m128, _mm256_storeu_ps, _mm256_unpackhi_ps, _mm256_unpacklo_ps};
+    macro_rules! block {
+        ($i:expr, $j:expr) => {
+            let (from, to) = (from.from($j, $i), to.from($i, $j));
+            let (a, b) = (
+                _mm256_loadu2_m128(from.at(4, 0), from.at(0, 0)),
+                _mm256_loadu2_m128(from.at(5, 0), from.at(1, 0)),
+            );
+            let (c, d) = (
+                _mm256_loadu2_m128(from.at(6, 0), from.at(2, 0)),
+                _mm256_loadu2_m128(from.at(7, 0), from.at(3, 0)),
+            );
+            let (low_even, high_even) = (_mm256_unpacklo_ps(a, c), _mm256_unpackhi_ps(a, c));
+            let (low_odd, high_odd) = (_mm256_unpacklo_ps(b, d), _mm256_unpackhi_ps(b, d));
+            _mm256_storeu_ps(to.at(0, 0), _mm256_unpacklo_ps(low_even, low_odd));
+            _mm256_storeu_ps(to.at(1, 0), _mm256_unpackhi_ps(low_even, low_odd));
+            _mm256_storeu_ps(to.at(2, 0), _mm256_unpacklo_ps(high_even, high_odd));
+            _mm256_storeu_ps(to.at(3, 0), _mm256_unpackhi_ps(high_even, high_odd));
+        };
+    }
+    // SAFETY: every block lies within that shape.
+    unsafe {
+        for j in (0..columns).step_by(8) {
+            if rows <= columns {
+                for ahead in j + 16..columns.min(j + 24) {
+                    (0..rows.min(64).div_ceil(16)).for_each(|line| prefetch(from.at(ahead, 16 * line)));
+                }
+            }
+            for i in 0..rows / 4 {
+                block!(4 * i, j);
+            }
         }
     }
 }
@@ -171,4 +220,52 @@ unsafe fn pack_rows<S: Simd, T: Real>(simd: S, from: View<T>, depth: usize, colu
             }
         }
     }
+}
+
+/// The elements that a packed strip takes up. The padding takes what a wide copy spills, and keeps the
+/// strips out of each other's cache sets.
+pub fn strip_size(depth: usize) -> usize {
+    (depth * ROWS + 2).next_multiple_of(32) + 16
+}
+
+/// Packs the [`strips`] of a left operand, each as `depth` steps of [`ROWS`] elements.
+///
+/// # Safety
+/// `from` must be valid over `rows` by `depth`.
+pub(super) unsafe fn pack_strips<T: Real>(
+    level: Level,
+    from: View<T>,
+    rows: usize,
+    depth: usize,
+    to: &mut [T],
+) {
+    /// The steps that are read side by side, while as many more are fetched.
+    const STEPS: usize = 8;
+    /// A whole vector is quicker to copy than part of one.
+    const WIDE: usize = 8;
+    let size = strip_size(depth);
+    let to = to[..rows.div_ceil(ROWS) * size].as_mut_ptr();
+    // SAFETY: each read is of rows below `rows`, and each write within a strip's size.
+    dispatch!(level, _ => unsafe {
+        for first in (0..depth).step_by(STEPS) {
+            let steps = STEPS.min(depth - first);
+            for (number, (row, count)) in strips(rows).enumerate() {
+                let (from, to) = (from.from(row, first), to.add(number * size + first * ROWS));
+                if from.row_stride == 1 && row + WIDE <= rows && steps == STEPS {
+                    if number % 2 == 0 {
+                        (STEPS..2 * STEPS).for_each(|step| prefetch(from.at(WIDE, step)));
+                    }
+                    for step in 0..STEPS {
+                        to.add(step * ROWS).copy_from_nonoverlapping(from.start.add(step * from.column_stride), WIDE);
+                    }
+                } else if from.row_stride == 1 && count == ROWS {
+                    (0..steps).for_each(|step| to.add(step * ROWS).copy_from_nonoverlapping(from.at(0, step), ROWS));
+                } else {
+                    for step in 0..steps {
+                        (0..count).for_each(|i| *to.add(step * ROWS + i) = *from.at(i, step));
+                    }
+                }
+            }
+        }
+    })
 }

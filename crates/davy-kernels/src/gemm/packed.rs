@@ -55,7 +55,7 @@ impl<'a, T: Real> Packed<'a, T> {
                 left: job.left.from(row, 0),
                 right: Panels { start, row_stride: width, panel_stride: width * depth },
                 target: job.target.from(row, column),
-                lookahead: Lookahead { view: job.left, tiles: 0 },
+                lookaheads: [Lookahead::NONE; 2],
             };
             // SAFETY: the strip lies within the job (Note [Jobs are valid]), and packed panels are whole.
             unsafe { strip.run(self.level, count) };

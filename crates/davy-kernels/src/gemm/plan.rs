@@ -9,7 +9,7 @@ use super::blocked::{self, Blocking};
 use super::job::{Job, Source, Target};
 use super::matrix::View;
 use super::tile::{ROWS, panel_width};
-use super::{Finished, Real, STRETCH, axpy, dots, plain};
+use super::{Finished, Real, axpy, bands, dots, plain};
 use crate::memory::{OutOfMemory, Scratch};
 use crate::pool;
 
@@ -132,6 +132,14 @@ pub fn run<T: Real>(job: &Job<T>, threads: usize) -> Result<(), OutOfMemory> {
     let (method, job) = Method::choose(job);
     let (threads, slabs) = (threads.min(tasks), method.slabs(&job));
     let [down, across] = method.grid(&job, threads.div_ceil(slabs));
+    if let Method::Blocked(blocking) = method
+        && threads > 1
+        && slabs == 1
+        && blocking.packs_right()
+    {
+        bands::run(&job, blocking, [down, across], threads, &|_| {});
+        return Ok(());
+    }
     let size = job.rows * job.columns;
     let mut partial_sums = if slabs > 1 { Some(Scratch::<T>::new(slabs * size)?) } else { None };
     let sums = partial_sums.as_mut().map(|sums| View::row_major(sums.as_mut_ptr(), job.columns));
@@ -157,7 +165,7 @@ pub fn run<T: Real>(job: &Job<T>, threads: usize) -> Result<(), OutOfMemory> {
     Ok(())
 }
 
-/// Runs a job whose right operand is one block, and says whether this is one. The rows of any other
+/// Runs a job whose right operand is one block wide, and says whether this is one. The rows of any other
 /// are complete only at its end. The bits are those of [`run`].
 pub fn run_in_bands<T: Real>(job: &Job<T>, threads: usize, finished: &Finished) -> bool {
     let tasks = cost(job.rows, job.columns, job.depth) / TASK_COST;
@@ -167,21 +175,15 @@ pub fn run_in_bands<T: Real>(job: &Job<T>, threads: usize, finished: &Finished) 
     let (method @ Method::Blocked(blocking), turned) = Method::choose(job) else { return false };
     let [down, across] = method.grid(job, threads.min(tasks));
     let upright = turned.target.out.column_stride == 1 && turned.rows == job.rows;
-    if !upright || across > 1 || !blocking.holds(job) || method.slabs(job) > 1 {
+    if !upright || across > 1 || job.columns > blocking.columns || method.slabs(job) > 1 {
         return false;
     }
-    pool::for_each(down, |part| {
-        let rows = share(job.rows, ROWS, part, down);
-        let count = rows.len().div_ceil((STRETCH / job.columns).max(4 * ROWS));
-        let bands = (0..count).map(|band| share(rows.len(), ROWS, band, count));
-        let mut bands = bands.map(|band| rows.start + band.start..rows.start + band.end);
-        blocked::run_bands(job, blocking, &mut bands, finished);
-    });
+    bands::run(job, blocking, [down, 1], down, finished);
     true
 }
 
 /// Part `index` of `len` when it is cut evenly into `parts`, at multiples of `unit`.
-fn share(len: usize, unit: usize, index: usize, parts: usize) -> Range<usize> {
+pub fn share(len: usize, unit: usize, index: usize, parts: usize) -> Range<usize> {
     let border =
         |index: usize| len.min((len.div_ceil(unit) as u128 * index as u128 / parts as u128) as usize * unit);
     border(index)..border(index + 1)

@@ -12,6 +12,10 @@ use crate::simd::prefetch;
 /// The most rows in a tile.
 pub const ROWS: usize = 6;
 
+/// Steps in one turn of a full tile's loop. When a core's other hardware thread is busy, it is the
+/// number of instructions that limits a tile, and a loop's own are a quarter of a single step's.
+const UNROLL: usize = 4;
+
 /// Vectors in each row of a tile: what 32 registers hold, or else 16.
 #[inline(always)]
 pub const fn vectors<S: Simd>() -> usize {
@@ -42,6 +46,18 @@ pub fn widths<T: Real>(level: Level) -> [usize; 2] {
 #[inline(always)]
 pub fn panel_width<T: Real>(level: Level) -> usize {
     widths::<T>(level)[1]
+}
+
+/// The first row and the height of each strip of so many rows. Two middling strips are faster than a
+/// full one and one too thin to hide latency.
+#[inline(always)]
+pub fn strips(rows: usize) -> impl Iterator<Item = (usize, usize)> + Clone {
+    let from = move |row: usize| match rows - row {
+        0 => None,
+        rest @ ..=ROWS => Some((row, rest)),
+        rest => Some((row, rest.div_ceil(2).min(ROWS))),
+    };
+    std::iter::successors(from(0), move |&(row, count)| from(row + count))
 }
 
 /// Hides where an address came from, so that the compiler leaves the arithmetic on it as written.
@@ -80,6 +96,11 @@ pub struct Lookahead<T> {
     pub tiles: usize,
 }
 
+impl<T> Lookahead<T> {
+    pub const NONE: Self =
+        Lookahead { view: View { start: std::ptr::null_mut(), row_stride: 0, column_stride: 0 }, tiles: 0 };
+}
+
 /// Up to [`ROWS`] rows of the left operand times some panels.
 pub struct Strip<T> {
     pub columns: usize,
@@ -87,7 +108,8 @@ pub struct Strip<T> {
     pub left: View<T>,
     pub right: Panels<T>,
     pub target: Target<T>,
-    pub lookahead: Lookahead<T>,
+    /// The first tiles serve the first, and those that follow the second.
+    pub lookaheads: [Lookahead<T>; 2],
 }
 
 impl<T: Real> Strip<T> {
@@ -138,7 +160,7 @@ impl<T: Real> Strip<T> {
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
     unsafe fn tile<S: Simd, const R: usize, const V: usize>(&self, simd: S, panel: *const T, column: usize) {
-        let Strip { depth, left, right, target, lookahead, .. } = *self.afresh();
+        let Strip { mut depth, left, right, target, ref lookaheads, .. } = *self.afresh();
         let lanes = <T::Vector<S>>::LEN;
         let zero = <T::Vector<S>>::splat(simd, T::from_i64(0));
         let mut sums = [[zero; V]; R];
@@ -146,6 +168,10 @@ impl<T: Real> Strip<T> {
             prefetch(target.out.at(i, column + V * lanes - 1));
         }
         let index = column / (vectors::<S>() * lanes);
+        let (lookahead, index) = match index.checked_sub(lookaheads[0].tiles) {
+            None => (&lookaheads[0], index),
+            Some(index) => (&lookaheads[1], index),
+        };
         let (mut ahead, ahead_step) = match index < lookahead.tiles {
             true => (lookahead.view.at(index, 0).cast_const(), lookahead.view.column_stride),
             false => (panel, 0),
@@ -153,24 +179,56 @@ impl<T: Real> Strip<T> {
         // Three rows are within one addressing mode of each half. Left to itself, the compiler
         // finds each row from the one before, a chain that is slower than the arithmetic.
         let (mut halves, mut panel) = ([left.at(0, 0).cast_const(), left.at(3, 0)], panel);
-        // SAFETY: `R` rows, `depth` steps and `V` vectors lie within the strip's operands.
-        unsafe {
-            for _ in 0..depth {
+        macro_rules! step {
+            (|$i:ident| $factor:expr) => {
                 let mut row = [zero; V];
                 for j in 0..V {
                     row[j] = load(simd, panel.add(j * lanes));
                 }
-                for i in 0..R {
-                    let factor = <T::Vector<S>>::splat(simd, *halves[i / 3].add(i % 3 * left.row_stride));
+                for $i in 0..R {
+                    let factor = <T::Vector<S>>::splat(simd, *$factor);
                     for j in 0..V {
-                        sums[i][j] = factor.mul_add(row[j], sums[i][j]);
+                        sums[$i][j] = factor.mul_add(row[j], sums[$i][j]);
                     }
                 }
+                panel = panel.wrapping_add(right.row_stride);
+            };
+        }
+        // SAFETY: `R` rows, `depth` steps and `V` vectors lie within the strip's operands.
+        unsafe {
+            // One fetch in a turn is enough while a turn stays within a cache line.
+            if R == ROWS && V > 1 && ahead_step <= 64 / UNROLL / size_of::<T>() {
+                if left.column_stride == 1 {
+                    while depth >= UNROLL {
+                        for turn in 0..UNROLL {
+                            step!(|i| halves[i / 3].add(i % 3 * left.row_stride).add(turn));
+                        }
+                        halves =
+                            [opaque(halves[0].wrapping_add(UNROLL)), opaque(halves[1].wrapping_add(UNROLL))];
+                        prefetch(ahead);
+                        (panel, ahead) = (opaque(panel), ahead.wrapping_add(UNROLL * ahead_step));
+                        depth -= UNROLL;
+                    }
+                } else if left.row_stride == 1 {
+                    while depth >= UNROLL {
+                        for turn in 0..UNROLL {
+                            step!(|i| halves[0].add(turn * left.column_stride).add(i));
+                        }
+                        halves[0] = opaque(halves[0].wrapping_add(UNROLL * left.column_stride));
+                        prefetch(ahead);
+                        (panel, ahead) = (opaque(panel), ahead.wrapping_add(UNROLL * ahead_step));
+                        depth -= UNROLL;
+                    }
+                    halves[1] = halves[0].wrapping_add(3);
+                }
+            }
+            for _ in 0..depth {
+                step!(|i| halves[i / 3].add(i % 3 * left.row_stride));
                 for half in 0..R.div_ceil(3) {
                     halves[half] = opaque(halves[half].wrapping_add(left.column_stride));
                 }
                 prefetch(ahead);
-                (panel, ahead) = (panel.wrapping_add(right.row_stride), ahead.wrapping_add(ahead_step));
+                ahead = ahead.wrapping_add(ahead_step);
             }
             self.afresh().write(simd, sums, column);
         }
