@@ -10,7 +10,8 @@ use crate::layout::Layout;
 use crate::memory::{OutOfMemory, Scratch};
 
 /// Takes a finished stretch of a contiguous output, as the position of its first element and its bytes,
-/// and may change it. A kernel hands over each element once, on any thread, and does not touch it again.
+/// and may change it. A kernel hands over each element once, on any thread, and does not touch it again,
+/// unless it starts afresh.
 pub type Finish<'a> = dyn Fn(usize, &mut [u8]) + Sync + 'a;
 
 /// A tensor to read. It dereferences to its [`Layout`].

@@ -6,7 +6,7 @@ use crate::pool;
 /// Adds `pass`, which must not be the weight's gradient, to `result`. No operand may be empty.
 pub fn accumulate(geometry: &Geometry, pass: Pass, [source, weight]: [&[i64]; 2], result: &mut [i64]) {
     assert_ne!(pass, Pass::WeightGradient);
-    let Geometry { batch, groups, inputs, outputs, axes } = *geometry;
+    let Geometry { batch, groups, inputs, outputs, axes, .. } = *geometry;
     let forward = pass == Pass::Forward;
     let (sources, targets) = if forward { (inputs, outputs) } else { (outputs, inputs) };
     let (source_plane, target_plane) =

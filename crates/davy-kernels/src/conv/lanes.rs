@@ -74,7 +74,10 @@ impl Runs {
             assert!(end <= run.copy && run.copy + run.len <= len);
             all.reach = all.reach.max(run.plane + (run.len - 1) * step + 1);
             match all.list.last_mut() {
-                Some(last) if step == 1 && end == run.copy && last.plane + last.len == run.plane => {
+                Some(last)
+                    if end == run.copy
+                        && last.len.saturating_mul(step).saturating_add(last.plane) == run.plane =>
+                {
                     last.len += run.len
                 }
                 _ => all.list.push(run),
@@ -85,7 +88,16 @@ impl Runs {
     }
 
     pub fn whole(len: usize) -> Runs {
-        Runs::new(len, 1, [Run { plane: 0, copy: 0, len }])
+        Runs::spaced(len, 1)
+    }
+
+    /// The first `len` of the positions that are `step` apart.
+    pub fn spaced(len: usize, step: usize) -> Runs {
+        Runs::new(len, step, [Run { plane: 0, copy: 0, len }])
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Run> {
+        self.list.iter()
     }
 }
 
@@ -159,6 +171,71 @@ fn copy_plane<S: Simd, T: Float>(simd: S, runs: &Runs, plane: &[T], ahead: usize
     }
 }
 
+/// Copies the neighbouring `channels` of each position to its own `pitch` elements of `copy`. It writes
+/// whole vectors, so `copy` must have room for those.
+pub fn copy_pixels<T: Float>(
+    level: Level,
+    runs: &Runs,
+    source: &[T],
+    channels: Planes,
+    copy: &mut [T],
+    pitch: usize,
+) {
+    assert!(
+        channels.pitch == 1 && (1..=pitch).contains(&channels.count) && channels.end(runs) <= source.len()
+    );
+    dispatch!(level, simd => copy_pixels_as(simd, runs, &source[channels.start..], channels.count, copy, pitch))
+}
+
+#[inline(always)]
+fn copy_pixels_as<S: Simd, T: Float>(
+    simd: S,
+    runs: &Runs,
+    source: &[T],
+    count: usize,
+    copy: &mut [T],
+    pitch: usize,
+) {
+    /// A block of channels is too small a part of a pixel for the CPU to foresee the next ones.
+    const PIXELS_AHEAD: usize = 12;
+    let (lanes, zero) = (Vector::<S, T>::LEN, Vector::<S, T>::splat(simd, T::default()));
+    let (width, ahead) = (count.next_multiple_of(lanes), runs.step.wrapping_mul(PIXELS_AHEAD));
+    assert!(runs.len * pitch + width <= copy.len() + pitch);
+    let mut end = 0;
+    for run in runs.list.iter().chain(&[Run { plane: 0, copy: runs.len, len: 0 }]) {
+        for at in end..run.copy {
+            let mut channel = 0;
+            while channel < count {
+                // SAFETY: each position has room for `width` elements, as checked above.
+                unsafe { store::<S, T>(zero, copy.as_mut_ptr().add(at * pitch + channel)) };
+                channel = opaque(channel + lanes);
+            }
+        }
+        end = run.copy + run.len;
+        if count == pitch && count == runs.step {
+            copy[run.copy * pitch..end * pitch].copy_from_slice(&source[run.plane..][..run.len * pitch]);
+            continue;
+        }
+        for at in 0..run.len {
+            let (from, to) = (run.plane + at * runs.step, (run.copy + at) * pitch);
+            if from + width > source.len() {
+                copy[to..][..count].copy_from_slice(&source[from..][..count]);
+                continue;
+            }
+            let mut channel = 0;
+            while channel < count {
+                // SAFETY: both slices have `width` elements here.
+                unsafe {
+                    let from = source.as_ptr().add(from + channel);
+                    prefetch(from.wrapping_add(ahead));
+                    store::<S, T>(load(simd, from), copy.as_mut_ptr().add(to + channel));
+                }
+                channel = opaque(channel + lanes);
+            }
+        }
+    }
+}
+
 /// Keeps the compiler from turning a short loop into a library call.
 #[inline(always)]
 fn opaque(mut index: usize) -> usize {
@@ -180,6 +257,9 @@ pub fn interleave<T: Float>(
     assert!(
         width <= pitch && planes.end(runs) <= source.len() && runs.len * pitch <= copy.len() + pitch - width
     );
+    if planes.pitch == 1 && planes.count == width {
+        return copy_pixels(level, runs, source, planes, copy, pitch);
+    }
     dispatch!(level, simd => {
         let lanes = lanes_of::<_, T>(simd);
         for first in (0..width / lanes).map(|vector| vector * lanes) {
@@ -219,8 +299,13 @@ unsafe fn interleave_vector<S: Simd, T: Float>(
             end = run.copy + run.len;
             let start = planes.start + run.plane;
             let (from, to) = (source.as_ptr().add(start), copy.add(run.copy * pitch));
-            if run.len == 1 && planes.pitch == 1 && planes.count == lanes {
-                store::<S, T>(load(simd, from), to);
+            if planes.pitch == 1 && start + (run.len - 1) * runs.step + lanes <= source.len() {
+                for at in 0..run.len {
+                    store::<S, T>(
+                        live.select(load(simd, from.add(at * runs.step)), zero),
+                        to.add(at * pitch),
+                    );
+                }
             } else if runs.step != 1 || start + last * planes.pitch + lanes > source.len() {
                 for at in 0..run.len {
                     store::<S, T>(zero, to.add(at * pitch));
@@ -270,8 +355,19 @@ pub unsafe fn separate<T: Float>(
     dispatch!(level, simd => {
         let lanes = lanes_of::<_, T>(simd);
         let width = planes.count.next_multiple_of(lanes);
-        assert!(runs.step == 1 && width <= pitch && runs.len * pitch <= copy.len() + pitch - width);
-        for first in (0..width / lanes).map(|vector| vector * lanes) {
+        assert!(width <= pitch && runs.len * pitch <= copy.len() + pitch - width);
+        assert!(planes.end(runs) <= target.as_ptr().len());
+        let mut done = 0;
+        while planes.pitch == 1 && done + 2 * lanes <= planes.count {
+            let bias = bias.map(|bias| &bias[done..]);
+            // SAFETY: both slices were checked above, and `target` is the caller's promise.
+            unsafe {
+                let to = target.as_ptr().cast::<T>().add(planes.start + done);
+                separate_pair(simd, runs, copy.as_ptr().add(done), pitch, bias, to);
+            }
+            done += 2 * lanes;
+        }
+        for first in (done / lanes..width / lanes).map(|vector| vector * lanes) {
             let planes = planes.part(first, lanes);
             // Adding minus zero changes nothing, not even the sign of a zero.
             let mut added = [-T::default(); MAX_LANES];
@@ -284,8 +380,38 @@ pub unsafe fn separate<T: Float>(
     })
 }
 
+/// Two vectors of neighbouring planes, which need no transposing.
+///
 /// # Safety
-/// As for [`separate`], and `copy` must hold a vector for each position.
+/// As for [`separate`], and `copy` and `target` must hold them for each position.
+#[inline(always)]
+unsafe fn separate_pair<S: Simd, T: Float>(
+    simd: S,
+    runs: &Runs,
+    copy: *const T,
+    pitch: usize,
+    bias: Option<&[T]>,
+    target: *mut T,
+) {
+    let lanes = Vector::<S, T>::LEN;
+    let mut added = [Vector::<S, T>::splat(simd, -T::default()); 2];
+    // SAFETY: the caller's promise, and the bias is cut to its length.
+    unsafe {
+        if let Some(bias) = bias {
+            added = [load(simd, bias[..lanes].as_ptr()), load(simd, bias[lanes..2 * lanes].as_ptr())];
+        }
+        for run in &runs.list {
+            for at in 0..run.len {
+                let (from, to) = (copy.add((run.copy + at) * pitch), target.add(run.plane + at * runs.step));
+                store::<S, T>(load(simd, from) + added[0], to);
+                store::<S, T>(load(simd, from.add(lanes)) + added[1], to.add(lanes));
+            }
+        }
+    }
+}
+
+/// # Safety
+/// As for [`separate`], and `copy` and `target` must hold each position of the planes.
 #[inline(always)]
 unsafe fn separate_vector<S: Simd, T: Float>(
     simd: S,
@@ -298,18 +424,22 @@ unsafe fn separate_vector<S: Simd, T: Float>(
 ) {
     let lanes = Vector::<S, T>::LEN;
     for run in &runs.list {
-        // SAFETY: the caller's promises; each write is within a row, whose bounds `slice` checks.
+        // SAFETY: the caller's promises.
         unsafe {
             let from = copy.add(run.copy * pitch);
-            let mut rows = [std::ptr::null_mut(); MAX_LANES];
-            for (lane, row) in rows[..lanes].iter_mut().enumerate().take(planes.count) {
-                let start = planes.start + lane * planes.pitch + run.plane;
-                *row = target.slice(start..start + run.len).as_mut_ptr();
+            let to = target.as_ptr().cast::<T>().add(planes.start + run.plane);
+            if planes.pitch == 1 && planes.count == lanes {
+                for at in 0..run.len {
+                    let sum = load(simd, from.add(at * pitch)) + load(simd, bias.as_ptr());
+                    store::<S, T>(sum, to.add(at * runs.step));
+                }
+                continue;
             }
-            if run.len < lanes {
+            if run.len < lanes || runs.step != 1 {
                 for at in 0..run.len {
                     for lane in (0..lanes).filter(|&lane| lane < planes.count) {
-                        *rows[lane].add(at) = *from.add(at * pitch + lane) + bias[lane];
+                        *to.add(lane * planes.pitch + at * runs.step) =
+                            *from.add(at * pitch + lane) + bias[lane];
                     }
                 }
                 continue;
@@ -319,7 +449,7 @@ unsafe fn separate_vector<S: Simd, T: Float>(
                 let values = transposed(simd, |i| from.add((at + i) * pitch));
                 for lane in 0..lanes {
                     if lane < planes.count {
-                        store::<S, T>(values[lane] + bias[lane], rows[lane].add(at));
+                        store::<S, T>(values[lane] + bias[lane], to.add(lane * planes.pitch + at));
                     }
                 }
             }

@@ -7,11 +7,13 @@ use super::product::Table;
 use super::tables::{Cache, Copies, Rows};
 use super::walk::{AXES, Patch, Walk, grid, pitches_of};
 use super::winograd::{POINTS, TAPS, TILE};
-use super::{Axis, Geometry, Pass};
+use super::{Axis, Geometry, Order, Pass};
 use crate::simd::Level;
 
 /// Work is cut into about this many jobs where that costs little.
 pub const JOBS: usize = 16;
+/// Dilated tiles lie among each other, and a patch must hold all those of one spot. No more may share one.
+const MOST_INTERLACED: usize = 64;
 
 /// What the lanes of a vector hold, and how products are formed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +35,10 @@ pub struct Plan {
     pub lanes: usize,
     pub method: Method,
     pub transposed: bool,
+    /// Whether the source and the target have their channels last.
+    pub source_last: bool,
+    pub target_last: bool,
+    pub weight_order: Order,
     pub walks: [Walk; AXES],
     pub groups: usize,
     /// Channels per group.
@@ -48,6 +54,8 @@ pub struct Plan {
     pub width: usize,
     /// The positions that make one row of a product, along each axis.
     pub tile: [usize; AXES],
+    /// The distance between those.
+    pub gaps: [usize; AXES],
     /// The number of products for each row: 1 unless tiles are transformed.
     pub points: usize,
     /// Whether there is only one patch, so that each weight is best packed just before its only use.
@@ -96,28 +104,34 @@ impl Method {
 /// Compares estimates of the multiplications, counting transforms as the number that take as long.
 fn winograd_pays(geometry: &Geometry, lanes: usize) -> bool {
     let [depth, height, width] = geometry.axes;
-    let fits = |axis: Axis| (axis.kernel, axis.stride, axis.dilation) == (TAPS, 1, 1);
+    let fits = |axis: Axis| (axis.kernel, axis.stride) == (TAPS, 1);
     let square = fits(height);
     let plain = |axis: Axis| (axis.kernel, axis.stride) == (1, 1);
-    if !(fits(width) && (square || plain(height)) && plain(depth)) {
+    let interlaced = width.dilation.saturating_mul(if square { height.dilation } else { 1 });
+    if !(fits(width) && (square || plain(height)) && plain(depth)) || interlaced > MOST_INTERLACED {
         return false;
     }
     let [inputs, outputs] =
         [geometry.inputs, geometry.outputs].map(|count| count.next_multiple_of(2 * lanes) as f64);
-    let rows =
-        geometry.batch * depth.output * if square { height.output.div_ceil(TILE) } else { height.output };
-    let tiles = (rows * width.output.div_ceil(TILE)).next_multiple_of(4) as f64;
+    let along = |axis: Axis| tiles(axis.output, TILE, axis.dilation);
+    let rows = geometry.batch * depth.output * if square { along(height) } else { height.output };
+    let tiles = (rows * along(width)).next_multiple_of(4) as f64;
     let points = if square { POINTS * POINTS } else { POINTS } as f64;
     let winograd = points * ((tiles + 4.0) * inputs * outputs + 6.0 * tiles * (inputs + outputs));
     let positions = geometry.batch * depth.output * height.output * width.output;
     winograd < 0.9 * positions as f64 * (geometry.taps() * geometry.inputs * geometry.outputs) as f64
 }
 
+/// The number of tiles that cover `len` positions, if each has `tile` of them that are `gap` apart.
+fn tiles(len: usize, tile: usize, gap: usize) -> usize {
+    len / (tile * gap) * gap + gap.min(len % (tile * gap))
+}
+
 impl Plan {
     pub fn new<T: Float>(level: Level, geometry: &Geometry, pass: Pass, method: Method) -> Plan {
         let (lanes, transposed) = (lanes::count::<T>(level), pass == Pass::InputGradient);
-        let Geometry { batch, groups, inputs, outputs, axes: [depth, height, width] } = *geometry;
-        let (sources, targets) = if transposed { (outputs, inputs) } else { (inputs, outputs) };
+        let Geometry { batch, groups, axes: [depth, height, width], .. } = *geometry;
+        let [(sources, source_last), (targets, target_last)] = geometry.sides(pass);
         let (bundles, vectors) = match method {
             Method::Direct => (groups, targets.div_ceil(lanes)),
             Method::AcrossGroups => (groups.div_ceil(lanes), targets),
@@ -130,6 +144,9 @@ impl Plan {
             lanes,
             method,
             transposed,
+            source_last,
+            target_last,
+            weight_order: geometry.orders.weight,
             walks: axes.map(|axis| Walk::new(axis, transposed)),
             groups,
             sources,
@@ -141,6 +158,7 @@ impl Plan {
             block: 0,
             width: vectors.min(2) * lanes,
             tile,
+            gaps: std::array::from_fn(|axis| if tile[axis] > 1 { axes[axis].dilation } else { 1 }),
             points: tile.iter().map(|&tile| if tile > 1 { POINTS } else { 1 }).product(),
             streams_weights: false,
             channel_pitch: 0,
@@ -167,7 +185,7 @@ impl Plan {
 
     fn cut_patches(&mut self, pass: Pass) {
         let periods = self.periods();
-        let rows = self.walks.iter().zip(self.tile).map(|(walk, tile)| walk.target.div_ceil(tile));
+        let rows = (0..AXES).map(|axis| tiles(self.walks[axis].target, self.tile[axis], self.gaps[axis]));
         let rows = rows.product::<usize>().div_ceil(periods);
         // Fewer rows do not pay for fetching the weights, and more push them out of the cache.
         let (least, most, streamed) = match (self.method, pass) {
@@ -190,7 +208,8 @@ impl Plan {
         let tall = if height.taps.len() > 1 { height.target.div_ceil(self.tile[AXES - 2]).min(2) } else { 1 };
         for (axis, (walk, tile)) in self.walks.iter_mut().zip(self.tile).enumerate().rev() {
             let innermost = axis == AXES - 1;
-            walk.cut((left / if innermost { tall } else { 1 }).max(1).saturating_mul(tile), tile, innermost);
+            let most = (left / if innermost { tall } else { 1 }).max(1).saturating_mul(tile);
+            walk.cut(most, tile * self.gaps[axis], innermost && !self.source_last);
             left /= walk.extent / tile;
         }
     }
@@ -202,25 +221,48 @@ impl Plan {
             _ => ((288 / self.taps.div_ceil(self.periods())).clamp(1, 128), 1),
         };
         self.block = self.sources.div_ceil(self.sources.div_ceil(most)).next_multiple_of(unit);
+        // Channels that are neighbours in memory are copied by whole vectors.
+        if (self.source_last || self.has_taps_outermost()) && (self.lanes..self.sources).contains(&self.block)
+        {
+            self.block -= self.block % self.lanes;
+        }
         self.blocks = self.sources.div_ceil(self.block);
-        let [_, _, pitch] = self.weight_pitches();
-        self.weight_runs = [0, self.blocks - 1].map(|block| {
-            let channels = self.channels(block);
-            let filter = |channel| Run { plane: channel * pitch, copy: channel * self.taps, len: self.taps };
-            Runs::new(channels * self.taps, 1, (0..channels).map(filter))
-        });
+        self.weight_runs = [0, self.blocks - 1].map(|block| self.runs_of_weights(self.channels(block)));
+    }
+
+    fn runs_of_weights(&self, channels: usize) -> Runs {
+        let (Plan { block, taps, .. }, [_, _, source, tap]) = (self, self.weight_pitches());
+        if self.has_taps_outermost() {
+            let run = |at| Run { plane: at * tap, copy: at * block, len: channels };
+            return Runs::new(block * taps, source, (0..*taps).map(run));
+        }
+        let filter = |channel| Run { plane: channel * source, copy: channel * taps, len: *taps };
+        Runs::new(channels * taps, tap, (0..channels).map(filter))
+    }
+
+    /// Whether the source channels of a tap are neighbours, in the weights and so in their packed blocks.
+    pub fn has_taps_outermost(&self) -> bool {
+        self.weight_order == Order::ChannelsLast && !self.transposed
+    }
+
+    /// The distances between the channels and between the taps of a packed block, before any transform.
+    pub fn packed_pitches(&self) -> [usize; 2] {
+        let Plan { block, taps, width, .. } = *self;
+        if self.has_taps_outermost() { [width, block * width] } else { [taps * width, width] }
     }
 
     fn lay_out_windows(&mut self) {
         let element = self.staged_element();
         let staged = self.walks.each_ref().map(|walk| walk.staged);
-        self.channel_pitch = spread(staged.iter().product::<usize>() * element + self.lanes);
+        let plane = spread(staged.iter().product::<usize>() * element + self.lanes);
+        self.channel_pitch = if self.stages_pixels() { 1 } else { plane };
+        let [packed_channel, packed_tap] = self.packed_pitches();
         let kernel = self.walks.each_ref().map(|walk| walk.taps.len());
         let each = self
             .walks
             .each_ref()
             .map(|walk| (0..walk.taps.len()).map(|tap| [walk.tap_offset(tap), tap]).collect());
-        let offsets = grid(&each, &pitches_of(staged, element), &pitches_of(kernel, self.width));
+        let offsets = grid(&each, &pitches_of(staged, element), &pitches_of(kernel, packed_tap));
         let mut phases = BTreeMap::<_, Vec<_>>::new();
         let pitches = pitches_of(kernel, 1);
         for (tap, pair) in offsets.into_iter().enumerate() {
@@ -228,10 +270,11 @@ impl Plan {
             phases.entry(std::array::from_fn(phase)).or_default().push(pair);
         }
         let channels: Vec<_> =
-            (0..self.block).map(|at| [at * self.channel_pitch, at * self.taps * self.width]).collect();
+            (0..self.block).map(|at| [at * self.channel_pitch, at * packed_channel]).collect();
         let terms = |taps| Table::new(grid(&[channels.clone(), taps], &[1, 1], &[1, 1]));
         self.phases = phases.into_iter().map(|(phase, taps)| (phase, terms(taps))).collect();
-        let (staged, packed) = (self.block * self.channel_pitch, self.block * self.taps * self.width);
+        let staged = if self.stages_pixels() { plane } else { self.block * plane };
+        let packed = self.block * self.taps * self.width;
         self.lens = Lens { staged, packed, sums: self.rows() * self.width, spare: 0 };
     }
 
@@ -240,7 +283,8 @@ impl Plan {
         self.channel_pitch = self.rows() * width;
         let terms = (0..block).map(|at| [at / width * self.channel_pitch + at % width, at * width]);
         self.phases = vec![([0; AXES], Table::new(terms.collect()))];
-        let filter = |at| [at * taps * width, at * width];
+        let [packed_channel, _] = self.packed_pitches();
+        let filter = |at| [at * packed_channel, at * width];
         self.filters = Table::new((0..block).map(filter).collect());
         let padded: usize = self.walks.iter().map(|walk| walk.staged).product();
         self.lens = Lens {
@@ -251,20 +295,28 @@ impl Plan {
         };
     }
 
-    /// The elements that a staged channel, or panel of them, has for each position.
+    /// Whether a staged block has the channels of each position together, as the source has.
+    pub fn stages_pixels(&self) -> bool {
+        self.method == Method::Direct && self.source_last
+    }
+
+    /// The elements that a staged channel, or panel or block of them, has for each position.
     pub fn staged_element(&self) -> usize {
         match self.method {
+            Method::Direct if self.source_last && self.block >= 32 => spread(self.block),
+            Method::Direct if self.source_last => self.block,
             Method::Direct => 1,
             Method::AcrossGroups => self.lanes,
             Method::Winograd => self.width,
         }
     }
 
-    /// The distances between the weights of neighbouring groups, target channels and source channels.
-    pub fn weight_pitches(&self) -> [usize; 3] {
+    /// The distances between the weights of neighbouring groups, target channels, source channels and taps.
+    pub fn weight_pitches(&self) -> [usize; 4] {
         let Plan { sources, targets, taps, .. } = *self;
-        let group = sources * targets * taps;
-        if self.transposed { [group, taps, targets * taps] } else { [group, sources * taps, taps] }
+        let (group, inputs) = (sources * targets * taps, if self.transposed { targets } else { sources });
+        let (input, tap) = if self.weight_order == Order::ChannelsLast { (1, inputs) } else { (taps, 1) };
+        if self.transposed { [group, input, inputs * taps, tap] } else { [group, inputs * taps, input, tap] }
     }
 
     /// The number of channels in `block`.

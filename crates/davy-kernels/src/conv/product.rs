@@ -3,7 +3,7 @@
 use fearless_simd::Simd;
 use fearless_simd::prelude::*;
 
-use super::lanes::{Float, LINE, Vector, lanes_of, load, store};
+use super::lanes::{Float, LINE, MAX_LANES, Vector, lanes_of, load, store};
 use crate::dispatch;
 use crate::simd::Level;
 use crate::simd::prefetch;
@@ -17,8 +17,7 @@ pub struct Table {
 
 impl Table {
     pub fn new(pairs: Vec<[usize; 2]>) -> Table {
-        let most = pairs.iter().fold([0, 0], |most, pair| [most[0].max(pair[0]), most[1].max(pair[1])]);
-        Table { pairs, most }
+        Table { most: most(&pairs), pairs }
     }
 
     pub fn len(&self) -> usize {
@@ -26,12 +25,17 @@ impl Table {
     }
 
     pub fn first(&self, count: usize) -> Offsets<'_> {
-        Offsets { pairs: &self.pairs[..count], most: self.most }
+        let pairs = &self.pairs[..count];
+        Offsets { pairs, most: if count == self.len() { self.most } else { most(pairs) } }
     }
 
     pub fn all(&self) -> Offsets<'_> {
         self.first(self.len())
     }
+}
+
+fn most(pairs: &[[usize; 2]]) -> [usize; 2] {
+    pairs.iter().fold([0, 0], |most, pair| [most[0].max(pair[0]), most[1].max(pair[1])])
 }
 
 /// The start of a [`Table`].
@@ -63,6 +67,10 @@ pub struct Ahead {
 }
 
 impl Ahead {
+    pub fn of<T>(values: &[T]) -> Ahead {
+        Ahead { start: values.as_ptr().addr(), rows: values.len().min(1), len: size_of_val(values), pitch: 0 }
+    }
+
     /// Fetches up to `lines` more cache lines, of which `done` bytes of the first row have been.
     #[inline(always)]
     fn fetch(&mut self, lines: usize, done: &mut usize) {
@@ -97,21 +105,35 @@ pub struct Product<'a> {
 
 impl Product<'_> {
     pub fn run<T: Float>(&self, level: Level, a: &[T], b: &[T], c: &mut [T]) {
-        match (self.vectors, self.lanewise) {
-            (1, false) => dispatch!(level, simd => self.run_as::<_, T, 1, false>(simd, a, b, c)),
-            (1, true) => dispatch!(level, simd => self.run_as::<_, T, 1, true>(simd, a, b, c)),
-            (_, false) => dispatch!(level, simd => self.run_as::<_, T, 2, false>(simd, a, b, c)),
-            (_, true) => dispatch!(level, simd => self.run_as::<_, T, 2, true>(simd, a, b, c)),
+        // Adding minus zero changes nothing, not even the sign of a zero.
+        // SAFETY: `c` is borrowed whole.
+        unsafe { self.run_plus(level, [a, b, &[-T::default(); 2 * MAX_LANES]], c) }
+    }
+
+    /// As [`Product::run`] on `a`, `b` and a bias, which is added to each row unless `c` is.
+    ///
+    /// # Safety
+    /// `c` must be valid, and no other thread may use its rows.
+    pub unsafe fn run_plus<T: Float>(&self, level: Level, operands: [&[T]; 3], c: *mut [T]) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (self.vectors, self.lanewise) {
+                (1, false) => dispatch!(level, simd => self.run_as::<_, T, 1, false>(simd, operands, c)),
+                (1, true) => dispatch!(level, simd => self.run_as::<_, T, 1, true>(simd, operands, c)),
+                (_, false) => dispatch!(level, simd => self.run_as::<_, T, 2, false>(simd, operands, c)),
+                (_, true) => dispatch!(level, simd => self.run_as::<_, T, 2, true>(simd, operands, c)),
+            }
         }
     }
 
+    /// # Safety
+    /// As for [`Product::run_plus`].
     #[inline(always)]
-    fn run_as<S: Simd, T: Float, const VECTORS: usize, const LANEWISE: bool>(
+    unsafe fn run_as<S: Simd, T: Float, const VECTORS: usize, const LANEWISE: bool>(
         &self,
         simd: S,
-        a: &[T],
-        b: &[T],
-        c: &mut [T],
+        [a, b, bias]: [&[T]; 3],
+        c: *mut [T],
     ) {
         let lanes = lanes_of::<S, T>(simd);
         let lens = [a.len(), b.len(), c.len()].map(|len| len / self.parts);
@@ -119,6 +141,7 @@ impl Product<'_> {
         assert!(
             self.terms.most[1] + VECTORS * lanes <= lens[1] && self.rows.most[1] + VECTORS * lanes <= lens[2]
         );
+        let bias = bias[..VECTORS * lanes].as_ptr();
         let (mut ahead, mut done) = (self.ahead, 0);
         let tiles = self.parts * self.rows.pairs.len().div_ceil(6);
         let lines = (ahead.rows * (ahead.len / LINE + 2)).div_ceil(tiles.max(1)).min(self.terms.pairs.len());
@@ -127,15 +150,15 @@ impl Product<'_> {
             // SAFETY: the largest offsets are within a part, as checked above.
             unsafe {
                 let (a, b) = (a.as_ptr().add(part * lens[0]), b.as_ptr().add(part * lens[1]));
-                let c = c.as_mut_ptr().add(part * lens[2]);
+                let c = c.cast::<T>().add(part * lens[2]);
                 // Sixes and fours make up any even number from four on.
                 while rows.len() > 8 || matches!(rows.len(), 5 | 6) {
                     ahead.fetch(lines, &mut done);
-                    rows = self.tile::<S, T, 6, VECTORS, LANEWISE>(simd, rows, a, b, c);
+                    rows = self.tile::<S, T, 6, VECTORS, LANEWISE>(simd, rows, [a, b, bias], c);
                 }
                 while !rows.is_empty() {
                     ahead.fetch(lines, &mut done);
-                    rows = self.tile::<S, T, 4, VECTORS, LANEWISE>(simd, rows, a, b, c);
+                    rows = self.tile::<S, T, 4, VECTORS, LANEWISE>(simd, rows, [a, b, bias], c);
                 }
             }
         }
@@ -150,8 +173,7 @@ impl Product<'_> {
         &self,
         simd: S,
         rows: &'r [[usize; 2]],
-        a: *const T,
-        b: *const T,
+        [a, b, bias]: [*const T; 3],
         c: *mut T,
     ) -> &'r [[usize; 2]] {
         let (lanes, zero) = (lanes_of::<S, T>(simd), Vector::<S, T>::splat(simd, T::default()));
@@ -178,9 +200,10 @@ impl Product<'_> {
             }
             for (index, sums) in sums.into_iter().enumerate() {
                 let Some(row) = rows.get(index) else { break };
+                let to = c.add(row[1]);
+                let addend = if self.accumulate { to.cast_const() } else { bias };
                 for (vector, sum) in sums.into_iter().enumerate() {
-                    let to = c.add(row[1] + vector * lanes);
-                    store::<S, T>(if self.accumulate { sum + load(simd, to.cast_const()) } else { sum }, to);
+                    store::<S, T>(sum + load(simd, addend.add(vector * lanes)), to.add(vector * lanes));
                 }
             }
         }

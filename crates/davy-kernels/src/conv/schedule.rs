@@ -6,15 +6,21 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytemuck::cast_slice_mut;
+
 use super::lanes::Float;
 use super::plan::{JOBS, Lens, Plan};
 use super::product::Ahead;
 use super::steps::Panel;
+use super::tables::Tables;
 use crate::memory::{OutOfMemory, Scratch};
 use crate::pool::{self, SharedSlice};
+use crate::view::Finish;
 
 /// A task of fewer cycles than this does not pay for its start.
-const TASK_COST: usize = 20_000;
+pub const TASK_COST: usize = 20_000;
+/// More weights than this do not stay in the second-level cache, and are fetched ahead of their use.
+pub const CACHED_WEIGHTS: usize = 1 << 16;
 
 /// Shares out `jobs` of `cost` cycles each. A task gets a run of them, and buffers of the given `lens`.
 fn share<T: Float, const N: usize>(
@@ -54,7 +60,7 @@ fn prepare<T: Float>(
 }
 
 /// Part `index` of `0..len` cut into `parts`.
-fn part(len: usize, parts: usize, index: usize) -> Range<usize> {
+pub fn part(len: usize, parts: usize, index: usize) -> Range<usize> {
     len * index / parts..len * (index + 1) / parts
 }
 
@@ -70,28 +76,46 @@ impl Plan {
         weight: &[T],
         bias: Option<&[T]>,
         target: &mut [T],
+        finish: Option<&Finish>,
     ) -> Result<bool, OutOfMemory> {
-        let target = SharedSlice::new(target);
-        match self.streams_weights {
-            true => self.stream_weights(source, weight, bias, &target),
-            false => self.stream_patches(source, weight, bias, &target),
+        let parts = (JOBS / 2).div_ceil(self.patches() * self.bundles).min(self.panels);
+        // Elsewhere, what a job writes is scattered over the target.
+        let by_patches = self.target_last && !self.streams_weights && self.bundles * parts == 1;
+        let shared = SharedSlice::new(target);
+        let finite = match self.streams_weights {
+            true => self.stream_weights(source, weight, bias, &shared),
+            false => self.stream_patches(parts, source, weight, bias, &shared, finish.filter(|_| by_patches)),
+        }?;
+        if let Some(finish) = finish.filter(|_| finite && !by_patches) {
+            finish(0, cast_slice_mut(target));
         }
+        Ok(finite)
     }
 
-    /// Packs all weights, then stages each patch just before its use.
+    /// Packs all weights, then stages each patch just before its use, once for each of `parts` of the panels.
     fn stream_patches<T: Float>(
         &self,
+        parts: usize,
         source: &[T],
         weight: &[T],
         bias: Option<&[T]>,
         target: &SharedSlice<T>,
+        finish: Option<&Finish>,
     ) -> Result<bool, OutOfMemory> {
         let Plan { bundles, panels, blocks, ref lens, .. } = *self;
-        let packed = prepare(self, bundles * panels * blocks, lens.packed, |job, packed, spare| {
+        let count = if self.has_packed_weights() { 0 } else { bundles * panels * blocks };
+        let packed = prepare(self, count, lens.packed, |job, packed, spare| {
             self.pack(self.panel(job / blocks), job % blocks, weight, packed, spare)
         })?;
+        let weights = |job: usize| match count {
+            0 => self.packed_block(self.panel(job / blocks), job % blocks, weight),
+            _ => &packed[job * lens.packed..][..lens.packed],
+        };
+        let ahead = |next: usize| match count == 0 && weight.len() > CACHED_WEIGHTS {
+            true => self.weights_ahead(self.panel(next / blocks), next % blocks, weight),
+            false => Ahead::default(),
+        };
         let pieces = self.patches() * bundles;
-        let parts = (JOBS / 2).div_ceil(pieces).min(panels);
         let buffers = [blocks * lens.staged, lens.sums, lens.spare];
         share(pieces * parts, self.cost() * panels / parts, buffers, |jobs, [staged, sums, spare]| {
             let mut finite = true;
@@ -103,17 +127,31 @@ impl Plan {
                 }
                 for index in part(panels, parts, job % parts) {
                     let panel = Panel { bundle, index };
-                    let packed =
-                        packed[(bundle * panels + index) * blocks * lens.packed..].chunks(lens.packed);
-                    for (block, (staged, packed)) in staged.chunks(lens.staged).zip(packed).enumerate() {
-                        self.multiply(&tables, panel, block, staged, packed, sums, Ahead::default());
+                    for (block, staged) in staged.chunks(lens.staged).enumerate() {
+                        let at = (bundle * panels + index) * blocks + block;
+                        self.multiply(&tables, panel, block, staged, weights(at), sums, ahead(at + 1));
                     }
                     // SAFETY: each patch of each panel belongs to one job.
                     finite &= unsafe { self.store(&tables, panel, sums, bias, target, spare) };
                 }
+                if let Some(finish) = finish {
+                    // SAFETY: there is a `finish` only if a job has all channels of its patch.
+                    unsafe { self.finish_patch(&tables, target, finish) };
+                }
             }
             finite
         })
+    }
+
+    /// # Safety
+    /// No other thread may use this patch of `target`, whose channels must be last.
+    unsafe fn finish_patch<T: Float>(&self, tables: &Tables, target: &SharedSlice<T>, finish: &Finish) {
+        for run in tables.runs.writes.iter() {
+            let start = tables.starts[1] + run.plane;
+            // SAFETY: the caller's promise.
+            let pixels = unsafe { target.slice(start..start + run.len * self.groups * self.targets) };
+            finish(start, cast_slice_mut(pixels));
+        }
     }
 
     /// Stages the only patch, then packs each block of weights just before its use.
@@ -138,7 +176,12 @@ impl Plan {
                 for (job, panel) in jobs.map(|job| (job, self.panel(job))) {
                     let staged = staged[panel.bundle * blocks * lens.staged..].chunks(lens.staged);
                     for (block, staged) in staged.take(blocks).enumerate() {
-                        self.pack(panel, block, weight, packed, spare);
+                        let packed = if self.has_packed_weights() {
+                            self.packed_block(panel, block, weight)
+                        } else {
+                            self.pack(panel, block, weight, packed, spare);
+                            &*packed
+                        };
                         let next = job * blocks + block + 1;
                         let ahead = self.weights_ahead(self.panel(next / blocks), next % blocks, weight);
                         self.multiply(&tables, panel, block, staged, packed, sums, ahead);

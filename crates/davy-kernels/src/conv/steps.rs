@@ -2,6 +2,7 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::Order;
 use super::lanes::{self, Float, MAX_LANES, Planes, Runs};
 use super::plan::{Method, Plan};
 use super::product::{Ahead, Product, Table};
@@ -18,21 +19,27 @@ pub struct Panel {
 }
 
 impl Plan {
-    /// The planes behind each vector of `panel`, given the distances between groups and between channels.
+    /// The lanes of a panel that hold evenly spaced planes.
+    fn span(&self, panel: Panel) -> usize {
+        self.lanes * if self.method == Method::AcrossGroups { 1 } else { self.vectors(panel) }
+    }
+
+    /// The planes behind each span of `panel`, given the distances between groups and between channels.
     fn planes(
         &self,
         panel: Panel,
         start: usize,
         [group, channel]: [usize; 2],
     ) -> impl Iterator<Item = Planes> {
-        (0..self.vectors(panel)).map(move |vector| {
+        let span = self.span(panel);
+        (0..self.vectors(panel) * self.lanes / span).map(move |vector| {
             let vector = 2 * panel.index + vector;
             if self.method == Method::AcrossGroups {
                 let all = Planes { start: start + vector * channel, pitch: group, count: self.groups };
-                all.part(panel.bundle * self.lanes, self.lanes)
+                all.part(panel.bundle * self.lanes, span)
             } else {
                 let all = Planes { start: start + panel.bundle * group, pitch: channel, count: self.targets };
-                all.part(vector * self.lanes, self.lanes)
+                all.part(vector * self.lanes, span)
             }
         })
     }
@@ -41,15 +48,19 @@ impl Plan {
         &self,
         tables: &'a Tables,
         panel: Panel,
-    ) -> (&'a Runs, impl Iterator<Item = Planes>) {
+    ) -> (&'a Runs, usize, impl Iterator<Item = Planes>) {
         let (_, plane) = self.target_pitches();
-        (&tables.runs.writes, self.planes(panel, tables.starts[1], [self.targets * plane, plane]))
+        (
+            &tables.runs.writes,
+            self.span(panel),
+            self.planes(panel, tables.starts[1], [self.targets * plane, plane]),
+        )
     }
 
-    fn weight_planes(&self, panel: Panel, block: usize) -> (&Runs, impl Iterator<Item = Planes>) {
-        let [group, target, source] = self.weight_pitches();
+    fn weight_planes(&self, panel: Panel, block: usize) -> (&Runs, usize, impl Iterator<Item = Planes>) {
+        let [group, target, source, _] = self.weight_pitches();
         let runs = &self.weight_runs[usize::from(block + 1 == self.blocks)];
-        (runs, self.planes(panel, block * self.block * source, [group, target]))
+        (runs, self.span(panel), self.planes(panel, block * self.block * source, [group, target]))
     }
 
     fn vectors(&self, panel: Panel) -> usize {
@@ -76,6 +87,9 @@ impl Plan {
         let (group, first) = (self.sources * plane, tables.starts[0] + block * self.block * plane);
         let channels = Planes { start: bundle * group + first, pitch: plane, count: self.channels(block) };
         match self.method {
+            Method::Direct if self.source_last => {
+                lanes::copy_pixels(level, runs, source, channels, staged, self.staged_element())
+            }
             Method::Direct => lanes::copy_planes(level, runs, source, channels, staged, channel_pitch),
             Method::AcrossGroups => {
                 for (channel, copy) in staged.chunks_mut(channel_pitch).take(channels.count).enumerate() {
@@ -92,7 +106,7 @@ impl Plan {
                 }
             }
             Method::Winograd => {
-                let pitches = [self.walks[AXES - 1].staged * width, width];
+                let pitches = self.tile_pitches(self.walks[AXES - 1].staged);
                 let tiles = self.tiles(&tables.rows.source_tiles, pitches, self.lens.staged);
                 for part in 0..channels.count.div_ceil(width) {
                     lanes::interleave(
@@ -122,32 +136,33 @@ impl Plan {
         }
     }
 
+    /// Those of a tile in a panel whose rows have `len` positions.
+    fn tile_pitches(&self, len: usize) -> Pitches {
+        [self.gaps[AXES - 2] * len * self.width, self.gaps[AXES - 1] * self.width]
+    }
+
     fn filter_tiles(&self, block: usize) -> Tiles<'_> {
-        let tiles = self.tiles(&self.filters, [TAPS * self.width, self.width], self.lens.packed);
+        let [_, tap] = self.packed_pitches();
+        let tiles = self.tiles(&self.filters, [TAPS * tap, tap], self.lens.packed);
         Tiles { starts: self.filters.first(self.channels(block)), ..tiles }
     }
 
     fn target_tiles<'a>(&self, tables: &'a Tables) -> Tiles<'a> {
-        self.tiles(
-            &tables.rows.target_tiles,
-            [self.walks[AXES - 1].extent * self.width, self.width],
-            self.lens.sums,
-        )
+        self.tiles(&tables.rows.target_tiles, self.tile_pitches(self.walks[AXES - 1].extent), self.lens.sums)
     }
 
     /// Interleaves the vectors of a panel into `copy`, by way of `spare` if they are to be transformed.
     fn gather<T: Float>(
         &self,
-        (runs, planes): (&Runs, impl Iterator<Item = Planes>),
+        (runs, span, planes): (&Runs, usize, impl Iterator<Item = Planes>),
         source: &[T],
         transform: Option<(Tiles, Transform)>,
         copy: &mut [T],
         spare: &mut [T],
     ) {
         let plain = if transform.is_some() { &mut *spare } else { &mut *copy };
-        for (vector, planes) in planes.enumerate() {
-            let plain = &mut plain[vector * self.lanes..];
-            lanes::interleave(self.level, runs, source, planes, plain, self.lanes, self.width);
+        for (index, planes) in planes.enumerate() {
+            lanes::interleave(self.level, runs, source, planes, &mut plain[index * span..], span, self.width);
         }
         if let Some((tiles, transform)) = transform {
             tiles.transform(self.level, transform, cast_slice(spare), cast_slice_mut(copy));
@@ -160,22 +175,34 @@ impl Plan {
     /// No other thread may use these runs of `target`.
     unsafe fn scatter<T: Float>(
         &self,
-        (runs, planes): (&Runs, impl Iterator<Item = Planes>),
+        (runs, span, planes): (&Runs, usize, impl Iterator<Item = Planes>),
         target: &SharedSlice<T>,
         transform: Option<(Tiles, Transform)>,
-        bias: Option<[[T; MAX_LANES]; 2]>,
+        bias: Option<[T; 2 * MAX_LANES]>,
         copy: &[T],
         spare: &mut [T],
     ) -> bool {
         let finite = transform
             .map(|(tiles, kind)| tiles.transform(self.level, kind, cast_slice(copy), cast_slice_mut(spare)));
         let plain = if finite.is_some() { spare } else { copy };
-        for (vector, planes) in planes.enumerate() {
-            let (plain, bias) = (&plain[vector * self.lanes..], bias.as_ref().map(|bias| &bias[vector][..]));
+        for (index, planes) in planes.enumerate() {
+            let (plain, bias) = (&plain[index * span..], bias.as_ref().map(|bias| &bias[index * span..]));
             // SAFETY: the caller's promise.
             unsafe { lanes::separate(self.level, runs, plain, self.width, bias, target, planes) };
         }
         finite != Some(false)
+    }
+
+    /// Whether the weights come as the products read them.
+    pub fn has_packed_weights(&self) -> bool {
+        self.weight_order == Order::Packed && self.points == 1
+    }
+
+    /// One block of weights that are in [`Order::Packed`].
+    pub fn packed_block<'a, T>(&self, panel: Panel, block: usize, weight: &'a [T]) -> &'a [T] {
+        let first = (panel.bundle * self.panels + panel.index) * self.sources + block * self.block;
+        let filter = self.taps * self.width;
+        &weight[first * filter..][..self.channels(block) * filter]
     }
 
     pub fn pack<T: Float>(
@@ -188,7 +215,13 @@ impl Plan {
     ) {
         let kind = if self.transposed { Transform::FlippedFilter } else { Transform::Filter };
         let transform = (self.points > 1).then(|| (self.filter_tiles(block), kind));
-        self.gather(self.weight_planes(panel, block), weight, transform, packed, spare);
+        match transform {
+            Some((tiles, kind)) if self.weight_order == Order::Packed => {
+                let filters = cast_slice(self.packed_block(panel, block, weight));
+                tiles.transform(self.level, kind, filters, cast_slice_mut(packed));
+            }
+            _ => self.gather(self.weight_planes(panel, block), weight, transform, packed, spare),
+        }
     }
 
     /// The memory that [`Plan::pack`] will read for a block, if it is worth fetching early.
@@ -196,14 +229,21 @@ impl Plan {
         if self.method == Method::AcrossGroups || panel.bundle == self.bundles {
             return Ahead::default();
         }
-        let [group, target, source] = self.weight_pitches().map(|pitch| pitch * size_of::<T>());
+        if self.weight_order == Order::Packed {
+            return Ahead::of(self.packed_block(panel, block, weight));
+        }
+        let [group, target, source, tap] = self.weight_pitches().map(|pitch| pitch * size_of::<T>());
         let first = panel.index * self.width;
         let start =
             weight.as_ptr().addr() + panel.bundle * group + first * target + block * self.block * source;
         let (targets, sources) = (self.width.min(self.targets - first), self.channels(block));
-        match self.transposed {
-            true => Ahead { start, rows: sources, len: targets * target, pitch: source },
-            false => Ahead { start, rows: targets, len: sources * source, pitch: target },
+        let ((rows, pitch), len) = match self.transposed {
+            true => ((sources, source), targets * target),
+            false => ((targets, target), sources * source),
+        };
+        match self.weight_order {
+            Order::ChannelsLast => Ahead { start, rows: rows * self.taps, len, pitch: tap },
+            _ => Ahead { start, rows, len, pitch },
         }
     }
 
@@ -238,9 +278,10 @@ impl Plan {
         spare: &mut [T],
     ) -> bool {
         let bias = bias.map(|bias| {
-            let mut vectors = [[T::default(); MAX_LANES]; 2];
-            for (vector, planes) in vectors.iter_mut().zip(self.planes(panel, 0, [self.targets, 1])) {
-                (0..planes.count).for_each(|lane| vector[lane] = bias[planes.start + lane * planes.pitch]);
+            let mut vectors = [T::default(); 2 * MAX_LANES];
+            let spans = vectors.chunks_mut(self.span(panel));
+            for (span, planes) in spans.zip(self.planes(panel, 0, [self.targets, 1])) {
+                (0..planes.count).for_each(|lane| span[lane] = bias[planes.start + lane * planes.pitch]);
             }
             vectors
         });
@@ -277,8 +318,9 @@ impl Plan {
         if block == 0 && self.phases.len() < periods {
             sums.fill(T::default());
         }
-        for phase in 0..self.phases.len() {
-            let product = self.product(tables, panel, block, phase, block > 0);
+        for (phase, (_, terms)) in self.phases.iter().enumerate() {
+            let terms = tables.runs.terms.as_ref().unwrap_or(terms);
+            let product = self.product(&tables.rows.phases[phase], terms, panel, block, block > 0);
             Product { ahead: std::mem::take(&mut ahead), ..product }.run(self.level, staged, packed, sums);
         }
     }
@@ -294,21 +336,20 @@ impl Plan {
         packed: &mut [T],
         accumulate: bool,
     ) {
-        let product = self.product(tables, panel, block, 0, accumulate);
+        let product = self.product(&tables.rows.phases[0], &self.phases[0].1, panel, block, accumulate);
         Product { rows: product.terms, terms: product.rows, ..product }.run(self.level, staged, sums, packed);
     }
 
     fn product<'a>(
-        &'a self,
-        tables: &'a Tables,
+        &self,
+        rows: &'a Table,
+        terms: &'a Table,
         panel: Panel,
         block: usize,
-        phase: usize,
         accumulate: bool,
     ) -> Product<'a> {
-        let (_, terms) = &self.phases[phase];
         Product {
-            rows: tables.rows.phases[phase].all(),
+            rows: rows.all(),
             terms: terms.first(terms.len() / self.block * self.channels(block)),
             vectors: self.vectors(panel),
             lanewise: self.method == Method::AcrossGroups,

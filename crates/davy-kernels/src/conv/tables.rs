@@ -19,6 +19,8 @@ pub struct Tables {
 pub struct Copies {
     pub reads: Runs,
     pub writes: Runs,
+    /// The terms of the only phase without the taps that read nothing but padding, if there are such.
+    pub terms: Option<Table>,
 }
 
 #[derive(Default)]
@@ -64,9 +66,24 @@ impl Plan {
         let runs = self.copies.get(axes.map(|(_, range)| [range.start, range.len()]), || Copies {
             reads: join(axes.map(|(walk, range)| walk.reads(range)), source),
             writes: join(axes.map(|(walk, range)| walk.writes(range)), target),
+            terms: self.terms_inside(&patch),
         });
         let shape = axes.map(|(walk, range)| [range.start % walk.period, range.len()]);
         Tables { starts, runs, rows: self.rows.get(shape, || self.rows_of(&patch)) }
+    }
+
+    fn terms_inside(&self, patch: &Patch) -> Option<Table> {
+        let meets = |axis: usize, tap| !self.walks[axis].inside(tap, &patch[axis]).is_empty();
+        let all_meet = (0..AXES).all(|axis| self.walks[axis].taps.iter().all(|tap| meets(axis, tap)));
+        if all_meet || self.method == Method::Winograd || self.walks.iter().any(|walk| walk.period > 1) {
+            return None;
+        }
+        let live = (0..AXES).fold(vec![true], |outer, axis| {
+            let taps = &self.walks[axis].taps;
+            outer.iter().flat_map(|&live| taps.iter().map(move |tap| live && meets(axis, tap))).collect()
+        });
+        let terms = self.phases[0].1.all().pairs().iter().zip(live.iter().cycle());
+        Some(Table::new(terms.filter(|&(_, &live)| live).map(|(&term, _)| term).collect()))
     }
 
     fn rows_of(&self, patch: &Patch) -> Rows {
@@ -86,23 +103,40 @@ impl Plan {
     }
 
     fn positions(&self, patch: &Patch, phase: [usize; AXES]) -> Vec<[usize; 2]> {
-        let along = |axis: usize| self.walks[axis].positions(&patch[axis], phase[axis], self.tile[axis]);
+        let along = |axis: usize| {
+            let mut positions = self.walks[axis].positions(&patch[axis], phase[axis]);
+            if self.tile[axis] > 1 {
+                positions.retain(|[_, at]| at % (self.tile[axis] * self.gaps[axis]) < self.gaps[axis]);
+            }
+            positions
+        };
         let staged = pitches_of(self.walks.each_ref().map(|walk| walk.staged), self.staged_element());
         let sums = pitches_of(self.walks.each_ref().map(|walk| walk.extent), self.width);
         grid(&std::array::from_fn::<_, AXES, _>(along), &staged, &sums)
     }
 
     pub fn source_pitches(&self) -> ([usize; AXES], usize) {
-        tensor_pitches(self.walks.each_ref().map(|walk| walk.source), self.groups * self.sources)
+        tensor_pitches(
+            self.walks.each_ref().map(|walk| walk.source),
+            self.groups * self.sources,
+            self.source_last,
+        )
     }
 
     pub fn target_pitches(&self) -> ([usize; AXES], usize) {
-        tensor_pitches(self.walks.each_ref().map(|walk| walk.target), self.groups * self.targets)
+        tensor_pitches(
+            self.walks.each_ref().map(|walk| walk.target),
+            self.groups * self.targets,
+            self.target_last,
+        )
     }
 }
 
 /// The pitches of the batch and the spatial axes of a tensor, and the pitch of its channels.
-fn tensor_pitches(lens: [usize; AXES], channels: usize) -> ([usize; AXES], usize) {
+fn tensor_pitches(lens: [usize; AXES], channels: usize, last: bool) -> ([usize; AXES], usize) {
+    if last {
+        return (pitches_of(lens, channels), 1);
+    }
     let mut pitches = pitches_of(lens, 1);
     let plane = pitches[0];
     pitches[0] *= channels;

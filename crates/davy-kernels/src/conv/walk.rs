@@ -15,7 +15,7 @@ pub type Patch = [Range<usize>; AXES];
 #[derive(Clone, Copy)]
 pub struct Tap {
     pub phase: usize,
-    shift: isize,
+    pub shift: isize,
 }
 
 /// Along one axis, target position `j * period + phase` reads source position `j * pace + shift` for
@@ -24,7 +24,7 @@ pub struct Walk {
     pub source: usize,
     pub target: usize,
     pub period: usize,
-    pace: usize,
+    pub pace: usize,
     pub taps: Vec<Tap>,
     /// The length of a patch.
     pub extent: usize,
@@ -53,8 +53,9 @@ impl Walk {
         Walk { source, target, period, pace, taps, extent: 0, staged: 0, sparse: false, shifts }
     }
 
-    /// Cuts the axis into even patches of about `most` positions, each a multiple of `tile`.
-    pub fn cut(&mut self, most: usize, tile: usize, innermost: bool) {
+    /// Cuts the axis into even patches of about `most` positions, each a multiple of `tile`. Its positions
+    /// are `adjacent` if they follow each other in the source's memory.
+    pub fn cut(&mut self, most: usize, tile: usize, adjacent: bool) {
         let unit = if self.period <= most.min(self.target) { self.period * tile } else { tile };
         let units = self.target.div_ceil(unit);
         self.extent = unit * units.div_ceil(units.div_ceil((most / unit).max(1)));
@@ -62,7 +63,7 @@ impl Walk {
         let steps = self.extent.div_ceil(self.period) + usize::from(!aligned);
         let (dense, sparse) = (self.span(steps), steps * self.taps.len());
         // Skipping elements of a row is slower than copying them.
-        self.sparse = sparse * if innermost { 4 } else { 1 } < dense;
+        self.sparse = sparse * if adjacent { 4 } else { 1 } < dense;
         self.staged = if self.sparse { sparse } else { dense };
     }
 
@@ -82,13 +83,28 @@ impl Walk {
         }
     }
 
-    /// The positions of `phase` among every `tile`th of `range`: where each is in the copy and in the patch.
-    pub fn positions(&self, range: &Range<usize>, phase: usize, tile: usize) -> Vec<[usize; 2]> {
+    /// The positions of `phase` in `range`: where each is in the copy and in the patch.
+    pub fn positions(&self, range: &Range<usize>, phase: usize) -> Vec<[usize; 2]> {
         let pace = if self.sparse { 1 } else { self.pace };
         let first = usize::from(phase < range.start % self.period);
         let start = first * self.period + phase - range.start % self.period;
-        let positions = (start..range.len()).step_by(self.period * tile).enumerate();
-        positions.map(|(step, at)| [(first + step * tile) * pace, at]).collect()
+        let positions = (start..range.len()).step_by(self.period).enumerate();
+        positions.map(|(step, at)| [(first + step) * pace, at]).collect()
+    }
+
+    /// The steps `j` among `steps` at which `tap` reads the source and not its padding.
+    pub fn inside(&self, tap: &Tap, steps: &Range<usize>) -> Range<usize> {
+        let before =
+            |bound: usize| ((bound as isize).saturating_sub(tap.shift).max(0) as usize).div_ceil(self.pace);
+        before(0).max(steps.start)..before(self.source).min(steps.end)
+    }
+
+    /// The number of each tap that meets the source for a target `position`, and what it reads.
+    pub fn meetings(&self, position: usize) -> impl Iterator<Item = [usize; 2]> {
+        let (origin, phase) = (position / self.period * self.pace, position % self.period);
+        let taps = self.taps.iter().enumerate().filter(move |(_, tap)| tap.phase == phase);
+        taps.map(move |(index, tap)| [index, origin.wrapping_add_signed(tap.shift)])
+            .filter(|&[_, read]| read < self.source)
     }
 
     /// The parts of the source that `range` reads.
@@ -141,12 +157,13 @@ pub fn join(sections: [Sections; AXES], pitches: [usize; AXES]) -> Runs {
     let rows = grid(&positions, &pitches, &pitches_of(lens, 1));
     let shifted = |[plane, copy]: [usize; 2]| {
         inner.runs.iter().map(move |run| Run {
-            plane: plane + run.plane,
+            plane: plane + run.plane * pitches[AXES - 1],
             copy: copy + run.copy,
             len: run.len,
         })
     };
-    Runs::new(lens.iter().product(), inner.step, rows.into_iter().flat_map(shifted))
+    let step = inner.step.saturating_mul(pitches[AXES - 1]);
+    Runs::new(lens.iter().product(), step, rows.into_iter().flat_map(shifted))
 }
 
 /// Every choice of one pair for each axis, as offsets into two arrays with the given pitches.

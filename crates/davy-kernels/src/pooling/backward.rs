@@ -3,8 +3,8 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::windows::{Divisor, Grid, Windows};
-use super::{GRAIN, MOST_STAGED, NOWHERE, Number};
-use crate::conv::lanes::{self, MAX_LANES, Planes, Runs};
+use super::{Bundles, GRAIN, MOST_STAGED, NOWHERE, Number};
+use crate::conv::lanes::{self, MAX_LANES};
 use crate::dtype::DType;
 use crate::memory::{OutOfMemory, Scratch};
 use crate::pool::{self, SharedSlice};
@@ -27,6 +27,7 @@ fn each_plane<T: Number>(result: &mut [T], len: usize, task: impl Fn(usize, &mut
 pub fn average_backward(
     level: Level,
     axes: [Windows; 3],
+    interleaved: usize,
     divisor: Divisor,
     dtype: DType,
     gradient: &[u8],
@@ -37,7 +38,8 @@ pub fn average_backward(
         return Ok(());
     }
     let grid = Grid::new(axes)?;
-    if dtype != DType::Float32 || grid.input + grid.output > MOST_STAGED {
+    assert!(interleaved == 1 || dtype == DType::Float32);
+    if interleaved == 1 && (dtype != DType::Float32 || grid.input + grid.output > MOST_STAGED) {
         with_real!(dtype, T => each_plane::<T>(cast_slice_mut(result), grid.input, |number, plane| {
             let gradient = cast_slice::<_, T>(gradient)[number * grid.output..].as_chunks::<1>().0;
             spread(&grid, divisor, gradient, plane.as_chunks_mut().0);
@@ -45,37 +47,19 @@ pub fn average_backward(
         return Ok(());
     }
     let (result, planes) = (cast_slice_mut::<_, f32>(result), gradient.len() / dtype.size() / grid.output);
-    let (result, reads, writes) =
-        (SharedSlice::new(result), Runs::whole(grid.output), Runs::whole(grid.input));
-    pool::try_for_each_range(planes.div_ceil(MAX_LANES), GRAIN / (MAX_LANES * grid.input), |bundles| {
+    let (result, bundles) = (SharedSlice::new(result), Bundles { planes, interleaved });
+    pool::try_for_each_range(bundles.count(), GRAIN / (MAX_LANES * grid.input), |indices| {
         let mut scratch = Scratch::<[f32; MAX_LANES]>::new(grid.input + grid.output)?;
         let (totals, staged) = scratch.split_at_mut(grid.input);
-        for bundle in bundles {
-            let of = |pitch| Planes { start: 0, pitch, count: planes }.part(bundle * MAX_LANES, MAX_LANES);
+        for bundle in indices {
+            let (runs, planes) = bundles.locate(bundle, grid.output, &(0..grid.output));
             let copy = staged.as_flattened_mut();
-            lanes::interleave(
-                level,
-                &reads,
-                cast_slice(gradient),
-                of(grid.output),
-                copy,
-                MAX_LANES,
-                MAX_LANES,
-            );
+            lanes::interleave(level, &runs, cast_slice(gradient), planes, copy, MAX_LANES, MAX_LANES);
             totals.fill([0.0; MAX_LANES]);
             dispatch!(level, _ => spread(&grid, divisor, staged, totals));
+            let (runs, planes) = bundles.locate(bundle, grid.input, &(0..grid.input));
             // SAFETY: each bundle of planes belongs to one task.
-            unsafe {
-                lanes::separate(
-                    level,
-                    &writes,
-                    totals.as_flattened(),
-                    MAX_LANES,
-                    None,
-                    &result,
-                    of(grid.input),
-                )
-            };
+            unsafe { lanes::separate(level, &runs, totals.as_flattened(), MAX_LANES, None, &result, planes) };
         }
         Ok(())
     })
@@ -110,18 +94,22 @@ fn spread<T: Number, const LANES: usize>(
 /// the first index that is outside the plane, unless it is [`NOWHERE`].
 pub fn max_backward(
     planes: usize,
+    interleaved: usize,
     dtype: DType,
     gradient: &[u8],
     indices: &[i64],
     result: &mut [u8],
 ) -> Result<(), i64> {
     assert_eq!(gradient.len(), indices.len() * dtype.size());
-    let [input, output] = [result.len() / dtype.size(), indices.len()].map(|len| len / planes.max(1));
+    let [input, output] =
+        [result.len() / dtype.size(), indices.len()].map(|len| len / (planes / interleaved).max(1));
     let stray = std::sync::Mutex::new(None);
     with_real!(dtype, T => each_plane::<T>(cast_slice_mut(result), input, |number, plane| {
         let gradient = &cast_slice::<_, T>(gradient)[number * output..][..output];
+        let (len, mut channel) = (input / interleaved, interleaved - 1);
         for (&value, &index) in gradient.iter().zip(&indices[number * output..]) {
-            match usize::try_from(index).ok().and_then(|at| plane.get_mut(at)) {
+            channel = if channel + 1 == interleaved { 0 } else { channel + 1 };
+            match usize::try_from(index).ok().filter(|&at| at < len).map(|at| &mut plane[at * interleaved + channel]) {
                 Some(total) => *total += value,
                 None if index == NOWHERE => {}
                 None => {

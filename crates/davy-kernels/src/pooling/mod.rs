@@ -1,6 +1,7 @@
 //! Max and average pooling of contiguous planes with up to three axes, in `f32`, `f64` or `i64`.
 //!
-//! Sixteen `f32` planes are pooled at once, one in each lane, so that no window shape is special.
+//! Sixteen `f32` planes are pooled at once, one in each lane, so that no window shape is special. Every
+//! `interleaved` planes share their pixels: that is 1, or the channels of `f32` images that have them last.
 
 mod backward;
 #[cfg(test)]
@@ -60,6 +61,38 @@ macro_rules! number {
 number!(f32, f32::NEG_INFINITY, std::ops::Add::add, std::ops::Div::div);
 number!(f64, f64::NEG_INFINITY, std::ops::Add::add, std::ops::Div::div);
 number!(i64, i64::MIN, i64::wrapping_add, i64::wrapping_div);
+
+/// The planes, in bundles of at most [`MAX_LANES`] that are evenly spaced.
+#[derive(Clone, Copy)]
+struct Bundles {
+    planes: usize,
+    interleaved: usize,
+}
+
+impl Bundles {
+    /// The planes of a stack are evenly spaced.
+    fn stack(self) -> usize {
+        if self.interleaved > 1 { self.interleaved } else { self.planes }
+    }
+
+    fn per_stack(self) -> usize {
+        self.stack().div_ceil(MAX_LANES)
+    }
+
+    fn count(self) -> usize {
+        self.planes / self.stack() * self.per_stack()
+    }
+
+    /// Where some `positions` of bundle `index` are, if each plane has `len`.
+    fn locate(self, index: usize, len: usize, positions: &Range<usize>) -> (Runs, Planes) {
+        let start = index / self.per_stack() * self.stack() * len + positions.start * self.interleaved;
+        let stack = Planes { start, pitch: if self.interleaved > 1 { 1 } else { len }, count: self.stack() };
+        (
+            Runs::spaced(positions.len(), self.interleaved),
+            stack.part(index % self.per_stack() * MAX_LANES, MAX_LANES),
+        )
+    }
+}
 
 /// One band of `LANES` interleaved planes, whose `input` starts at position `origin`.
 struct Band<'a, T, const LANES: usize> {
@@ -150,30 +183,33 @@ impl<T: Number, const LANES: usize> Band<'_, T, LANES> {
 pub fn max(
     level: Level,
     axes: [Windows; 3],
+    interleaved: usize,
     dtype: DType,
     input: &[u8],
     output: &mut [u8],
     indices: &mut [i64],
 ) -> Result<(), OutOfMemory> {
     assert!(indices.is_empty() || indices.len() * dtype.size() == output.len());
-    reduce(level, axes, None, dtype, input, output, indices)
+    reduce(level, axes, interleaved, None, dtype, input, output, indices)
 }
 
 /// The sum of each window over its divisor, which must not be zero. Integers are cut towards zero.
 pub fn average(
     level: Level,
     axes: [Windows; 3],
+    interleaved: usize,
     divisor: Divisor,
     dtype: DType,
     input: &[u8],
     output: &mut [u8],
 ) -> Result<(), OutOfMemory> {
-    reduce(level, axes, Some(divisor), dtype, input, output, &mut [])
+    reduce(level, axes, interleaved, Some(divisor), dtype, input, output, &mut [])
 }
 
 fn reduce(
     level: Level,
     axes: [Windows; 3],
+    interleaved: usize,
     divisor: Option<Divisor>,
     dtype: DType,
     input: &[u8],
@@ -193,11 +229,15 @@ fn reduce(
         indexed: !indices.is_empty(),
         indices: SharedSlice::new(indices),
     };
-    if dtype == DType::Float32
-        && planes > 1
-        && job.bands(MAX_LANES).all(|band| grid.reach(band).len() <= MOST_STAGED)
-    {
-        return job.in_lanes(level, cast_slice(input), cast_slice_mut(output));
+    assert!(interleaved == 1 || dtype == DType::Float32 && i32::try_from(grid.input).is_ok());
+    let is_short = |band| grid.reach(band).len() <= MOST_STAGED;
+    if interleaved > 1 || dtype == DType::Float32 && planes > 1 && job.bands(MAX_LANES).all(is_short) {
+        return job.in_lanes(
+            level,
+            Bundles { planes, interleaved },
+            cast_slice(input),
+            cast_slice_mut(output),
+        );
     }
     with_element!(@match dtype, T, job.in_place::<T>(cast_slice(input), cast_slice_mut(output)), Float32: f32, Float64: f64, Int64: i64)
 }
@@ -222,18 +262,21 @@ impl Job<'_> {
         (0..windows).step_by(len).map(move |start| start..windows.min(start + len))
     }
 
-    /// Calls `task` once on each band of each `lanes` planes, given the first of them.
+    /// Calls `task` once on each band of each of `count` bundles of `lanes` planes. Every `together` of those
+    /// take turns on a band.
     fn share(
         &self,
-        lanes: usize,
+        [count, lanes, together]: [usize; 3],
         task: impl Fn(usize, Range<usize>) -> Result<(), OutOfMemory> + Sync,
     ) -> Result<(), OutOfMemory> {
         let (windows, len) = (self.grid.windows[self.grid.major].len(), self.band_len(lanes));
         let bands = windows.div_ceil(len);
         let grain = GRAIN / (self.grid.input.max(self.grid.output) * lanes);
-        pool::try_for_each_range(self.planes.div_ceil(lanes) * bands, grain, |mut jobs| {
+        pool::try_for_each_range(count * bands, grain, |mut jobs| {
             jobs.try_for_each(|job| {
-                task(job / bands * lanes, job % bands * len..windows.min((job % bands + 1) * len))
+                let (bundle, band) =
+                    (job / together / bands * together + job % together, job / together % bands);
+                task(bundle, band * len..windows.min((band + 1) * len))
             })
         })
     }
@@ -246,7 +289,7 @@ impl Job<'_> {
 
     fn in_place<T: Number>(&self, input: &[T], output: &mut [T]) -> Result<(), OutOfMemory> {
         let (grid, output) = (self.grid, SharedSlice::new(output));
-        self.share(1, |plane, windows| {
+        self.share([self.planes, 1, 1], |plane, windows| {
             let results = self.results(plane, &windows);
             let indexed = if self.indexed { results.clone() } else { 0..0 };
             // SAFETY: each band of each plane is visited once.
@@ -259,11 +302,18 @@ impl Job<'_> {
         })
     }
 
-    fn in_lanes(&self, level: Level, input: &[f32], output: &mut [f32]) -> Result<(), OutOfMemory> {
+    fn in_lanes(
+        &self,
+        level: Level,
+        bundles: Bundles,
+        input: &[f32],
+        output: &mut [f32],
+    ) -> Result<(), OutOfMemory> {
         let output = SharedSlice::new(output);
+        let together = bundles.interleaved.div_ceil(MAX_LANES);
         // SAFETY: each band of each plane is visited once.
-        self.share(MAX_LANES, |first, windows| unsafe {
-            self.band_in_lanes(level, first, windows, input, &output)
+        self.share([bundles.count(), MAX_LANES, together], |bundle, windows| unsafe {
+            self.band_in_lanes(level, bundles, bundle, windows, input, &output)
         })
     }
 
@@ -272,53 +322,41 @@ impl Job<'_> {
     unsafe fn band_in_lanes(
         &self,
         level: Level,
-        first: usize,
+        bundles: Bundles,
+        bundle: usize,
         windows: Range<usize>,
         input: &[f32],
         output: &SharedSlice<f32>,
     ) -> Result<(), OutOfMemory> {
         let grid = self.grid;
-        let (reach, results) = (grid.reach(windows.clone()), self.results(first, &windows));
+        let (reach, results) = (grid.reach(windows.clone()), self.results(0, &windows));
         let mut scratch =
             Scratch::<[f32; MAX_LANES]>::new(reach.len() + results.len() * (1 + usize::from(self.indexed)))?;
         let (staged, rest) = scratch.split_at_mut(reach.len());
         let (values, places) = rest.split_at_mut(results.len());
         let places: &mut [[i32; MAX_LANES]] = cast_slice_mut(places);
 
-        let count = MAX_LANES.min(self.planes - first);
-        let planes = Planes { start: first * grid.input + reach.start, pitch: grid.input, count };
-        lanes::interleave(
-            level,
-            &Runs::whole(reach.len()),
-            input,
-            planes,
-            staged.as_flattened_mut(),
-            MAX_LANES,
-            MAX_LANES,
-        );
+        let (runs, planes) = bundles.locate(bundle, grid.input, &reach);
+        lanes::interleave(level, &runs, input, planes, staged.as_flattened_mut(), MAX_LANES, MAX_LANES);
         let band = Band { grid, windows, input: staged, origin: reach.start };
-        // Distances are below `MOST_STAGED`.
+        // `reduce` has seen to it that distances fit.
         dispatch!(level, _ => band.reduce(self.divisor, values, places, |at| at.map_or(-1, |at| at as i32)));
 
-        let planes = Planes { start: results.start, pitch: grid.output, count };
+        let (runs, planes) = bundles.locate(bundle, grid.output, &results);
         // SAFETY: the caller's promise.
-        unsafe {
-            lanes::separate(
-                level,
-                &Runs::whole(results.len()),
-                values.as_flattened(),
-                MAX_LANES,
-                None,
-                output,
-                planes,
-            )
-        };
-        for lane in (0..count).filter(|_| self.indexed) {
-            // SAFETY: the caller's promise.
-            let indices = unsafe { self.indices.slice(self.results(first + lane, &band.windows)) };
-            for (index, places) in indices.iter_mut().zip(&*places) {
-                *index =
-                    if places[lane] < 0 { NOWHERE } else { i64::from(places[lane]) + reach.start as i64 };
+        unsafe { lanes::separate(level, &runs, values.as_flattened(), MAX_LANES, None, output, planes) };
+        let index = |place: i32| if place < 0 { NOWHERE } else { i64::from(place) + reach.start as i64 };
+        // SAFETY: the caller's promise.
+        let indices = |start: usize, len: usize| unsafe { self.indices.slice(start..start + len) };
+        if bundles.interleaved > 1 {
+            for (at, places) in places.iter().enumerate() {
+                let pixel = indices(planes.start + at * bundles.interleaved, planes.count);
+                pixel.iter_mut().zip(places).for_each(|(to, &place)| *to = index(place));
+            }
+        } else if self.indexed {
+            for lane in 0..planes.count {
+                let plane = indices(planes.start + lane * planes.pitch, results.len());
+                plane.iter_mut().zip(&*places).for_each(|(to, places)| *to = index(places[lane]));
             }
         }
         Ok(())

@@ -54,7 +54,7 @@ fn check<T: Number + std::fmt::Debug>(level: Level, axes: [Windows; 3], dice: &m
         Divisor::ElementsAndPadding => value.over(*padded.max(&1) as i64),
         Divisor::Fixed(divisor) => value.over(divisor),
     };
-    average(level, axes, divisor, T::DTYPE, cast_slice(&input), cast_slice_mut(&mut output)).unwrap();
+    average(level, axes, 1, divisor, T::DTYPE, cast_slice(&input), cast_slice_mut(&mut output)).unwrap();
     for (index, (start, window)) in each().enumerate() {
         let sum = window.0.iter().fold(T::default(), |sum, at| sum.plus(input[start + at]));
         assert_eq!(output[index], over(sum, window), "{axes:?}");
@@ -64,8 +64,16 @@ fn check<T: Number + std::fmt::Debug>(level: Level, axes: [Windows; 3], dice: &m
             .for_each(|at| expected[start + at] = expected[start + at].plus(over(gradient[index], window)));
     }
     if T::DTYPE.is_float() {
-        average_backward(level, axes, divisor, T::DTYPE, cast_slice(&gradient), cast_slice_mut(&mut result))
-            .unwrap();
+        average_backward(
+            level,
+            axes,
+            1,
+            divisor,
+            T::DTYPE,
+            cast_slice(&gradient),
+            cast_slice_mut(&mut result),
+        )
+        .unwrap();
         assert_eq!(result, expected);
     }
 
@@ -73,8 +81,8 @@ fn check<T: Number + std::fmt::Debug>(level: Level, axes: [Windows; 3], dice: &m
         input[dice.below(planes * len)] = dice.pick(&[T::LOWEST, T::from_f32(f32::NAN)]);
     }
     let (mut indices, mut plain) = (vec![99; output.len()], output.clone());
-    max(level, axes, T::DTYPE, cast_slice(&input), cast_slice_mut(&mut output), &mut indices).unwrap();
-    max(level, axes, T::DTYPE, cast_slice(&input), cast_slice_mut(&mut plain), &mut []).unwrap();
+    max(level, axes, 1, T::DTYPE, cast_slice(&input), cast_slice_mut(&mut output), &mut indices).unwrap();
+    max(level, axes, 1, T::DTYPE, cast_slice(&input), cast_slice_mut(&mut plain), &mut []).unwrap();
     assert_eq!(bits(&plain), bits(&output));
     expected.fill(T::default());
     for (index, (start, (inside, _))) in each().enumerate() {
@@ -88,7 +96,8 @@ fn check<T: Number + std::fmt::Debug>(level: Level, axes: [Windows; 3], dice: &m
         best.into_iter().for_each(|at| expected[start + at] = expected[start + at].plus(gradient[index]));
     }
     if T::DTYPE.is_float() {
-        max_backward(planes, T::DTYPE, cast_slice(&gradient), &indices, cast_slice_mut(&mut result)).unwrap();
+        max_backward(planes, 1, T::DTYPE, cast_slice(&gradient), &indices, cast_slice_mut(&mut result))
+            .unwrap();
         assert_eq!(result, expected);
     }
 }
