@@ -1,96 +1,66 @@
-"""Times the workloads on davy, eager and compiled, and on eager PyTorch, and prints a Markdown table.
-
-Each of the three has a process of its own, and they take turns. A workload counts only if all compute
-the same numbers.
-"""
+"""Times workloads side by side. `report.py` makes docs/performance.md from these same runs."""
 
 from __future__ import annotations
 
 import argparse
-import json
-import os
-import statistics
-import subprocess
-import sys
-import time
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
+import sides
 
-ROUNDS, ROUND_SECONDS, TOLERANCE = 7, 0.2, 2e-3
-# With glibc's defaults, PyTorch spends much of some workloads faulting in blocks that it has just freed.
-PATIENT_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
+SMALL = ["tiny_ops", "tiny_autograd"]
+INFERENCE = ["actor_infer", "resnet18_infer", "encoder_infer", "gpt_decode"]
+TRAINING = ["actor_train", "text_cnn_train", "bilstm_train", "gpt_train", "resnet_train"]
+KERNELS = ["matmul_1024", "pointwise_chain", "cat_and_transpose"]
 
 
-def serve(compiled: bool) -> None:
-    """Answers one request a line, with whichever framework `torch` names in this process."""
-    import torch
-    from workloads import WORKLOADS
-
-    for request in map(str.strip, sys.stdin):
-        reply: Any
-        if request == "list":
-            reply = list(WORKLOADS)
-        elif request in WORKLOADS:
-            step = WORKLOADS[request](torch.compile if compiled else lambda model: model)
-            reply = [step().detach().flatten()[:256].tolist() for _ in range(3)]
-        else:
-            times: list[float] = []
-            end = time.perf_counter() + ROUND_SECONDS
-            while (start := time.perf_counter()) < end or len(times) < 3:
-                step()
-                times.append(time.perf_counter() - start)
-            reply = statistics.median(times)
-        print(json.dumps(reply), flush=True)
+class Contest(NamedTuple):
+    module: str
+    names: list[str]
+    # Each a framework and a mode. Speed-ups are over the first.
+    sides: list[tuple[str, str]]
+    rounds: int = sides.ROUNDS
 
 
-class Side:
-    def __init__(self, launcher: list[str], mode: str) -> None:
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-        command = [sys.executable, *launcher, __file__, "--serve", mode]
-        pipe = subprocess.PIPE
-        self.process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, text=True, env=environment | PATIENT_MALLOC
-        )
+CONTESTS = {
+    "eager": Contest(
+        "workloads",
+        SMALL + INFERENCE + TRAINING + KERNELS,
+        [("torch", "eager"), ("davy", "eager"), ("davy", "compiled")],
+    ),
+    "compiled": Contest(
+        "workloads", [*INFERENCE, *TRAINING, "pointwise_chain"], [("torch", "compiled"), ("davy", "compiled")]
+    ),
+    "onnx": Contest("workloads", INFERENCE, [("torch", "onnx"), ("davy", "exported")], 11),
+    "transformers": Contest(
+        "language",
+        ["distilgpt2", "smollm2", "smollm2_bfloat16", "distilbert_train"],
+        [("torch", "eager"), ("davy", "eager")],
+        5,
+    ),
+}
 
-    def ask(self, request: str) -> Any:
-        assert self.process.stdin and self.process.stdout
-        time.sleep(0.05)  # lets the other side's spinning threads park
-        print(request, file=self.process.stdin, flush=True)
-        return json.loads(self.process.stdout.readline())
+
+def measure(contest: Contest, names: Sequence[str] = ()) -> dict[str, Any]:
+    started = [sides.start(*side) for side in contest.sides]
+    results = {
+        name: sides.race(contest.module, name, started, contest.rounds) for name in names or contest.names
+    }
+    for side in started:
+        side.close()
+    return results
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="workloads; all by default")
-    parser.add_argument("--serve", choices=["eager", "compiled"], help=argparse.SUPPRESS)
+    parser.add_argument("--against", choices=CONTESTS, default="eager", help="what davy is compared with")
     arguments = parser.parse_args()
-    if arguments.serve:
-        return serve(arguments.serve == "compiled")
-
-    under_davy, speed_ups = ["-m", "davy", "run"], []
-    sides = Side([], "eager"), Side(under_davy, "eager"), Side(under_davy, "compiled")
-    print("| Workload | PyTorch, ms | davy, ms | Speed-up | Compiled, ms | Speed-up |")
-    print("|---|--:|--:|--:|--:|--:|")
-    known = sides[0].ask("list")
-    for name in arguments.names or known:
-        if name not in known:
-            parser.error(f"the workloads are {', '.join(known)}, not {name}")
-        theirs, *ours = (np.array(side.ask(name)) for side in sides)
-        if not np.abs(np.array(ours) - theirs).max() <= TOLERANCE * np.abs(theirs).max():
-            sys.exit(f"{name}: the results differ from PyTorch's")
-        rounds = np.array([[side.ask("time") for side in sides] for _ in range(ROUNDS)])
-        ms, (eager, compiled) = (
-            1e3 * np.median(rounds, axis=0),
-            np.median(rounds[:, :1] / rounds[:, 1:], axis=0),
-        )
-        speed_ups.append([eager, compiled])
-        print(
-            f"| {name} | {ms[0]:.3g} | {ms[1]:.3g} | {eager:.2f}x | {ms[2]:.3g} | {compiled:.2f}x |",
-            flush=True,
-        )
-    eager, compiled = np.exp(np.log(speed_ups).mean(axis=0))
-    print(f"| Geometric mean | | | {eager:.2f}x | | {compiled:.2f}x |")
+    contest = CONTESTS[arguments.against]
+    if unknown := set(arguments.names) - set(contest.names):
+        parser.error(f"the workloads are {', '.join(contest.names)}, not {', '.join(unknown)}")
+    print("workload", *(" ".join(side) for side in contest.sides), sep=", ")
+    measure(contest, arguments.names)
 
 
 if __name__ == "__main__":

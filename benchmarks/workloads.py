@@ -41,6 +41,7 @@ def inference(wrap: Wrap, model: nn.Module, *inputs: Tensor) -> Step:
         with torch.inference_mode():
             return model(*inputs)
 
+    step.model, step.inputs = model, inputs
     return step
 
 
