@@ -61,6 +61,7 @@ from davy._layer_ops import *
 from davy._recurrent_ops import *
 from davy import _VF
 from davy import accelerator, amp, backends, cuda, distributed
+from davy import xla
 from davy.amp import GradScaler, autocast
 from davy.amp._state import *
 from davy._C import is_anomaly_check_nan_enabled, is_anomaly_enabled, set_anomaly_enabled

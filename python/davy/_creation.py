@@ -7,6 +7,7 @@ from typing import Any, ClassVar, cast
 from davy import _C, _ops
 from davy._C import Tensor
 from davy._types import Size
+from davy.xla import _device
 
 _Device = _C.device | str | None
 
@@ -24,7 +25,7 @@ def tensor(
         named = {"dtype": dtype, "device": device, "requires_grad": requires_grad, "pin_memory": pin_memory}
         given = {name: value for name, value in named.items() if value}
         return cast(Tensor, _C._handle_torch_function(tensor, (), (data,), given))
-    if pin_memory:
+    if pin_memory and not _device.has_accelerator():
         raise RuntimeError("tensor: pin_memory=True needs an accelerator, and there is none")
     if _C._is_tracing() and isinstance(data, list | tuple) and any(hasattr(x, "_as_operand") for x in data):
         return _ops.stack([tensor(x, dtype=dtype, device=device) for x in data]).requires_grad_(requires_grad)

@@ -57,7 +57,7 @@ def set_flush_denormal(mode: bool) -> bool:
 
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """Records the least precision that is acceptable. Products always use the highest."""
+    """Records the least precision that is acceptable. Only a GPU uses less than the highest."""
     if precision in _PRECISIONS:
         _asked.precision = precision
     else:

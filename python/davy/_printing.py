@@ -119,7 +119,7 @@ def _values(tensor: Tensor, indent: int) -> str:
         return "..."
     if tensor.numel() == 0:
         return "[]"
-    plain = tensor.detach()
+    plain = tensor.detach() if tensor.is_cpu else tensor.detach().cpu()
     nested = _edges(plain) if tensor.numel() > _options.threshold else plain.tolist()
     numbers = list(_numbers(nested))
     column = _ComplexColumn(numbers) if tensor.is_complex() else _Column(numbers, tensor.is_floating_point())
@@ -128,7 +128,7 @@ def _values(tensor: Tensor, indent: int) -> str:
 
 def _notes(tensor: Tensor) -> Iterator[str]:
     """What the values alone do not tell."""
-    if tensor.device.type != davy.get_default_device().type:
+    if tensor.device.type != davy.get_default_device().type or tensor.device.index is not None:
         yield f"device='{tensor.device}'"
     if tensor.is_meta or (_options.edgeitems == 0 if tensor.numel() else tensor.dim() != 1):
         yield f"size={tuple(tensor.shape)}"

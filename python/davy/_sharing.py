@@ -48,8 +48,8 @@ def _nameless_file() -> int:
 
 def share(storage: UntypedStorage) -> None:
     try:
-        # A meta storage is refused below, and must take no room first.
-        nbytes, descriptor = 0 if storage._owner.is_meta else storage.nbytes(), _nameless_file()
+        # A storage off the CPU is refused below, and must take no room first.
+        nbytes, descriptor = storage.nbytes() if storage._owner.is_cpu else 0, _nameless_file()
         try:
             _reserve(descriptor, nbytes)
             _C._storage_move_into(storage._owner, descriptor)

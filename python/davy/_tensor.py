@@ -13,6 +13,7 @@ from davy._C import Tensor
 from davy._printing import format_tensor
 from davy._utils import _rebuild_from_type_v2 as _rebuild_from_type_v2
 from davy.storage import TypedStorage, UntypedStorage, _placed_in
+from davy.xla import _device
 
 _CASTS = {
     **{"bool": _C.bool, "byte": _C.uint8, "char": _C.int8, "short": _C.int16, "int": _C.int32},
@@ -55,8 +56,8 @@ def _replace_each(name: str, function: Callable[..., Any], target: Tensor, *othe
 
 class _Methods:
     __array_priority__ = 1000  # NumPy then leaves mixed arithmetic to the tensor
-    is_cuda = is_mps = is_xpu = is_sparse = is_quantized = is_nested = False
-    is_ipu = is_maia = is_mkldnn = is_mtia = is_sparse_csr = is_vulkan = is_xla = False
+    is_mps = is_xpu = is_sparse = is_quantized = is_nested = False
+    is_ipu = is_maia = is_mkldnn = is_mtia = is_sparse_csr = is_vulkan = False
     layout = _C.strided
     __torch_function__ = classmethod(overrides._keep_subclass)
 
@@ -64,6 +65,16 @@ class _Methods:
     def is_cpu(self: Any) -> bool:
         """Whether the tensor is on the CPU."""
         return cast(bool, self.device.type == "cpu")
+
+    @property
+    def is_cuda(self: Any) -> bool:
+        """Whether the tensor is on the GPU, under that name."""
+        return cast(bool, self.device.type == "cuda")
+
+    @property
+    def is_xla(self: Any) -> bool:
+        """Whether the tensor is on the xla device, under that name."""
+        return cast(bool, self.device.type == "xla")
 
     @property
     def is_meta(self: Any) -> bool:
@@ -97,8 +108,17 @@ class _Methods:
         return False
 
     def pin_memory(self: Any, device: Any = None) -> Tensor:
-        """A copy in memory that is set aside for an accelerator; an error, since there is none."""
-        raise RuntimeError("pin_memory: memory is pinned for an accelerator, and davy has none")
+        """A copy to send to the accelerator. XLA stages each transfer itself, so nothing is pinned."""
+        if not _device.has_accelerator():
+            raise RuntimeError("pin_memory: memory is pinned for an accelerator, and davy has none")
+        if not self.is_cpu:
+            raise RuntimeError(
+                f"pin_memory: only a tensor on the CPU can be pinned, not one on {self.device}"
+            )
+        return cast(Tensor, self.clone())
+
+    def record_stream(self: Any, stream: Any) -> None:
+        """Keeps the memory until `stream` has used it, as XLA does anyway."""
 
     def is_conj(self: Any) -> bool:
         """Whether a conjugation is pending, which it never is."""
@@ -164,8 +184,8 @@ class _Methods:
         return _replace_each("map2_", callable, self, x, y)
 
     def get_device(self: Any) -> int:
-        """The number of the tensor's accelerator: -1, since it is on none."""
-        return -1
+        """The number of the tensor's accelerator, or -1 if it is on none."""
+        return -1 if self.device.index is None else cast(int, self.device.index)
 
     def untyped_storage(self: Any) -> UntypedStorage:
         """The memory that this tensor shares with its views."""
@@ -202,15 +222,27 @@ class _Methods:
         """This tensor on the CPU."""
         return Tensor.to(self, "cpu", memory_format=memory_format)
 
-    def cuda(self: Any, device: Any = None, non_blocking: bool = False) -> Tensor:
-        """This tensor on a CUDA device; an error, since there is none."""
-        return Tensor.to(self, "cuda" if device is None else device, non_blocking=non_blocking)
+    def cuda(
+        self: Any,
+        device: Any = None,
+        non_blocking: bool = False,
+        memory_format: _C.memory_format | None = None,
+    ) -> Tensor:
+        """This tensor on the GPU."""
+        return Tensor.to(
+            self, "cuda" if device is None else device, None, non_blocking, memory_format=memory_format
+        )
 
     def type(self: Any, dtype: Any = None, non_blocking: bool = False) -> Any:
         """The name of this tensor's type or, given a dtype or such a name, the tensor converted."""
         typed = _creation._TypedTensor.by_dtype
         if dtype is None:
-            return f"torch.{typed[self.dtype].__name__}"
+            return (
+                f"torch.{'' if self.get_device() < 0 else self.device.type + '.'}{typed[self.dtype].__name__}"
+            )
+        if isinstance(dtype, str) and dtype.startswith(("torch.cuda.", "torch.xla.")):
+            _, device, name = dtype.split(".", 2)
+            return self.type(self.to("meta").type(f"torch.{name}").dtype).to(device)
         if isinstance(dtype, str):
             named = [own for own, cls in typed.items() if dtype == f"torch.{cls.__name__}"]
             if not named:
@@ -267,7 +299,7 @@ class _Methods:
         return format_tensor(self)
 
     def __format__(self: Any, spec: str) -> str:
-        is_number = self.ndim == 0 and self.is_cpu and (spec or builtins.type(self) is Tensor)
+        is_number = self.ndim == 0 and not self.is_meta and (spec or builtins.type(self) is Tensor)
         return format(self.item(), spec) if is_number else object.__format__(self, spec)
 
     def __div__(self: Any, other: Any) -> Tensor:
@@ -345,7 +377,12 @@ class _Methods:
         if not self.is_leaf:
             raise RuntimeError("deepcopy: only a tensor with no history can be copied; use detach() first")
         # Tensors that share a storage share its copy, since the memo knows the storage's one object.
-        owner = copy.deepcopy(UntypedStorage._of(self), memo)._owner
+        storage = UntypedStorage._of(self)
+        if self.get_device() >= 0 and id(storage) not in memo and storage.nbytes() % self.itemsize == 0:
+            # The device's arrays have a type, which a copy as plain bytes would lose.
+            memo[id(storage)] = UntypedStorage._of(self.storage()._elements().clone())
+            memo.setdefault(id(memo), []).append(storage)
+        owner = copy.deepcopy(storage, memo)._owner
         values = _C._over_storage(owner, self.dtype, self.shape, self.stride(), self.storage_offset(), False)
         twin = memo[id(self)] = Tensor._make_subclass(builtins.type(self), values, self.requires_grad)
         twin.grad = copy.deepcopy(self.grad, memo)

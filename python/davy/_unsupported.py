@@ -20,8 +20,7 @@ STAND_INS = {
     "_higher_order_ops.associative_scan": "associative_scan",
     "_subclasses": "FakeTensor FakeTensorMode",
     "ao.quantization": "DeQuantStub QConfig QuantStub convert fuse_modules prepare quantize_dynamic",
-    "cuda": "CUDAGraph Event Stream StreamContext current_device current_stream device get_device_capability "
-    "get_device_name get_device_properties graph mem_get_info set_device stream",
+    "cuda": "CUDAGraph graph make_graphed_callables",
     "distributed": "destroy_process_group init_process_group",
     "distributed.tensor": "DTensor",
     "func": "grad grad_and_value hessian jacfwd jacrev jvp vjp vmap",
@@ -44,7 +43,7 @@ STAND_INS = {
 TENSOR_LACKS = """
     ccol_indices chalf coalesce col_indices crow_indices dequantize eig grad_dtype hash_tensor index
     indices int_repr ipu is_coalesced lstsq module_load mtia name q_per_channel_axis q_per_channel_scales
-    q_per_channel_zero_points q_scale q_zero_point qscheme record_stream reinforce resize_as_sparse_
+    q_per_channel_zero_points q_scale q_zero_point qscheme reinforce resize_as_sparse_
     row_indices slice_inverse smm solve sparse_mask sparse_resize_ sparse_resize_and_clear_ sspaddmm
     symeig to_mkldnn to_padded_tensor to_sparse to_sparse_bsc to_sparse_bsr to_sparse_coo to_sparse_csc
     to_sparse_csr values volatile xpu
@@ -58,7 +57,7 @@ _REASONS = {
     "sparse": "davy has no sparse tensors",
     "quantiz": "davy has no quantised tensors",
     "onnx": "davy cannot write ONNX; davy.export saves a program",
-    "cuda": "davy has no CUDA device",
+    "cuda": "davy reaches GPUs through XLA, which has no such control",
     "hub.load.": "davy does not fetch and run a repository's code; import the model's package",
 }
 
@@ -105,7 +104,6 @@ _ABSENT_DEVICE: dict[str, Any] = {
     "is_current_stream_capturing": _no,
 }
 _ABSENT_DEVICE |= dict.fromkeys(["empty_cache", "manual_seed", "manual_seed_all", "synchronize"], _nothing)
-_MEMORY = "max_memory_allocated max_memory_reserved memory_allocated memory_reserved".split()
 
 # These have the effect, or give the answer, that is right when the feature is never on.
 ANSWERS: dict[str, dict[str, Any]] = {
@@ -121,7 +119,6 @@ ANSWERS: dict[str, dict[str, Any]] = {
     "_dynamo.utils": {"is_compile_supported": _no},
     "compiler": dict.fromkeys(["allow_in_graph", "assume_constant_result"], _mark)
     | {"is_dynamo_compiling": _no, "cudagraph_mark_step_begin": _nothing},
-    "cuda": dict.fromkeys(_MEMORY, _zero) | {"reset_peak_memory_stats": _nothing},
     "fx": {"wrap": _mark},
     "fx.graph_module": {"_USER_PRESERVED_ATTRIBUTES_KEY": "_user_preserved_attributes"},
     "jit": dict.fromkeys(

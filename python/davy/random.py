@@ -1,4 +1,4 @@
-"""The global stream of random numbers."""
+"""The global stream of random numbers. Seeding it also seeds that of the xla device."""
 
 from __future__ import annotations
 
@@ -8,16 +8,18 @@ from collections.abc import Iterable, Iterator
 from davy import _C
 
 default_generator = _C._default_generator()
+_of_device = _C._device_generator()
 
 
 def manual_seed(seed: int) -> _C.Generator:
     """Starts the stream anew from `seed`. It then gives the numbers that PyTorch gives on a CPU."""
+    _of_device.manual_seed(int(seed))
     return default_generator.manual_seed(int(seed))
 
 
 def seed() -> int:
     """Starts the stream anew from a seed that the system picks, and returns that."""
-    return default_generator.seed()
+    return _of_device.manual_seed(default_generator.seed()).initial_seed()
 
 
 def initial_seed() -> int:
@@ -39,10 +41,11 @@ def set_rng_state(new_state: _C.Tensor) -> None:
 def fork_rng(
     devices: Iterable[object] | None = None, enabled: bool = True, *, device_type: str | None = None
 ) -> Iterator[None]:
-    """Puts the stream back on leaving. It is the only one, whatever `devices` and `device_type` name."""
-    state = get_rng_state() if enabled else None
+    """Puts the stream back on leaving, and that of the xla device unless `devices` is empty."""
+    streams = [default_generator] + [_of_device] * (devices is None or bool(list(devices)))
+    states = [(stream, stream.get_state()) for stream in streams if enabled]
     try:
         yield
     finally:
-        if state is not None:
-            set_rng_state(state)
+        for stream, state in states:
+            stream.set_state(state)

@@ -29,7 +29,8 @@ def save_file(
     """Writes tensors of any strides, and texts to keep with them. If that fails, a path keeps what it had."""
     _check("save_file", "tensors", tensors, Tensor)
     _check("save_file", "metadata", metadata or {}, str)
-    _C._write_safetensors(destination("save_file", filename), list(tensors.items()), dict(metadata or {}))
+    on_host = [(name, each.cpu() if each.get_device() >= 0 else each) for name, each in tensors.items()]
+    _C._write_safetensors(destination("save_file", filename), on_host, dict(metadata or {}))
 
 
 def save(tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None) -> bytes:

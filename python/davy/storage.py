@@ -34,7 +34,7 @@ def _swapped(raw: Tensor, dtype: _C.dtype) -> Tensor:
 class _Storage:
     """What both kinds do alike, on elements of `_dtype`."""
 
-    is_cuda = is_hpu = is_sparse = False
+    is_hpu = is_sparse = False
     _dtype: _C.dtype
     _owner: Tensor
 
@@ -53,6 +53,11 @@ class _Storage:
     def device(self) -> _C.device:
         """Where the bytes live."""
         return self._owner.device
+
+    @property
+    def is_cuda(self) -> builtins.bool:
+        """Whether the bytes are on the GPU."""
+        return self.device.type == "cuda"
 
     @property
     def filename(self) -> str | None:
@@ -78,7 +83,7 @@ class _Storage:
     __len__ = size
 
     def get_device(self) -> builtins.int | None:
-        """The number of the storage's accelerator, which is None."""
+        """The number of the storage's accelerator, or None."""
         return self.device.index
 
     def is_pinned(self, device: Any = None) -> builtins.bool:
@@ -136,8 +141,8 @@ class _Storage:
         return self.to(device="cpu")
 
     def cuda(self, device: Any = None, non_blocking: builtins.bool = False) -> Self:
-        """This storage on a CUDA device; an error, since there is none."""
-        return self.to(device="cuda")
+        """This storage on the GPU."""
+        return self.to(device="cuda" if device is None else device)
 
     def tolist(self) -> list[Any]:
         """The elements as Python numbers."""
@@ -251,7 +256,13 @@ class UntypedStorage(_Storage):
         return self.clone()
 
     def __reduce__(self) -> Any:
-        return _restore, (self.nbytes() if self._owner.is_meta else _C._storage_contents(self._owner),)
+        return self._reduced(None)
+
+    def _reduced(self, dtype: _C.dtype | None) -> Any:
+        contents = self.nbytes() if self._owner.is_meta else _C._storage_contents(self._owner)
+        if self.device.index is not None:
+            return _restore, (contents, dtype, str(self.device))
+        return _restore, (contents,) if dtype is None else (contents, dtype)
 
 
 class TypedStorage(_Storage):
@@ -303,7 +314,7 @@ class TypedStorage(_Storage):
 
     def __reduce__(self) -> Any:
         # As in PyTorch, a plain pickle has a copy for each tensor, and so forgets what they shared.
-        return _restore, (*self._untyped_storage.__reduce__()[1], self._dtype)
+        return self._untyped_storage._reduced(self._dtype)
 
 
 def _typed(storage: UntypedStorage, dtype: _C.dtype) -> TypedStorage:
@@ -336,12 +347,12 @@ def _placed_in(tensor: Tensor, source: Any, offset: Any, size: Any, stride: Any)
         raise type(error)(f"set_: {error}") from None
 
 
-def _restore(contents: bytes | int, dtype: _C.dtype | None = None) -> _Storage:
+def _restore(contents: bytes | int, dtype: _C.dtype | None = None, device: str = "cpu") -> _Storage:
     """Plain pickles name this function, so it must stay. A length stands for a meta storage."""
     if isinstance(contents, int):
         storage = UntypedStorage(contents, device="meta")
     else:
-        storage = UntypedStorage.from_buffer(contents, dtype=_C.uint8)
+        storage = UntypedStorage.from_buffer(contents, dtype=_C.uint8).to(device=device)
     return storage if dtype is None else _typed(storage, dtype)
 
 

@@ -9,7 +9,7 @@ use davy_kernels::view::{View, ViewMut};
 use smallvec::SmallVec;
 
 use crate::autograd::{Recording, ViewOf};
-use crate::capture::{self, Call, Taker};
+use crate::capture::{self, Call, Taker, lazy};
 use crate::primitive::{Memory, Output, Primitive};
 use crate::storage::{self, Storage};
 use crate::tensor::Data;
@@ -108,14 +108,21 @@ fn run(op: &dyn Primitive, inputs: &[&Tensor], results: &mut Tensors) -> Result<
     let recording = Recording::begin(op, inputs, &outputs, &[])?;
     if outputs.first().is_some_and(|output| output.memory == Memory::Shared) {
         outputs.drain(..).for_each(|output| results.push(view(inputs[0], output)));
-    } else if device_of(op, inputs)? == Device::Meta {
+        return Ok(Rest::new(outputs, None, recording));
+    }
+    let (route, call) = (Route::of(op, inputs)?, Call { inputs, outputs: &outputs, in_place: false });
+    if route == Route::Lazy {
+        return Ok(Rest::new(outputs, Some(Taker::DEVICE), recording));
+    } else if let Route::Transfer(_) = route {
+        lazy::transfer(op, &call, results)?;
+    } else if route == Route::Meta {
         for output in outputs.drain(..) {
             results.push(Tensor::new(
                 Data::new(Storage::meta(output.bytes()?), output.dtype, output.placement),
                 None,
             ));
         }
-    } else if let Some(graph) = capture::offer(&Call { inputs, outputs: &outputs, in_place: false })? {
+    } else if let Some(graph) = capture::offer(&call)? {
         return Ok(Rest::new(outputs, Some(graph), recording));
     } else {
         let mut blocks = SmallVec::new();
@@ -127,25 +134,60 @@ fn run(op: &dyn Primitive, inputs: &[&Tensor], results: &mut Tensors) -> Result<
     Ok(Rest::new(outputs, None, recording))
 }
 
-/// A tensor with no dimensions may stay on the CPU beside those of another device.
-#[inline]
-fn device_of(op: &dyn Primitive, inputs: &[&Tensor]) -> Result<Device> {
-    let elsewhere = inputs.iter().map(|input| input.device()).find(|&device| device != Device::Cpu);
-    match (op.device(), elsewhere) {
-        (Some(Device::Cpu), Some(device)) => {
-            Err(error!(NotImplemented, "a tensor on the {device} device has no values to copy")
-                .hint("Module.to_empty() makes uninitialised parameters on another device"))
+/// What becomes of a call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Route {
+    Cpu,
+    Meta,
+    Lazy,
+    /// It copies between the CPU and the lazy device, to this one.
+    Transfer(Device),
+}
+
+impl Route {
+    #[inline]
+    fn of(op: &dyn Primitive, inputs: &[&Tensor]) -> Result<Route> {
+        let elsewhere = inputs.iter().map(|input| input.device()).find(|&device| device != Device::Cpu);
+        match (op.device(), elsewhere) {
+            (None | Some(Device::Cpu), None) => Ok(Route::Cpu),
+            (named, _) => Route::off_the_cpu(named, elsewhere, inputs),
         }
-        (Some(device), _) => Ok(device),
-        (None, None) => Ok(Device::Cpu),
-        (None, Some(device)) => {
-            let together = inputs.iter().all(|input| input.device() == device || input.dim() == 0);
-            ensure!(
-                together,
-                Runtime,
-                "all tensors must be on one device, but some are on {device} and some on cpu"
-            );
-            Ok(device)
+    }
+
+    /// A tensor with no dimensions may stay on the CPU beside those of another device.
+    #[inline(never)]
+    fn off_the_cpu(named: Option<Device>, elsewhere: Option<Device>, inputs: &[&Tensor]) -> Result<Route> {
+        match (named, elsewhere) {
+            (Some(Device::Meta), _) => Ok(Route::Meta),
+            (Some(_), _) if inputs.iter().any(|input| input.device() == Device::Meta) => {
+                Err(error!(NotImplemented, "a tensor on the meta device has no values to copy")
+                    .hint("Module.to_empty() makes uninitialised parameters on another device"))
+            }
+            (Some(Device::Cpu), _) => Ok(Route::Transfer(Device::Cpu)),
+            (Some(device), None) if !inputs.is_empty() => Ok(Route::Transfer(device)),
+            (None, Some(device)) => {
+                let may_stay = |input: &Tensor| input.device() == Device::Cpu && input.dim() == 0;
+                if let Some(other) = inputs.iter().find(|input| input.device() != device && !may_stay(input))
+                {
+                    let other = other.device();
+                    bail!(
+                        Runtime,
+                        "all tensors must be on the same device, but some are on {device} and some on {other}"
+                    );
+                }
+                Ok(if device == Device::Meta { Route::Meta } else { Route::Lazy })
+            }
+            _ => Ok(Route::Lazy),
+        }
+    }
+
+    #[inline]
+    fn device(self) -> Device {
+        match self {
+            Route::Cpu => Device::Cpu,
+            Route::Meta => Device::Meta,
+            Route::Lazy => Device::Xla,
+            Route::Transfer(device) => device,
         }
     }
 }
@@ -191,7 +233,8 @@ fn run_in_place(op: &dyn Primitive, inputs: &[&Tensor]) -> Result<Option<Box<Res
     infer(op, inputs, &mut specs)?;
     let _span = profile::primitive(op, inputs, &specs, true);
     let (targets, rest) = inputs.split_at(specs.len());
-    let device = device_of(op, inputs)?;
+    let route = Route::of(op, inputs)?;
+    let device = route.device();
     for (target, spec) in targets.iter().zip(&specs) {
         check_result_fits(target, &spec.placement.shape, spec.dtype)?;
         ensure!(
@@ -213,8 +256,13 @@ fn run_in_place(op: &dyn Primitive, inputs: &[&Tensor]) -> Result<Option<Box<Res
     }
     let recording = Recording::begin(op, inputs, &specs, targets)?;
     let call = Call { inputs, outputs: &specs, in_place: true };
-    let graph = if device == Device::Cpu { capture::offer(&call)? } else { None };
-    if device == Device::Cpu && graph.is_none() {
+    let graph = match route {
+        Route::Cpu => capture::offer(&call)?,
+        Route::Meta => None,
+        Route::Lazy => Some(Taker::DEVICE),
+        Route::Transfer(_) => lazy::transfer(op, &call, &mut Tensors::new()).map(|()| None)?,
+    };
+    if route == Route::Cpu && graph.is_none() {
         storage::access(targets, rest, 0, &mut |targets, rest| op.cpu_in_place(targets, rest))?;
     }
     targets.iter().for_each(|target| _ = target.0.data.version().fetch_add(1, Relaxed));

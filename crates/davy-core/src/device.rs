@@ -1,6 +1,7 @@
 //! Where a tensor lives, and the other choices that a factory takes.
 
 use std::fmt;
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,14 +14,25 @@ pub enum Device {
     Cpu,
     /// Tensors here have a shape and a type but no values.
     Meta,
+    /// Ops here wait, and XLA runs many at once. Only the Python package has its runtime.
+    Xla,
 }
+
+static XLA_NAME: OnceLock<&str> = OnceLock::new();
 
 impl Device {
     pub fn name(self) -> &'static str {
         match self {
             Device::Cpu => "cpu",
             Device::Meta => "meta",
+            Device::Xla => XLA_NAME.get().unwrap_or(&"xla"),
         }
+    }
+
+    /// A GPU is both `xla` and `cuda`. It goes by the name that the program used first.
+    #[doc(hidden)]
+    pub fn call_xla(name: &'static str) {
+        XLA_NAME.get_or_init(|| name);
     }
 }
 

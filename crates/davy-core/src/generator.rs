@@ -1,6 +1,6 @@
 //! Sources of random numbers.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use davy_kernels::random::Engine;
@@ -13,6 +13,8 @@ pub struct Generator(Arc<Mutex<Engine>>);
 
 thread_local! {
     static STAND_IN: RefCell<Option<Generator>> = const { RefCell::new(None) };
+    /// Whether it stands in for every stream.
+    static FOR_ALL: Cell<bool> = const { Cell::new(false) };
 }
 
 impl Generator {
@@ -25,6 +27,14 @@ impl Generator {
         static GLOBAL: LazyLock<Generator> =
             LazyLock::new(|| Generator::new(getrandom::u64().unwrap_or_default()));
         &GLOBAL
+    }
+
+    /// What the lazy device's ops take their seeds from, in place of the global stream.
+    #[doc(hidden)]
+    pub fn of_device() -> &'static Generator {
+        static OF_DEVICE: LazyLock<Generator> =
+            LazyLock::new(|| Generator::new(getrandom::u64().unwrap_or_default()));
+        &OF_DEVICE
     }
 
     pub fn manual_seed(&self, seed: u64) {
@@ -72,6 +82,19 @@ impl Generator {
         body()
     }
 
+    /// As [`redirect_global`](Self::redirect_global), for every stream.
+    #[doc(hidden)]
+    pub fn redirect_all<R>(to: &Generator, body: impl FnOnce() -> R) -> R {
+        struct Restore(bool);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                FOR_ALL.set(self.0);
+            }
+        }
+        let _restore = Restore(FOR_ALL.replace(true));
+        Generator::redirect_global(to, body)
+    }
+
     /// What stands in for the global stream on this thread, if anything does.
     #[doc(hidden)]
     pub fn stand_in() -> Option<Generator> {
@@ -81,7 +104,7 @@ impl Generator {
     /// For use inside a kernel only.
     #[doc(hidden)]
     pub fn draw<R>(&self, body: impl FnOnce(&mut Engine) -> R) -> R {
-        let stand_in = Generator::stand_in().filter(|_| self.is_global());
+        let stand_in = Generator::stand_in().filter(|_| self.is_global() || FOR_ALL.get());
         body(&mut stand_in.as_ref().unwrap_or(self).0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 

@@ -17,6 +17,7 @@ pub mod dim;
 mod generator;
 mod geometry;
 pub mod graph;
+pub mod hlo;
 pub mod host;
 pub mod modes;
 pub mod ops;
@@ -56,6 +57,7 @@ pub mod prelude {
     pub use crate::apply::{apply, apply_in_place, apply_many, apply_to};
     pub use crate::autograd::{Backward, Grads};
     pub use crate::geometry::{DimSet, broadcast_shapes, wrap_dim};
+    pub use crate::hlo::{self, Array, Arrays, Fold, Lowering};
     pub use crate::primitive::{ChannelMap, Needs, Primitive, Saves, Spec, Specs, Tiling};
     pub use crate::schema::Value;
     pub use crate::{

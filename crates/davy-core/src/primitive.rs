@@ -10,8 +10,9 @@ use smallvec::SmallVec;
 
 use crate::autograd::{Backward, Grads};
 use crate::geometry::memory_order;
+use crate::hlo::{Arrays, Lowering, inexpressible};
 use crate::placement::Placement;
-use crate::{DType, Device, Dim, Geometry, Result, Tensor};
+use crate::{DType, Device, Dim, Geometry, Result, Scalar, Tensor};
 
 /// A shape rule, a CPU kernel and a derivative. The value holds the op's arguments other than tensors.
 ///
@@ -60,9 +61,14 @@ pub trait Primitive: Any + Send + Sync {
         false
     }
 
+    /// The stream from which it draws, if it does.
+    fn generator(&self) -> Option<&crate::Generator> {
+        None
+    }
+
     /// Whether it draws from a generator other than the global one, which its written form leaves out.
     fn has_own_generator(&self) -> bool {
-        false
+        self.generator().is_some_and(|generator| !generator.is_global())
     }
 
     /// How the kernel can run on one part of its one output at a time, so that a graph can fuse it
@@ -108,6 +114,17 @@ pub trait Primitive: Any + Send + Sync {
     /// `parameters` are the inputs after the first.
     fn channel_maps(&self, _parameters: &[View]) -> Result<Vec<ChannelMap>> {
         bail!(NotImplemented, "{} is no fixed map of channels", self.name())
+    }
+
+    /// For an op with numbers that change from step to step: appends them, and gives the op with blanks in
+    /// their place. A device takes them as arguments, so that one compilation serves all their values.
+    fn without_numbers(&self, _numbers: &mut Vec<Scalar>) -> Option<Box<dyn Primitive>> {
+        None
+    }
+
+    /// The outputs in StableHLO. It must read changing numbers from `call`, never from `self`.
+    fn stablehlo<'a>(&self, _call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        inexpressible()
     }
 
     /// Whether gradients flow through this output. Integer and bool outputs are never asked.

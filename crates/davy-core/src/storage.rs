@@ -50,6 +50,8 @@ enum Memory {
     Meta,
     /// The result of a recorded op that has not run.
     Pending,
+    /// The lazy device's, which keeps the values in the attachment.
+    Device,
 }
 
 struct Foreign {
@@ -70,7 +72,7 @@ impl Memory {
         match self {
             Memory::Owned(block) => Some((block.start(), block.len())),
             Memory::Foreign(foreign) => Some((foreign.start, foreign.len)),
-            Memory::Meta | Memory::Pending => None,
+            Memory::Meta | Memory::Pending | Memory::Device => None,
         }
     }
 
@@ -78,6 +80,8 @@ impl Memory {
     fn present(&self) -> Result<(NonNull<u8>, usize)> {
         self.bytes().ok_or_else(|| match self {
             Memory::Meta => error!(Runtime, "a tensor on the meta device has no values to read"),
+            Memory::Device => error!(Runtime, "the tensor's memory is on the {} device", Device::Xla)
+                .hint("cpu() gives a copy in the host's memory"),
             _ => error!(
                 Runtime,
                 "the tensor has no values: it was made during an export, or by a compiled call that failed"
@@ -121,6 +125,10 @@ impl Storage {
 
     pub(crate) fn pending(len: usize) -> Storage {
         Storage::new(Memory::Pending, len, Device::Cpu)
+    }
+
+    pub fn on_device(len: usize) -> Storage {
+        Storage::new(Memory::Device, len, Device::Xla)
     }
 
     /// Gives a pending storage the bytes of `result`. Any other was written in place.
@@ -251,6 +259,10 @@ impl Storage {
     }
 
     fn change_length(&self, choose: impl FnOnce(usize) -> usize + Send) -> Result<()> {
+        if self.device() == Device::Xla {
+            let len = choose(self.nbytes());
+            return capture::lazy::resize(self, len).map(|()| self.0.len.store(len, Relaxed));
+        }
         capture::settle(self)?;
         host::detached(|| {
             let mut memory = self.0.memory.write().unwrap_or_else(PoisonError::into_inner);

@@ -204,6 +204,9 @@ impl Tensor {
 
     /// Calls `body` with the elements, under the storage's lock.
     pub fn read<R: Send>(&self, body: impl FnOnce(View) -> Result<R> + Send) -> Result<R> {
+        if self.device() == Device::Xla {
+            return crate::capture::lazy::on_host(self)?.read(body);
+        }
         crate::capture::settle(self.storage())?;
         let (mut body, mut result) = (Some(body), None);
         storage::access(&[], &[self], 0, &mut |_, views| {

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod cache;
+pub mod device;
 mod epilogue;
 mod folding;
 mod formulas;
@@ -13,6 +14,7 @@ mod plan;
 pub mod program;
 mod run;
 mod schedule;
+pub mod stablehlo;
 
 pub use cache::CachedPlans;
 pub use plan::Plan;

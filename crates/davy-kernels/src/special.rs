@@ -11,4 +11,4 @@ pub use bessel::{airy_ai, bessel_i, scaled_bessel_i, scaled_bessel_k};
 pub use gamma::{digamma, polygamma, zeta};
 pub use incomplete::{beta_quantile_slope, gamma_quantile_slope, incomplete_gamma};
 pub use normal::{erfcx, erfinv, log_ndtr, ndtri};
-pub use polynomials::{chebyshev, hermite, laguerre, legendre};
+pub use polynomials::{MAX_DEGREE, chebyshev, hermite, laguerre, legendre};

@@ -8,6 +8,7 @@ use davy_core::ops::pointwise::Function;
 use davy_core::prelude::*;
 pub use piecewise::PiecewiseActivations;
 pub use smooth::SmoothActivations;
+pub(crate) use smooth::{CUBIC, LINEAR, PEAK};
 pub use stochastic::StochasticActivations;
 
 /// Declares a function of a tensor and some numbers, and evaluates to a `&'static Function`.

@@ -2,6 +2,7 @@
 
 use davy_core::prelude::*;
 
+use crate::forms::choosing::owners;
 use crate::{GatherOps, OrderingOps, RangeOps};
 
 /// Takes a vector of counts that add up to `total`, and repeats the position of each that often.
@@ -34,6 +35,18 @@ impl Primitive for Repeated {
         }
         ensure!(total == picks.len(), Runtime, "output_size must be {total}, not {}", picks.len());
         Ok(())
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let counts = call.inputs[0].to(DType::Int64).flat();
+        call.builder.require(counts.ge(0), &[counts], |found| {
+            error!(Runtime, "repeats cannot be negative, but one is {}", found[0])
+        });
+        let totals = [counts.fold_all(Fold::Sum), counts.alike(&self.total)];
+        call.builder.require(totals[0].eq(totals[1]), &totals, |found| {
+            error!(Runtime, "output_size must be {}, not {}", found[0], found[1])
+        });
+        owners(counts.running(Fold::Sum, 0), &self.total).only()
     }
 }
 

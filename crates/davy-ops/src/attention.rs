@@ -1,6 +1,7 @@
 //! Scaled dot-product attention.
 
 mod fused;
+mod stablehlo;
 
 use self::fused::Attend;
 use crate::matmul::broadcasts_to;

@@ -4,6 +4,8 @@ use davy_core::prelude::*;
 use davy_kernels::bags::Pairs;
 use davy_kernels::memory::Scratch;
 
+use crate::forms::choosing::owners;
+use crate::forms::{is_within, neighbours};
 use crate::*;
 
 fn is_index_vector(tensor: &Tensor) -> bool {
@@ -85,6 +87,37 @@ impl Primitive for Bags {
         }
         Ok(())
     }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (builder, indices, starts) = (call.builder, call.wide(0), call.wide(1));
+        let (count, bags) = (indices.size(0), &call.outputs[1].1[0]);
+        builder.require(starts.eq(0) | starts.positions(0).gt(0), &[starts], |found| {
+            error!(Runtime, "the first offset must be 0, not {}", found[0])
+        });
+        let [_, ends] = neighbours(starts.pad(0, [0, 1, 0].map(Dim::from), &count));
+        builder.require(starts.le(ends), &[ends.alike(&count), starts, ends], |found| {
+            error!(
+                Runtime,
+                "offsets must rise up to the {} indices, but {} is followed by {}",
+                found[0],
+                found[1],
+                found[2]
+            )
+        });
+        let owners = owners(ends, &count);
+        builder.require(
+            owners.ge(bags) | is_within(indices, &self.rows),
+            &[indices, indices.alike(&self.rows)],
+            |found| error!(Runtime, "the index {} is not among the {} rows", found[0], found[1]),
+        );
+        let padding =
+            self.padding.map_or(Dim::from(-1), |row| if row < 0 { &self.rows + row } else { row.into() });
+        let owners = owners.when(owners.lt(bags) & indices.ne(&padding), -1);
+        Ok(vec![
+            owners,
+            builder.full(DType::Int64, shape![bags], 0).put(0, &[owners], owners.alike(1), Some(Fold::Sum)),
+        ])
+    }
 }
 
 /// Reduces rows of a table into `rows` others. Its inputs are the table, the [`Pairs`], and maybe their scales.
@@ -132,6 +165,29 @@ impl Primitive for MergeRows {
             return Ok(pairs.winners(inputs[0], &mut outputs[0].overwrite()?)?);
         }
         Ok(pairs.add(inputs[0], inputs.get(3).copied(), &mut outputs[0])?)
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (builder, table, from) = (call.builder, call.wide(0), call.wide(1));
+        let (rows, to) = (table.take(0, &[from]), call.wide(2).when(is_within(from, &table.size(0)), -1));
+        let merged = |values: Array<'a>, fold: Fold| {
+            builder.full(values.dtype(), call.shape(), fold.identity(values.dtype())).put(
+                0,
+                &[to],
+                values,
+                Some(fold),
+            )
+        };
+        if !self.winners {
+            return merged(call.inputs.get(3).map_or(rows, |scales| rows * scales.unsqueeze(1)), Fold::Sum)
+                .only();
+        }
+        // NaN wins only as the first of its bag.
+        let (pairs, numbers) = (rows.positions(0), rows.unless(rows.is_nan(), f64::NEG_INFINITY));
+        let leads = rows.is_nan() & merged(pairs, Fold::Min).take(0, &[to]).eq(pairs);
+        let wins = leads | rows.eq(merged(numbers, Fold::Max).take(0, &[to]));
+        let first = merged(pairs.when(wins, i64::MAX), Fold::Min);
+        from.take(0, &[first.min(&from.size(0))]).unless(first.eq(i64::MAX), -1).only()
     }
 
     fn saves(&self, needs: Needs) -> Saves {

@@ -74,6 +74,10 @@ impl Primitive for Distances {
         Ok(())
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        call.inputs[0].only()
+    }
+
     fn saves(&self, _: Needs) -> Saves {
         Saves::inputs_from(1) | Saves::OUTPUTS
     }

@@ -7,6 +7,7 @@ use davy_core::kernels::layout::Layout;
 use davy_core::prelude::*;
 
 pub use self::combine::CombineOps;
+use crate::forms::is_within;
 use crate::{ElementaryOps, ExtremeOps, MaskOps, OrderingOps};
 
 names!(
@@ -28,6 +29,10 @@ pub(crate) enum Picking {
     Blocks { first: usize, wraps: bool },
     /// Each element of one index picks along `dim`, as in `gather`.
     Along { dim: usize },
+}
+
+fn out_of_bounds(index: i64, dim: usize, size: usize) -> String {
+    format!("index {index} is out of bounds for dimension {dim} with size {size}")
 }
 
 impl Picking {
@@ -63,11 +68,46 @@ impl Picking {
         };
         selection.map_err(|refused| match refused {
             Refused::Memory(error) => error.into(),
-            Refused::Index { index, dim, size } => Error::new(
-                kind,
-                format!("index {index} is out of bounds for dimension {dim} with size {size}"),
-            ),
+            Refused::Index { index, dim, size } => Error::new(kind, out_of_bounds(index, dim, size)),
         })
+    }
+
+    /// Checks the indices. Gives the first dimension that they pick along, and one for each from there.
+    fn checked<'a>(self, tensor: Array<'a>, indices: &[Array<'a>]) -> (usize, Arrays<'a>) {
+        let (first, wraps, kind) = match self {
+            Picking::Blocks { first, wraps } => (first, wraps, ErrorKind::Index),
+            Picking::Along { dim } => (dim, false, ErrorKind::Runtime),
+        };
+        let check = |(dim, index): (usize, &Array<'a>)| {
+            let (given, size) = (index.to(DType::Int64), tensor.size(dim));
+            let index = if wraps { (given + &size).when(given.lt(0), given) } else { given };
+            tensor.builder.require(is_within(index, &size), &[given, given.alike(&size)], move |found| {
+                Error::new(kind, out_of_bounds(found[0].to(), dim, found[1].to::<i64>() as usize))
+            });
+            index
+        };
+        let indices = Vec::from_iter((first..).zip(indices).map(check));
+        if let Picking::Along { dim } = self { (0, indices[0].along(dim)) } else { (first, indices) }
+    }
+
+    /// The form of a write, whose inputs are the tensor, the values and the indices. Where values arrive, the
+    /// tensor's own element takes part only if `include_self`.
+    fn written<'a>(self, call: &Lowering<'a>, combine: Combine, include_self: bool) -> Array<'a> {
+        let (first, indices) = self.checked(call.inputs[0], &call.inputs[2..]);
+        let replaced = || call.inputs[0].put(first, &indices, call.inputs[1], None);
+        let fold = match combine {
+            Combine::Replace => return replaced(),
+            Combine::Add => Fold::Sum,
+            Combine::Multiply => Fold::Product,
+            Combine::Max => Fold::Max,
+            Combine::Min => Fold::Min,
+        };
+        if include_self { call.inputs[0] } else { replaced() }.wide().put(
+            first,
+            &indices,
+            call.inputs[1],
+            Some(fold),
+        )
     }
 
     pub fn take(self, name: Taking, input: &Tensor, indices: &[&Tensor]) -> Result<Tensor> {
@@ -124,6 +164,11 @@ impl Primitive for Take {
         Ok(())
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (first, indices) = self.picking.checked(call.inputs[0], &call.inputs[1..]);
+        call.inputs[0].take(first, &indices).only()
+    }
+
     fn saves(&self, _: Needs) -> Saves {
         Saves::inputs_from(1)
     }
@@ -158,6 +203,10 @@ impl Primitive for Put {
     fn cpu_in_place(&self, targets: &mut [ViewMut], rest: &[View]) -> Result<()> {
         let selection = self.picking.select(targets[0].layout(), &rest[1..])?;
         Ok(selection.put(&mut targets[0], rest[0], self.combine)?)
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        self.picking.written(call, self.combine, true).only()
     }
 
     fn saves(&self, _: Needs) -> Saves {

@@ -36,6 +36,8 @@ pub use elementary::*;
 mod fft;
 pub use fft::*;
 
+mod forms;
+
 mod gather;
 pub use gather::*;
 

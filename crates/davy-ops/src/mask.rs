@@ -2,6 +2,7 @@
 
 use davy_core::prelude::*;
 
+use crate::forms::choosing::owners;
 use crate::{Index, IndexingOps, RangeOps};
 
 /// The positions of the `count` true elements of a mask.
@@ -37,6 +38,17 @@ impl Primitive for Positions {
             }
         }
         Ok(())
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (mask, shape) = (call.inputs[0].to(DType::Bool).to(DType::Int64).flat(), call.inputs[0].shape());
+        call.builder.require(mask.fold_all(Fold::Sum).ge(&self.count), &[], |_| {
+            error!(Runtime, "the tensor changed while it was being read")
+        });
+        let found = owners(mask.running(Fold::Sum, 0), &self.count);
+        let index = |dim: usize| found / &Dim::product(&shape[dim + 1..]).max(1) % &shape[dim].max(1);
+        if shape.is_empty() { found } else { Array::stack(&Vec::from_iter((0..shape.len()).map(index)), 1) }
+            .only()
     }
 }
 

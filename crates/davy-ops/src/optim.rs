@@ -1,5 +1,7 @@
 //! The steps of the optimisers, each one op that updates a parameter and its state.
 
+mod stablehlo;
+
 use davy_core::prelude::*;
 use davy_kernels::layout::Layout;
 use davy_kernels::math::Real;
@@ -120,6 +122,18 @@ impl Primitive for Step {
             with_element!(count.dtype(), T => count.data::<T>()[0] = T::from_f64(step));
         }
         Ok(())
+    }
+
+    fn without_numbers(&self, numbers: &mut Vec<Scalar>) -> Option<Box<dyn Primitive>> {
+        Some(Box::new(stablehlo::without_numbers(*self, numbers)))
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (written, grad) = (&call.inputs[..call.outputs.len()], call.wide(call.outputs.len()));
+        let (state, count) = written.split_at(written.len() - usize::from(self.counts()));
+        let step = count.first().map(|count| count.to(DType::Float64).reshape(&[]) + 1);
+        let state = Vec::from_iter(state.iter().map(|array| array.wide()));
+        Ok(stablehlo::step(*self, &call.numbers, step, &state, grad).into_iter().chain(step).collect())
     }
 }
 

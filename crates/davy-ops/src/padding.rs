@@ -51,6 +51,37 @@ impl Primitive for Pad {
         Ok(())
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (builder, input) = (call.builder, if self.transposed { call.wide(0) } else { call.inputs[0] });
+        let pad = |array: Array<'a>, (dim, [before, after]): (usize, &[Dim; 2])| {
+            let (given, made) = (array.size(dim), call.shape()[dim].clone());
+            let (plain, padded) = if self.transposed { (made, given) } else { (given, made) };
+            let (at, last) = (builder.range(&padded) - before, builder.size(&(&plain - 1)));
+            let sources = match self.mode {
+                Mode::Constant if self.transposed => {
+                    return array.pad(dim, [before * -1, after * -1, 0.into()], 0);
+                }
+                Mode::Constant => {
+                    return array.pad(
+                        dim,
+                        [before.clone(), after.clone(), 0.into()],
+                        builder.constant(array.dtype(), self.value),
+                    );
+                }
+                Mode::Reflect => last - (last - at.abs()).abs(),
+                Mode::Replicate => at.min(last).max(0),
+                Mode::Circular => at.modulo(&plain.max(1)),
+            };
+            if !self.transposed {
+                return array.take(dim, &[sources]);
+            }
+            let mut shape = array.shape();
+            shape[dim] = plain;
+            builder.full(array.dtype(), &shape, 0).put(dim, &[sources], array, Some(Fold::Sum))
+        };
+        (0..input.rank()).rev().zip(&self.amounts).fold(input, pad).only()
+    }
+
     fn backward(&self, call: &Backward) -> Result<Grads> {
         let mut back = Pad { value: 0.into(), ..self.clone() };
         match self.mode {

@@ -4,6 +4,7 @@ mod draw;
 mod dropout;
 mod sample;
 mod spans;
+mod stablehlo;
 
 use davy_core::prelude::*;
 

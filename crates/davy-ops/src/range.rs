@@ -80,6 +80,34 @@ impl Primitive for Sequence {
             }
         }
     }
+
+    fn without_numbers(&self, numbers: &mut Vec<Scalar>) -> Option<Box<dyn Primitive>> {
+        let (own, spacing): ([Scalar; 2], _) = match self.spacing {
+            Spacing::Integers { start, step } => {
+                ([start.into(), step.into()], Spacing::Integers { start: 0, step: 0 })
+            }
+            Spacing::Reals { start, step } => {
+                ([start.into(), step.into()], Spacing::Reals { start: 0.0, step: 0.0 })
+            }
+            Spacing::Between { start, end } => (
+                [start.into(), end.into()],
+                Spacing::Between { start: Complex64::ZERO, end: Complex64::ZERO },
+            ),
+        };
+        numbers.extend(own);
+        Some(Box::new(Sequence { len: self.len.clone(), spacing, ..*self }))
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (at, start) = (call.builder.range(&self.len), call.numbers[0]);
+        if !matches!(self.spacing, Spacing::Between { .. }) {
+            return (start + call.numbers[1] * at).only();
+        }
+        let [start, end] = [0, 1]
+            .map(|end| if self.dtype.is_complex() { call.numbers[end] } else { call.numbers[end].real() });
+        let (step, left) = ((end - start) / &(&self.len - 1).max(1), at.alike(&self.len) - 1 - at);
+        (start + step * at).when(at.lt(&self.len.floor_div(2).max(1)), end - step * left).only()
+    }
 }
 
 fn number(end: Operand) -> Result<Scalar> {

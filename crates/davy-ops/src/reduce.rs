@@ -94,6 +94,10 @@ impl Primitive for Product {
         Ok(())
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        call.wide(0).fold_over(Fold::Product, self.over.dims).only()
+    }
+
     fn saves(&self, _: Needs) -> Saves {
         Saves::input(0)
     }
@@ -139,6 +143,13 @@ impl Primitive for Truth {
         let input = Arranged::new(inputs[0], self.over.dims)?;
         let test = if self.all { reduce::all } else { reduce::any };
         Ok(test(input.bytes(), inputs[0].dtype(), input.extents, outputs[0].data())?)
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        call.inputs[0]
+            .to(DType::Bool)
+            .fold_over(if self.all { Fold::Min } else { Fold::Max }, self.over.dims)
+            .only()
     }
 }
 

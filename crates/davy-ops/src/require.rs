@@ -30,6 +30,14 @@ impl Primitive for Require {
             None => Ok(()),
         }
     }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (rule, kept) = (self.rule.clone(), call.inputs[1].to(DType::Bool));
+        call.builder.require(kept, &call.inputs[..1], move |found| {
+            error!(Runtime, "{rule}, not {}", found[0].to::<f64>())
+        });
+        kept.alike(0).only()
+    }
 }
 
 /// Refuses the first of `values` for which `kept` is false, as "`rule`, not 3".

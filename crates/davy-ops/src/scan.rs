@@ -6,6 +6,8 @@ use davy_kernels::reduce::End;
 use davy_kernels::scan::{self, Step};
 
 use crate::ElementaryOps;
+use crate::forms::choosing::is_beyond;
+use crate::forms::functions::log_of_sum;
 use crate::reduce::{apply_pair, lines_along, return_to_indices};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -45,6 +47,11 @@ impl Scan {
     }
 }
 
+/// The elements in the order that a scan meets them, or its results back in theirs.
+fn in_turn(array: Array, dim: usize, reverse: bool) -> Array {
+    if reverse { array.at_least_vector().flip(&[dim]) } else { array.at_least_vector() }
+}
+
 #[typetag::serde(name = "scan")]
 impl Primitive for Scan {
     fn name(&self) -> &'static str {
@@ -68,6 +75,19 @@ impl Primitive for Scan {
             scan::scan(step, T::DTYPE, extents, self.reverse, cast_slice_mut(&mut outputs[0].overwrite::<T>()?));
         });
         Ok(())
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (dim, turned) = (self.dim, |array| in_turn(array, self.dim, self.reverse));
+        let first = turned(call.wide(0));
+        turned(match self.total {
+            Total::Sum => first.running(Fold::Sum, dim),
+            Total::Product => first.running(Fold::Product, dim),
+            Total::Recurrence => call
+                .builder
+                .scan(&[first, turned(call.wide(1))], dim, &|a, b| vec![a[0] * b[0], b[0] * a[1] + b[1]])[1],
+        })
+        .only()
     }
 
     fn saves(&self, _: Needs) -> Saves {
@@ -132,6 +152,12 @@ impl Primitive for LogScan {
         Ok(())
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let turned = |array| in_turn(array, self.dim, self.reverse);
+        turned(call.builder.scan(&[turned(call.wide(0))], self.dim, &|a, b| vec![log_of_sum(a[0], b[0])])[0])
+            .only()
+    }
+
     fn saves(&self, _: Needs) -> Saves {
         Saves::INPUTS | Saves::OUTPUTS
     }
@@ -175,6 +201,15 @@ impl Primitive for RunningExtreme {
             scan::running_extreme(self.end, cast_slice(&input), T::DTYPE, extents, cast_slice_mut(&mut values), indices.data());
         });
         Ok(())
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let input = call.wide(0).at_least_vector();
+        Ok(call.builder.scan(&[input, input.positions(self.dim)], self.dim, &|earlier, later| {
+            let wins =
+                later[0].is_nan() | later[0].eq(earlier[0]) | is_beyond(self.end, later[0], earlier[0]);
+            vec![later[0].when(wins, earlier[0]), later[1].when(wins, earlier[1])]
+        }))
     }
 
     fn saves(&self, _: Needs) -> Saves {

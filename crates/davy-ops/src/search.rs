@@ -4,6 +4,7 @@ use bytemuck::cast_slice;
 use davy_core::prelude::*;
 use davy_kernels::search::insertion_points;
 
+use crate::forms::choosing;
 use crate::patterns::coordinates;
 use crate::*;
 
@@ -50,6 +51,10 @@ impl Primitive for Search {
             insertion_points(cast_slice(&sorted), cast_slice(&values), T::DTYPE, rows, self.right, outputs[0].data());
         });
         Ok(())
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        choosing::insertion_points(call.wide(0), call.wide(1), self.right).only()
     }
 }
 

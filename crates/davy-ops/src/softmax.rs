@@ -4,6 +4,7 @@ use davy_core::prelude::*;
 use davy_kernels::simd::Level;
 use davy_kernels::softmax::{self, Axis};
 
+use crate::forms::{only, shifted_and_total};
 use crate::*;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -48,6 +49,11 @@ impl Primitive for Softmax {
         Ok(())
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let [shifted, total] = shifted_and_total(call.wide(0).at_least_vector(), self.dim);
+        if self.log { shifted - total.ln() } else { shifted.exp() / total }.only()
+    }
+
     fn saves(&self, _: Needs) -> Saves {
         Saves::OUTPUTS
     }
@@ -88,6 +94,16 @@ impl Primitive for SoftmaxBackward {
             softmax::backward(level, &grad, &output, axis, self.0.log, &mut outputs[0].overwrite()?);
         });
         Ok(())
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let ([grad, output], dim) = ([0, 1].map(|at| call.wide(at).at_least_vector()), only(self.0.dim));
+        if self.0.log {
+            grad - output.exp() * grad.sum(dim)
+        } else {
+            output * (grad - (grad * output).sum(dim))
+        }
+        .only()
     }
 }
 

@@ -4,6 +4,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use davy_core::prelude::*;
 use davy_kernels::sort::{self, Ranks};
 
+use crate::forms::only;
 use crate::reduce::{Over, apply_pair, lines_along, return_to_indices, share_evenly};
 
 /// Which elements of each sorted line are the result.
@@ -101,6 +102,26 @@ impl Primitive for Select {
             sort::select(cast_slice(&input), T::DTYPE, extents, &ranks, cast_slice_mut(&mut values), indices.data())?;
         });
         Ok(())
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (input, dim) = (call.inputs[0].at_least_vector(), self.dim);
+        let descending =
+            matches!(self.choice, Choice::All { descending: true } | Choice::First { descending: true, .. });
+        let choose = |sorted: Array<'a>| match &self.choice {
+            Choice::All { .. } => sorted,
+            Choice::First { .. } if call.shape().is_empty() => sorted,
+            Choice::First { count, .. } => sorted.narrow(dim, 0, count),
+            Choice::Kth { k, .. } => sorted.narrow(dim, k - 1, 1),
+            Choice::Median { skip_nan, .. } => {
+                let numbers = input.eq(input).to(DType::Int64).sum(only(dim));
+                let middle = (numbers - 1).max(0) / 2;
+                let rank =
+                    if *skip_nan { middle } else { middle.when(numbers.eq(&input.size(dim)), numbers) };
+                sorted.take(0, &rank.along(dim))
+            }
+        };
+        Ok(input.sort(dim, descending).into_iter().map(choose).collect())
     }
 
     fn saves(&self, _: Needs) -> Saves {

@@ -53,6 +53,13 @@ impl Primitive for Variance {
         Ok(())
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (input, dims) = (call.wide(0), self.over.dims);
+        let (mean, count) = (input.mean(dims), input.alike(&dims.count(&input.shape())));
+        let variance = (input - mean).square().sum(dims) / (count - self.correction).max(0);
+        Ok(vec![if self.root { variance.sqrt() } else { variance }, mean])
+    }
+
     fn saves(&self, _: Needs) -> Saves {
         Saves::INPUTS | Saves::output(0).when(self.root)
     }

@@ -50,17 +50,44 @@ const TABLE: [(Policy, &str); 4] = [
     (Policy::AsState, "gru_cell lstm_cell"),
 ];
 
-fn policy(name: &str, values: &[Value]) -> Option<Policy> {
-    static BY_NAME: LazyLock<HashMap<&str, Policy>> = LazyLock::new(|| {
+/// PyTorch's choices on a GPU, which serve the lazy device wherever it runs.
+const DEVICE_TABLE: [(Policy, &str); 3] = [
+    (
+        Policy::Lower,
+        "linear matmul mm mv bmm addmm addmv addr addbmm baddbmm vecdot einsum inner multi_dot chain_matmul
+         matrix_power cov corrcoef prelu scaled_dot_product_attention
+         conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
+         recurrent rnn_tanh_cell rnn_relu_cell gru_cell lstm_cell",
+    ),
+    (
+        Policy::Single,
+        "binary_cross_entropy binary_cross_entropy_with_logits cosine_embedding_loss cross_entropy
+         hinge_embedding_loss huber_loss kl_div l1_loss margin_ranking_loss mse_loss multi_margin_loss
+         multilabel_margin_loss nll_loss poisson_nll_loss smooth_l1_loss soft_margin_loss triplet_margin_loss
+         acos asin cosh sinh tan erfinv exp expm1 log log10 log1p log2 pow reciprocal rsqrt softplus
+         sum prod cumsum cumprod logsumexp softmax softmin log_softmax layer_norm group_norm rms_norm
+         norm vector_norm matrix_norm normalize renorm dist cdist pdist cosine_similarity interpolate
+         matrix_sqrth",
+    ),
+    (
+        Policy::Widest,
+        "addcdiv addcmul atan2 bilinear cross dot vdot grid_sample index_put scatter_add tensordot",
+    ),
+];
+
+fn policy(name: &str, values: &[Value], device: Device) -> Option<Policy> {
+    static BY_NAME: LazyLock<[HashMap<&str, Policy>; 2]> = LazyLock::new(|| {
         let entries = |(policy, names): (Policy, &'static str)| {
             names.split_whitespace().map(move |name| (name, policy))
         };
-        TABLE.into_iter().flat_map(entries).collect()
+        [&TABLE[..], &DEVICE_TABLE].map(|table| table.iter().copied().flat_map(entries).collect())
     });
-    let listed = *BY_NAME.get(name)?;
+    let listed = *BY_NAME[usize::from(device == Device::Xla)].get(name)?;
     // With some arguments, PyTorch builds these from other ops.
     let applies = match (name, values) {
-        ("recurrent", [_, _, _, Value::Str(mode), ..]) if mode == "GRU" => return Some(Policy::AsState),
+        ("recurrent", [_, _, _, Value::Str(mode), ..]) if mode == "GRU" && device == Device::Cpu => {
+            return Some(Policy::AsState);
+        }
         ("einsum", [Value::Str(equation), ..]) => contracts(equation),
         ("inner", [Value::Tensor(a), Value::Tensor(b)]) => a.dim().min(b.dim()) > 0 && a.dim() + b.dim() > 2,
         ("interpolate", [Value::Tensor(input), _, _, Value::Str(mode), ..]) => {
@@ -105,8 +132,9 @@ struct Conversion {
 
 #[derive(Default)]
 struct Region {
-    /// The lower type, and whether weights are converted once, if this thread's ops are converted at all.
-    active: Option<(DType, bool, Watch)>,
+    /// The lower types on the CPU and on the lazy device, and whether weights are converted once, if this
+    /// thread's ops are converted at all.
+    active: Option<([Option<DType>; 2], bool, Watch)>,
     /// By the original's storage.
     copies: HashMap<usize, Conversion>,
 }
@@ -121,19 +149,16 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
 }
 
 #[pyfunction]
-fn _set_autocast(lower: Option<Parsed<DType>>, keeps_copies: bool) {
-    REGION
-        .with_borrow_mut(|region| region.active = lower.map(|lower| (lower.0, keeps_copies, Watch::begin())));
+fn _set_autocast(on_cpu: Option<Parsed<DType>>, on_device: Option<Parsed<DType>>, keeps_copies: bool) {
+    let lower = [on_cpu, on_device].map(|lower| lower.map(|lower| lower.0));
+    let active = (lower != [None; 2]).then(|| (lower, keeps_copies, Watch::begin()));
+    REGION.with_borrow_mut(|region| region.active = active);
 }
 
 /// Forgets the converted weights of this thread.
 #[pyfunction]
 fn clear_autocast_cache() {
     drop(REGION.with_borrow_mut(|region| std::mem::take(&mut region.copies)));
-}
-
-fn is_eligible(tensor: &Tensor) -> bool {
-    tensor.dtype().is_float() && tensor.dtype() != DType::Float64 && tensor.device() == Device::Cpu
 }
 
 fn tensors(value: &Value) -> &[Tensor] {
@@ -168,8 +193,14 @@ fn convert_weight(weight: &Tensor, dtype: DType) -> Result<Tensor> {
 pub fn cast(name: &str, schema: &Schema, values: &[Value]) -> Result<Option<Vec<Value>>> {
     let active = REGION.try_with(|region| region.borrow().active.as_ref().map(|active| (active.0, active.1)));
     let Ok(Some((lower, keeps_copies))) = active else { return Ok(None) };
+    let is_on_device = values.iter().flat_map(tensors).any(|tensor| tensor.device() == Device::Xla);
+    let Some(lower) = lower[usize::from(is_on_device)] else { return Ok(None) };
+    let device = if is_on_device { Device::Xla } else { Device::Cpu };
+    let is_eligible = |tensor: &Tensor| {
+        tensor.dtype().is_float() && tensor.dtype() != DType::Float64 && tensor.device() == device
+    };
     let eligible = || values.iter().flat_map(tensors).filter(|tensor| is_eligible(tensor));
-    let dtype = match policy(name, values) {
+    let dtype = match policy(name, values, device) {
         None => return Ok(None),
         Some(Policy::Lower) => lower,
         Some(Policy::Widest) if eligible().all(|tensor| tensor.dtype() == lower) => lower,

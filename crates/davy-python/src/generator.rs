@@ -3,6 +3,7 @@
 use davy_core::{DType, Device, Generator, Tensor, ensure, shape};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 use crate::errors::guarded;
 use crate::parse::Parsed;
@@ -14,11 +15,16 @@ const FIRST_SEED: u64 = 67_280_421_310_721;
 
 /// A stream of random numbers.
 #[pyclass(frozen, subclass, name = "Generator", module = "davy")]
-pub struct PyGenerator(pub Generator);
+pub struct PyGenerator(pub Generator, pub Device);
 
 #[pyfunction]
 pub fn _default_generator() -> PyGenerator {
-    PyGenerator(Generator::global().clone())
+    PyGenerator(Generator::global().clone(), Device::Cpu)
+}
+
+#[pyfunction]
+pub fn _device_generator() -> PyGenerator {
+    PyGenerator(Generator::of_device().clone(), Device::Xla)
 }
 
 /// A program keeps its draws, but not what is done to the stream between them.
@@ -38,17 +44,15 @@ impl PyGenerator {
     #[new]
     #[pyo3(signature = (device=None))]
     fn new(device: Option<Parsed<Device>>) -> PyResult<Self> {
-        match device {
-            None | Some(Parsed(Device::Cpu)) => Ok(PyGenerator(Generator::new(FIRST_SEED))),
-            Some(Parsed(other)) => {
-                Err(PyRuntimeError::new_err(format!("Generator: {other} has no random numbers")))
-            }
+        match device.map_or(Device::Cpu, |device| device.0) {
+            Device::Meta => Err(PyRuntimeError::new_err("Generator: meta has no random numbers")),
+            device => Ok(PyGenerator(Generator::new(FIRST_SEED), device)),
         }
     }
 
     #[getter]
     fn device(&self) -> PyDevice {
-        Device::Cpu.into()
+        self.1.into()
     }
 
     /// Starts the stream anew from `seed`, and returns the generator.
@@ -84,6 +88,13 @@ impl PyGenerator {
     fn set_state(this: Bound<'_, Self>, new_state: Handle) -> PyResult<Bound<'_, Self>> {
         refuse_in_export("set_state")?;
         guarded(|| Ok(restore(&this.get().0, &new_state.0)?)).map(|()| this)
+    }
+
+    fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(
+            py,
+            Some(self.1.name()).filter(|_| self.1 != Device::Cpu).into_iter().collect::<Vec<_>>(),
+        )
     }
 
     /// In PyTorch's form: the seed, an offset that only GPUs have, and the position.

@@ -32,6 +32,7 @@ mod tensor;
 mod text;
 mod types;
 mod watch;
+mod xla;
 
 use pyo3::prelude::*;
 
@@ -60,10 +61,12 @@ fn extension(module: &Bound<PyModule>) -> PyResult<()> {
     program::register(module)?;
     queue::register(module)?;
     text::register(module)?;
+    xla::register(module)?;
     module.add_function(wrap_pyfunction!(sequences::_from_data, module)?)?;
     module.add_function(wrap_pyfunction!(numpy::from_numpy, module)?)?;
     module.add_function(wrap_pyfunction!(dlpack::_from_dlpack, module)?)?;
     module.add_function(wrap_pyfunction!(dlpack::_to_dlpack, module)?)?;
     module.add_function(wrap_pyfunction!(generator::_default_generator, module)?)?;
+    module.add_function(wrap_pyfunction!(generator::_device_generator, module)?)?;
     registry::register(module)
 }

@@ -1,6 +1,6 @@
 //! Zero-copy exchange with NumPy, through its array interface.
 
-use davy_core::{DType, Device, Tensor, bail, ensure, modes};
+use davy_core::{DType, Device, Tensor, bail, ensure, error, modes};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -98,6 +98,10 @@ struct Exported {
 }
 
 fn check_exportable(tensor: &Tensor, force: bool) -> davy_core::Result<String> {
+    if tensor.device() == Device::Xla {
+        let error = error!(Type, "NumPy cannot share the memory of a tensor on {}", tensor.device());
+        return Err(error.hint("use cpu() to copy it to the host first"));
+    }
     ensure!(
         tensor.device() == Device::Cpu,
         Type,
@@ -117,6 +121,9 @@ fn check_exportable(tensor: &Tensor, force: bool) -> davy_core::Result<String> {
 }
 
 pub fn export<'py>(py: Python<'py>, tensor: &Tensor, force: bool) -> Outcome<Bound<'py, PyAny>> {
+    if force && tensor.device() == Device::Xla {
+        return export(py, &tensor.detach().to_with(Some(Device::Cpu), None, false, false, None)?, force);
+    }
     let code = check_exportable(tensor, force).map_err(|error| error.in_op("numpy"))?;
     let (layout, numpy) = (crate::symbolic::layout_to_read(tensor)?, py.import("numpy")?);
     let shape = PyTuple::new(py, layout.sizes())?;

@@ -114,6 +114,15 @@ impl PyProgram {
         guarded(|| Ok(self.0.to_dot()))
     }
 
+    fn to_stablehlo(&self, embed_weights: bool) -> PyResult<String> {
+        guarded(|| Ok(self.0.to_stablehlo(embed_weights)?))
+    }
+
+    /// The indices of the state that the module takes as arguments.
+    fn stablehlo_state(&self, embed_weights: bool) -> Vec<usize> {
+        self.0.stablehlo_state(embed_weights)
+    }
+
     fn __str__(&self) -> PyResult<String> {
         guarded(|| Ok(self.0.to_string()))
     }

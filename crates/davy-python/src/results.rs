@@ -53,6 +53,8 @@ pub fn object(py: Python<'_>, value: Value) -> Outcome<Bound<'_, PyAny>> {
         Value::DType(dtype) => dtype_object(py, dtype)?.into_bound_py_any(py)?,
         Value::Device(device) => PyDevice::from(device).into_bound_py_any(py)?,
         Value::MemoryFormat(format) => crate::types::format_object(py, format)?,
-        Value::Generator(generator) => PyGenerator(generator).into_bound_py_any(py)?,
+        Value::Generator(generator) => {
+            PyGenerator(generator, davy_core::Device::Cpu).into_bound_py_any(py)?
+        }
     })
 }

@@ -271,7 +271,7 @@ impl PyTensor {
 
     /// The address of the first element, or 0 if there is none. From now on the storage cannot grow.
     fn data_ptr<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
-        member(this, "data_ptr", None, |own, py| guarded(|| Ok(address(&own.tensor(py))?.0.addr())))
+        member(this, "data_ptr", None, |own, py| guarded(|| Ok(pointer(&own.tensor(py))?)))
     }
 
     /// The whole storage, as a tensor of bytes.
@@ -282,6 +282,17 @@ impl PyTensor {
     /// The same number for all tensors that share a storage, while that lives.
     fn _storage_id(&self, py: Python) -> usize {
         self.tensor(py).storage().id()
+    }
+}
+
+/// Libraries tell by `data_ptr` which tensors share memory. On the lazy device, whose buffers move, it is
+/// a number of the storage's own, beyond any address.
+fn pointer(tensor: &Tensor) -> davy_core::Result<usize> {
+    match tensor.layout()? {
+        layout if tensor.device() == Device::Xla && layout.numel() > 0 => {
+            Ok((tensor.storage().id() << 16).wrapping_add(layout.offset() * tensor.dtype().size()))
+        }
+        _ => Ok(address(tensor)?.0.addr()),
     }
 }
 

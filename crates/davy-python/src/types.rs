@@ -16,7 +16,7 @@ const FORMATS: [(&str, MemoryFormat); 4] = [
     ("channels_last", MemoryFormat::ChannelsLast),
     ("channels_last_3d", MemoryFormat::ChannelsLast3d),
 ];
-/// Programs name devices that they then find absent, so these can be made but hold no tensor.
+/// Programs name devices that they then find absent, so all of these can be made.
 const DEVICE_TYPES: [&str; 8] = ["cpu", "meta", "cuda", "mps", "xpu", "xla", "hpu", "mtia"];
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
@@ -130,7 +130,7 @@ thread_local! {
 
 impl From<Device> for PyDevice {
     fn from(device: Device) -> PyDevice {
-        PyDevice { kind: device.name(), index: None }
+        PyDevice { kind: device.name(), index: (device == Device::Xla).then_some(0) }
     }
 }
 
@@ -151,23 +151,37 @@ impl PyDevice {
             return PyDevice::parse(text.to_str()?).map(Some);
         }
         if object.is_exact_instance_of::<PyInt>() {
-            return Err(PyRuntimeError::new_err(format!(
-                "device {object} would be an accelerator, and there is none"
-            )));
+            if !object.py().import("davy.cuda")?.call_method0("is_available")?.is_truthy()? {
+                return Err(PyRuntimeError::new_err(format!(
+                    "device {object} would be an accelerator, and there is none"
+                )));
+            }
+            return PyDevice::parse(&format!("cuda:{object}")).map(Some);
         }
         Ok(object.cast_exact::<PyDevice>().ok().map(|device| *device.get()))
     }
 
-    fn present(self) -> PyResult<Device> {
-        let known = [Device::Cpu, Device::Meta].into_iter().find(|device| device.name() == self.kind);
-        known.ok_or_else(|| {
-            PyRuntimeError::new_err(format!("davy has no {} device, only cpu and meta", self.kind))
-        })
+    fn present(self, py: Python) -> PyResult<Device> {
+        match self.kind {
+            "cpu" => Ok(Device::Cpu),
+            "meta" => Ok(Device::Meta),
+            "xla" | "cuda" => match (crate::xla::open(py, self.kind)?, self.index) {
+                (device, None | Some(0)) => Ok(device),
+                _ => Err(PyRuntimeError::new_err(format!(
+                    "there is no device {}: a process drives one, numbered 0\n\
+                     hint: CUDA_VISIBLE_DEVICES chooses which GPU that is",
+                    self.__str__()
+                ))),
+            },
+            kind => Err(PyRuntimeError::new_err(format!(
+                "davy has no {kind} device, only cpu, meta, xla and cuda"
+            ))),
+        }
     }
 }
 
 pub fn to_device(object: &Bound<PyAny>) -> PyResult<Option<Device>> {
-    PyDevice::read(object)?.map(PyDevice::present).transpose()
+    PyDevice::read(object)?.map(|device| device.present(object.py())).transpose()
 }
 
 #[pymethods]
@@ -200,8 +214,8 @@ impl PyDevice {
         (self.__str__(),)
     }
 
-    fn __enter__(&self) -> PyResult<PyDevice> {
-        let (outer, device) = (modes::get(), self.present()?);
+    fn __enter__(&self, py: Python) -> PyResult<PyDevice> {
+        let (outer, device) = (modes::get(), self.present(py)?);
         OUTER_DEVICES.with_borrow_mut(|stack| stack.push(outer.device));
         modes::set(modes::Modes { device, ..outer });
         Ok(*self)

@@ -49,6 +49,19 @@ impl Program {
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         self.0.run(inputs)
     }
+
+    /// A StableHLO module whose varying sizes are dynamic dimensions. Its `@main` takes the inputs, then the
+    /// [state](Self::stablehlo_state), then a seed if an op is random.
+    pub fn to_stablehlo(&self, embed_weights: bool) -> Result<String> {
+        self.0.to_stablehlo(embed_weights).map_err(|error| error.in_op("to_stablehlo"))
+    }
+
+    /// The state that the module takes as arguments: what the program writes, and unless `embed_weights`
+    /// all the rest.
+    pub fn stablehlo_state(&self, embed_weights: bool) -> Result<Vec<(&str, Tensor)>> {
+        let (tensors, passed) = (self.0.state_tensors()?, self.0.stablehlo_state(embed_weights));
+        Ok(passed.into_iter().map(|index| (&self.0.state[index].name[..], tensors[index].clone())).collect())
+    }
 }
 
 /// The graph, with a line for each op.

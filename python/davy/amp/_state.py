@@ -1,9 +1,10 @@
-"""Autocast's settings for one thread. Those of an accelerator are only recorded, as there is none."""
+"""Autocast's settings for one thread. Those of an accelerator that is absent are only recorded."""
 
 import threading
 from typing import Any
 
 from davy import _C
+from davy.xla import _device
 
 __all__ = [
     "autocast_decrement_nesting",
@@ -36,7 +37,15 @@ class _Settings(threading.local):
         self.caches, self.depth = True, 0
 
     def publish(self) -> None:
-        _C._set_autocast(self.dtypes["cpu"] if self.enabled["cpu"] else None, self.caches and self.depth > 0)
+        on_cpu, on_device = self._lower("cpu"), self._lower("cuda") or self._lower("xla")
+        _C._set_autocast(on_cpu, on_device, self.caches and self.depth > 0)
+
+    def _lower(self, kind: str) -> _C.dtype | None:
+        return self.dtypes[kind] if self.enabled[kind] and _is_present(kind) else None
+
+
+def _is_present(kind: str) -> bool:
+    return kind in ("cpu", "xla") or (kind == "cuda" and _device.has_cuda())
 
 
 _settings = _Settings()

@@ -25,7 +25,7 @@ def is_autocast_available(device_type: str) -> bool:
 class autocast:
     """A block or function in which each op converts its floating arguments to the type that suits it.
 
-    For any device but the CPU it switches itself off, as there is none.
+    For a device that is absent it switches itself off.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class autocast:
             raise ValueError(f"autocast: device_type must be a str, not {type(device_type).__name__}")
         self.device = _state._kind(device_type)
         self.fast_dtype = _state.get_autocast_dtype(self.device) if dtype is None else dtype
-        if enabled and self.device != "cpu":
+        if enabled and not _state._is_present(self.device):
             warnings.warn(f"autocast is disabled, since there is no {self.device} device", stacklevel=2)
             enabled = False
         if enabled and self.fast_dtype not in (_C.bfloat16, _C.float16):

@@ -10,6 +10,7 @@ from typing import Any
 
 import davy
 from davy import Tensor
+from davy.amp._state import _is_present
 from davy.optim import Optimizer
 
 __all__ = ["GradScaler"]
@@ -25,7 +26,7 @@ def _in_float32(value: float) -> float:
 class GradScaler:
     """Use it as `scale(loss).backward()`, `step(optimizer)`, `update()`.
 
-    For any device but the CPU it switches itself off, as there is none: the scale is then 1.
+    For a device that is absent it switches itself off: the scale is then 1.
     """
 
     def __init__(
@@ -37,9 +38,9 @@ class GradScaler:
         growth_interval: int = 2000,
         enabled: bool = True,
     ) -> None:
-        if enabled and str(device) != "cpu":
+        self._enabled = bool(enabled) and _is_present(str(device).partition(":")[0])
+        if enabled and not self._enabled:
             warnings.warn(f"GradScaler is disabled, since there is no {device} device", stacklevel=2)
-        self._enabled = bool(enabled) and str(device) == "cpu"
         if self._enabled and not backoff_factor < 1 < growth_factor:
             raise AssertionError(
                 f"GradScaler: growth_factor must be above 1 and backoff_factor below, "

@@ -79,10 +79,13 @@ class saved_tensors_hooks:
 
 
 class save_on_cpu(saved_tensors_hooks):
-    """In this block ops save their tensors on the CPU. There is no accelerator to pin memory for."""
+    """In this block ops save their tensors on the CPU. On the xla device each of those is a read."""
 
     def __init__(self, pin_memory: bool = False, device_type: str = "cuda") -> None:
-        super().__init__(lambda tensor: tensor.clone() if pin_memory else tensor, lambda tensor: tensor)
+        def pack(tensor: Tensor) -> tuple[Tensor, _C.device]:
+            return tensor if tensor.is_meta else tensor.to("cpu", copy=pin_memory), tensor.device
+
+        super().__init__(pack, lambda packed: packed[0].to(packed[1]))
 
 
 def allow_mutation_on_saved_tensors() -> saved_tensors_hooks:

@@ -1,8 +1,10 @@
-"""Flags for CUDA, which davy is built without."""
+"""Flags for CUDA. Of these, only `matmul.allow_tf32` has an effect, on a GPU."""
 
 import contextlib
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
+
+from davy.xla import _device
 
 matmul = SimpleNamespace(
     allow_tf32=False, allow_fp16_reduced_precision_reduction=True, allow_bf16_reduced_precision_reduction=True
@@ -10,7 +12,8 @@ matmul = SimpleNamespace(
 
 
 def is_built() -> bool:
-    return False
+    """Whether XLA's CUDA plug-in is installed."""
+    return _device._has_cuda_plugin()
 
 
 # Which of PyTorch's attention kernels are enabled. davy has one kernel, whatever these say.

@@ -1,4 +1,4 @@
-"""Flags for cuDNN, which davy is built without."""
+"""Flags for cuDNN. Of these, only `allow_tf32` has an effect, on a GPU."""
 
 import contextlib
 from collections.abc import Iterator

@@ -1,45 +1,123 @@
-"""Behaves as on a machine without a CUDA device, since davy can use none."""
+"""The GPU that XLA drives, if there is one. A process uses one: the first that it can see."""
 
-from davy.accelerator import device_count, is_available
+from __future__ import annotations
+
+import types
+from typing import Any, Self
+
+from davy import _C, xla
+from davy._C import OutOfMemoryError
 from davy.cuda import amp
+from davy.cuda._memory import *  # noqa: F403
+from davy.cuda._memory import __all__ as _memory_names
+from davy.cuda._random import *  # noqa: F403
+from davy.cuda._random import __all__ as _random_names
+from davy.cuda._streams import *  # noqa: F403
+from davy.cuda._streams import __all__ as _stream_names
+from davy.cuda._which import gpu as _gpu
+from davy.xla import _device
 
 __all__ = [
+    "OutOfMemoryError",
     "amp",
+    "current_device",
+    "device",
     "device_count",
-    "empty_cache",
+    "get_device_capability",
+    "get_device_name",
+    "get_device_properties",
+    "init",
     "is_available",
     "is_bf16_supported",
     "is_current_stream_capturing",
     "is_initialized",
-    "manual_seed",
-    "manual_seed_all",
+    "is_tf32_supported",
+    "set_device",
     "synchronize",
 ]
+__all__ += [*_memory_names, *_random_names, *_stream_names]
+
+
+def is_available() -> bool:
+    """Whether XLA has a CUDA device. Its runtime is started only if the CUDA plug-in is installed."""
+    return _device.has_cuda()
+
+
+def device_count() -> int:
+    """1 with a GPU, and else 0."""
+    return int(is_available())
+
+
+def init() -> None:
+    """Starts the GPU's runtime now."""
+    _gpu(None)
 
 
 def is_initialized() -> bool:
-    return False
+    """Whether the GPU's runtime has been started."""
+    return _device.has_started() and is_available()
+
+
+def current_device() -> int:
+    """The number of the GPU, which is 0."""
+    _gpu(None)
+    return 0
+
+
+def set_device(device: Any) -> None:
+    """Checks that `device` is the GPU. A negative number chooses nothing."""
+    if not (isinstance(device, int) and device < 0):
+        _gpu(device)
+
+
+class device:
+    """A block in which `device` is the current GPU. None or a negative number chooses nothing."""
+
+    def __init__(self, device: Any) -> None:
+        self._device = device
+
+    def __enter__(self) -> Self:
+        if self._device is not None:
+            set_device(self._device)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+
+def get_device_name(device: Any = None) -> str:
+    """The GPU's model."""
+    return _gpu(device).name
+
+
+def get_device_capability(device: Any = None) -> tuple[int, int]:
+    """The GPU's compute capability, major and minor."""
+    major, _, minor = _gpu(device).capability.partition(".")
+    return int(major), int(minor.rstrip("af") or 0)
+
+
+def get_device_properties(device: Any = None) -> types.SimpleNamespace:
+    """The GPU's `name`, `major`, `minor` and `total_memory`, which is what XLA may use of it."""
+    (major, minor), total = get_device_capability(device), _gpu(device).memory().get("bytes_limit", 0)
+    return types.SimpleNamespace(name=get_device_name(device), major=major, minor=minor, total_memory=total)
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
-    return False
+    """Whether there is a GPU that computes in bfloat16, natively unless `including_emulation`."""
+    return is_available() and (including_emulation or get_device_capability() >= (8, 0))
+
+
+def is_tf32_supported() -> bool:
+    """Whether there is a GPU with TF32 products."""
+    return is_available() and get_device_capability() >= (8, 0)
 
 
 def is_current_stream_capturing() -> bool:
+    """False, since davy has no CUDA graphs."""
     return False
 
 
-def manual_seed(seed: int) -> None:
-    """Seeds the current device's generator, of which there is none."""
-
-
-def manual_seed_all(seed: int) -> None:
-    """Seeds every device's generator, of which there are none."""
-
-
-def empty_cache() -> None:
-    """Releases unused device memory, of which there is none."""
-
-
-def synchronize(device: object = None) -> None:
-    """Waits for a device's queued work, of which there is none."""
+def synchronize(device: Any = None) -> None:
+    """Runs the device's pending ops and waits for them. If it has not been used, there are none."""
+    if _C._xla_is_running():
+        xla.sync()

@@ -27,6 +27,8 @@ class ExportedProgram:
                 for name, kind, _ in self._signature["arguments"]
             ]
         )
+        by_position = all(kind.startswith("POSITIONAL") for _, kind, _ in self._signature["arguments"])
+        self._positions = len(self._call.parameters) if by_position else None
         self._state: dict[str, tuple[Tensor, str]] = {}
         tied: dict[Any, Tensor] = {}
         for name, tensor, role in program.state():
@@ -66,6 +68,15 @@ class ExportedProgram:
         """A module that is called as the exported one was, and shares the program's state."""
         return _ProgramModule(self)
 
+    def to_stablehlo(self, *, embed_weights: bool = True) -> str:
+        """The text of a StableHLO module, whose symbolic sizes are dynamic dimensions."""
+        return self._program.to_stablehlo(embed_weights)
+
+    def stablehlo_state(self, *, embed_weights: bool = True) -> dict[str, Tensor]:
+        """The state that the StableHLO module takes as arguments, after the inputs."""
+        state = self._program.state()
+        return dict(state[index][:2] for index in self._program.stablehlo_state(embed_weights))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_bytes, (_C._program_to_bytes(self._program, {}),)
 
@@ -74,11 +85,14 @@ class ExportedProgram:
 
     def _inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
         """The tensors of a call, in the program's order."""
-        given = self._call.bind(*args, **kwargs)
-        given.apply_defaults()
+        # Binding takes as long as a small layer does.
+        if kwargs or len(args) != self._positions:
+            given = self._call.bind(*args, **kwargs)
+            given.apply_defaults()
+            args = tuple(given.arguments.values())
         inputs: list[Tensor] = []
-        for name, _, layout in self._signature["arguments"]:
-            match(layout, given.arguments[name], name, inputs.append)
+        for index, (name, _, layout) in enumerate(self._signature["arguments"]):
+            match(layout, args[index], name, inputs.append)
         return inputs
 
 
@@ -128,16 +142,15 @@ class _ProgramModule(_Holder):
         self._exported = exported
         for name, tensor in exported.state_dict.items():
             self._hold(name, tensor)
-        self._storages = [
-            (name, tensor, tensor._storage_id()) for name, tensor in exported.state_dict.items()
-        ]
+        self._held = exported.state_dict
+        self._storages = [tensor._storage_id() for tensor in self._held.values()]
         self._weights = list(self.parameters())
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         exported, signature = self._exported, self._exported._signature
-        for name, tensor, storage in self._storages:
-            if tensor._storage_id() != storage:
-                raise RuntimeError(f"'{name}' was converted or given other memory; export the module again")
+        if (storages := list(map(Tensor._storage_id, self._held.values()))) != self._storages:
+            name = next(n for n, a, b in zip(self._held, storages, self._storages, strict=True) if a != b)
+            raise RuntimeError(f"'{name}' was converted or given other memory; export the module again")
         inputs = exported._inputs(args, kwargs)
         outputs = exported._program.run(inputs)
         if _C.is_grad_enabled() and (sources := [x for x in inputs + self._weights if x.requires_grad]):

@@ -10,8 +10,10 @@ from davy.optim.optimizer import Optimizer, ParamsT
 _NOT_NEGATIVE = "lr lr_decay momentum momentum_decay weight_decay eps alpha initial_accumulator_value".split()
 
 
-def step_counter(steps: float = 0.0) -> Tensor:
-    return davy.full((), steps, dtype=davy.float32, device="cpu")
+def step_counter(steps: float = 0.0, beside: Tensor | None = None) -> Tensor:
+    """A fused step counts for itself, so its count lies `beside` a parameter that is on an accelerator."""
+    device = "cpu" if beside is None or beside.is_meta else beside.device
+    return davy.full((), steps, dtype=davy.float32, device=device)
 
 
 class BuiltIn(Optimizer):
@@ -20,6 +22,8 @@ class BuiltIn(Optimizer):
     `foreach` and `fused` choose among implementations with equal results. There is one here, so
     they are only recorded.
     """
+
+    _has_fused_step = False
 
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         self._check_options(defaults)
@@ -50,9 +54,10 @@ class BuiltIn(Optimizer):
         super().__setstate__(state)
         for group in self.param_groups:
             group.update(self.defaults | group)
-        for kept in self.state.values():
+        for key, kept in self.state.items():
             if "step" in kept:
-                kept["step"] = step_counter(float(kept["step"]))
+                beside = key if self._has_fused_step and isinstance(key, Tensor) else None
+                kept["step"] = step_counter(float(kept["step"]), beside)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None

@@ -14,6 +14,8 @@ __all__ = ["Adagrad", "adagrad"]
 class Adagrad(BuiltIn):
     """Steps against the gradient, divided by the root of the sum of all its squares so far."""
 
+    _has_fused_step = True
+
     def __init__(
         self,
         params: ParamsT,
@@ -52,7 +54,7 @@ class Adagrad(BuiltIn):
     def _start(self, parameter: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
         start = group["initial_accumulator_value"]
         squares = davy.full_like(parameter, complex(start, start) if parameter.is_complex() else start)
-        self.state[parameter] = {"step": step_counter(), "sum": squares}
+        self.state[parameter] = {"step": step_counter(beside=parameter), "sum": squares}
         return self.state[parameter]
 
     def _update(self, group: dict[str, Any]) -> None:

@@ -14,6 +14,8 @@ __all__ = ["Adam", "adam"]
 class Adam(BuiltIn):
     """Steps against the running mean of the gradient, divided by its running root mean square."""
 
+    _has_fused_step = True
+
     def __init__(
         self,
         params: ParamsT,
@@ -56,7 +58,8 @@ class Adam(BuiltIn):
             if not state:
                 moments = ["exp_avg", "exp_avg_sq"] + ["max_exp_avg_sq"] * amsgrad
                 state.update(
-                    {"step": step_counter()} | {name: davy.zeros_like(parameter) for name in moments}
+                    {"step": step_counter(beside=parameter)}
+                    | {name: davy.zeros_like(parameter) for name in moments}
                 )
             mean, square = state["exp_avg"], state["exp_avg_sq"]
             peak = state["max_exp_avg_sq"] if amsgrad else None

@@ -9,7 +9,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
-from davy import Tensor
+from davy import _C, Tensor
 from davy.nn.modules._hooked_call import Hook, Hooks
 from davy.nn.modules.module import _clear_gradient
 from davy.utils.hooks import RemovableHandle, _add_hook
@@ -55,19 +55,36 @@ def preserve_state_dtype_on_load(preserve_dtype: bool = True) -> Iterator[None]:
         _keeps_dtype.reset(token)
 
 
+def _step_on_device(step: Callable[..., Any], optimizer: "Optimizer", /, *args: Any, **kwargs: Any) -> Any:
+    """Takes a step, and then starts the ops that wait for the xla device."""
+    state = vars(optimizer).get("state", {})
+    known = len(state)
+    loss = step(optimizer, *args, **kwargs)
+    try:
+        # State that a failed step made has no values, so such a step is seen to its end.
+        _C._xla_sync(len(state) > known)
+    except Exception:
+        for key in list(state)[known:]:
+            del state[key]
+        raise
+    return loss
+
+
 def _with_step_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     def hooked(self: "Optimizer", /, *args: Any, **kwargs: Any) -> Any:
         for watcher in tuple(_step_watchers):
             watcher(self)
+        is_outermost = type(self).step is hooked
+        take = functools.partial(_step_on_device, step) if is_outermost and _C._xla_is_running() else step
         # A subclass's call of `super().step()` is no second step, and wrappers often skip `__init__`.
         before, after = (vars(self).get(table, {}) for table in _HOOK_TABLES[:2])
-        if not (before or after or _before_every_step or _after_every_step) or type(self).step is not hooked:
-            return step(self, *args, **kwargs)
+        if not (before or after or _before_every_step or _after_every_step) or not is_outermost:
+            return take(self, *args, **kwargs)
         args = (self, *args)
         for hook in [*_before_every_step.values(), *before.values()]:
             args, kwargs = hook(self, args, kwargs) or (args, kwargs)
-        loss = step(*args, **kwargs)
+        loss = take(*args, **kwargs)
         for hook in [*after.values(), *_after_every_step.values()]:
             hook(self, args, kwargs)
         return loss

@@ -9,6 +9,7 @@ from typing import Any
 from davy._utils import _get_layout as _get_layout
 from davy.serialization._allowed import add_safe_globals, clear_safe_globals, get_safe_globals, safe_globals
 from davy.serialization._files import FileLike, destination, opened
+from davy.xla import _device
 
 __all__ = [
     "add_safe_globals",
@@ -88,9 +89,13 @@ def get_unsafe_globals_in_checkpoint(f: FileLike) -> list[str]:
 
 def default_restore_location(storage: Any, location: str) -> Any:
     """`storage` on the device called `location`."""
-    if location.partition(":")[0] not in ("cpu", "meta"):
+    kind, _, index = location.partition(":")
+    if kind in ("cpu", "meta"):
+        return storage.to(device=kind)
+    is_present = (kind == "xla" and _device.is_installed()) or (kind == "cuda" and _device.has_cuda())
+    if not is_present or index not in ("", "0"):
         raise RuntimeError(
             f"load: a tensor belongs on {location!r}, and davy has no such device\n"
             "hint: pass map_location='cpu'"
         )
-    return storage.to(device=location.partition(":")[0])
+    return storage.to(device=kind)

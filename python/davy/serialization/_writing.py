@@ -38,7 +38,7 @@ def _pickled(obj: object, module: Any, protocol: int, *tail: None) -> tuple[Tens
                 "hint: clone() one of the tensors"
             )
         kind = _LegacyStorage.by_dtype[value.dtype] if isinstance(value, TypedStorage) else type(value)
-        return "storage", kind, key, "cpu", value.size(), *tail
+        return "storage", kind, key, str(value.device), value.size(), *tail
 
     out = io.BytesIO()
     pickler = type("Pickler", ((module or pickle).Pickler,), {"persistent_id": persistent_id})
@@ -52,7 +52,7 @@ def _pickled(obj: object, module: Any, protocol: int, *tail: None) -> tuple[Tens
 
 def _contents(storage: _Storage) -> Tensor:
     nbytes = storage.size() * storage.element_size()
-    return _C._over_storage(storage._owner, _C.uint8, (nbytes,), None, 0, False)
+    return _C._over_storage(storage._owner, _C.uint8, (nbytes,), None, 0, False).cpu()
 
 
 def write_archive(obj: object, target: str | IO[bytes], module: Any, protocol: int) -> None:

@@ -108,15 +108,20 @@ class _Surroundings:
     """What a second run needs, besides its arguments, to repeat the first."""
 
     def __init__(self, preserve_rng_state: bool) -> None:
-        self.autocast, self.device = _present_region(), davy.get_default_device()
-        self.rng_state = davy.get_rng_state() if preserve_rng_state else None
+        kinds, streams = ["cpu"], [davy.default_generator]
+        if _C._xla_is_running():
+            kinds, streams = [*kinds, "xla", "cuda"], [*streams, davy.xla.default_generator]
+        self.settings: list[Any] = [*map(_present_region, kinds), davy.get_default_device()]
+        self.rng_states = [(stream, stream.get_state()) for stream in streams if preserve_rng_state]
 
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack, davy.enable_grad(), self.autocast, self.device:
-            if self.rng_state is not None:
-                stack.callback(davy.set_rng_state, davy.get_rng_state())
-                davy.set_rng_state(self.rng_state)
+        with contextlib.ExitStack() as stack, davy.enable_grad():
+            for setting in self.settings:
+                stack.enter_context(setting)
+            for stream, state in self.rng_states:
+                stack.callback(stream.set_state, stream.get_state())
+                stream.set_state(state)
             yield
 
 

@@ -10,7 +10,7 @@ use super::node::{Form, Rule};
 use super::{Edge, Grads, Identity, Node, Running, anomaly, locked};
 use crate::capture::{self, Scope};
 use crate::modes::{self, Modes};
-use crate::{Dim, Error, Result, Tensor, profile};
+use crate::{Device, Dim, Error, Result, Tensor, profile};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BackwardOptions {
@@ -228,7 +228,7 @@ impl Pass {
     }
 }
 
-/// Undoes broadcasting and promotion.
+/// Undoes broadcasting, promotion and a move between devices.
 #[inline]
 fn conform(mut grad: Tensor, form: &Form) -> Result<Tensor> {
     if grad.shape() != &form.placement.shape[..] {
@@ -237,7 +237,11 @@ fn conform(mut grad: Tensor, form: &Form) -> Result<Tensor> {
             error!(Runtime, "a gradient of shape {given:?} does not fit an input of shape {wanted:?}")
         })?;
     }
-    if grad.dtype() == form.dtype { Ok(grad) } else { grad.to_dtype(form.dtype) }
+    let device = if grad.device() == Device::Meta { Device::Meta } else { form.device };
+    if (grad.dtype(), grad.device()) == (form.dtype, device) {
+        return Ok(grad);
+    }
+    grad.to_with(Some(device), Some(form.dtype), false, false, None)
 }
 
 /// Adds to a tensor's `grad`, which lies in memory as `strides` say, or else contiguously.

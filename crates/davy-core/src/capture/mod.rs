@@ -1,7 +1,8 @@
-//! The recorder, which takes the place of the kernel in `apply`. It has two uses: a [`Scope`] defers
-//! ops until their values are needed, and a [`Trace`] keeps them as a program.
+//! The recorder, which takes the place of the kernel in `apply`. It has three uses: a [`Scope`] defers
+//! ops until their values are needed, a [`Trace`] keeps them as a program, and [`lazy`] is a device.
 
 mod deferred;
+pub mod lazy;
 mod recorder;
 mod trace;
 
@@ -121,8 +122,8 @@ pub(crate) struct Call<'a> {
     pub in_place: bool,
 }
 
-/// The session that takes a call.
-pub(crate) struct Taker(Arc<Session>);
+/// The session that takes a call, or else the lazy device.
+pub(crate) struct Taker(Option<Arc<Session>>);
 
 /// `None` if the kernel should run now; all that it depends on has then run.
 #[inline]
@@ -139,13 +140,15 @@ pub(crate) fn offer(call: &Call) -> Result<Option<Taker>> {
     let session = current();
     call.inputs.iter().for_each(|input| deferred::await_other_threads(input.storage(), session.as_ref()));
     let Some(session) = session else { return Ok(None) };
-    Ok((session.backend.is_none() || deferred::takes(&session, call)?).then_some(Taker(session)))
+    Ok((session.backend.is_none() || deferred::takes(&session, call)?).then_some(Taker(Some(session))))
 }
 
 impl Taker {
+    pub const DEVICE: Taker = Taker(None);
+
     /// Adds the node, and unless it works in place makes its results, which have no values yet.
     pub fn record(self, op: Arc<dyn Primitive>, call: &Call, results: &mut Tensors) -> Result<()> {
-        let Taker(session) = self;
+        let Taker(Some(session)) = self else { return lazy::record(op, call, results) };
         let deferring = session.backend.is_some();
         if session.unused.swap(false, Relaxed) && deferring {
             deferred::announce(&session);

@@ -32,6 +32,8 @@ pub(super) struct Recorder {
     pub sizes: Vec<SizeFromData>,
     /// What went wrong when another thread ran the nodes.
     pub failure: Option<Error>,
+    /// Whether its results belong to the lazy device.
+    pub is_on_device: bool,
 }
 
 impl Recorder {
@@ -61,7 +63,7 @@ impl Recorder {
     /// A tensor that has no values yet.
     pub fn promise(&mut self, output: &Output) -> Result<Tensor> {
         let bytes = if output.placement.static_layout().is_some() { output.bytes()? } else { usize::MAX };
-        let storage = Storage::pending(bytes);
+        let storage = if self.is_on_device { Storage::on_device(bytes) } else { Storage::pending(bytes) };
         let buffer = self.buffer(&storage);
         (buffer.outside, buffer.variable) = (false, true);
         Ok(Tensor::new(Data::new(storage, output.dtype, output.placement.clone()), None))

@@ -16,7 +16,8 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use environment::{Condition, Scope, Symbol, collect_conditions};
-use polynomial::{Opaque, Polynomial};
+use polynomial::Polynomial;
+pub(crate) use polynomial::{Factor, Opaque};
 pub use substitute::Bindings;
 
 use crate::Result;

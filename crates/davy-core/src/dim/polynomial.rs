@@ -14,14 +14,14 @@ const MAX_FACTORS: usize = 128;
 pub struct Polynomial(pub(super) BTreeMap<Vec<Factor>, i64>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Factor {
+pub(crate) enum Factor {
     Symbol(Arc<str>),
     Call(Opaque, Arc<[Polynomial; 2]>),
 }
 
 /// The functions that have no polynomial form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Opaque {
+pub(crate) enum Opaque {
     FloorDiv,
     Modulo,
     Min,
@@ -48,6 +48,11 @@ impl Polynomial {
 
     pub(super) fn symbol(name: &str) -> Self {
         Factor::Symbol(name.into()).into()
+    }
+
+    /// Each product, with its coefficient.
+    pub(crate) fn terms(&self) -> impl Iterator<Item = (&[Factor], i64)> {
+        self.0.iter().map(|(product, &coefficient)| (&product[..], coefficient))
     }
 
     pub(super) fn as_constant(&self) -> Option<i64> {

@@ -55,6 +55,10 @@ impl Primitive for Convert {
         Ok(())
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        call.inputs[0].only()
+    }
+
     fn backward(&self, call: &Backward) -> Result<Grads> {
         call.each(|_| Ok(call.grad().clone()))
     }
@@ -98,6 +102,15 @@ impl Primitive for Assign {
         self.number.is_some()
     }
 
+    fn without_numbers(&self, numbers: &mut Vec<Scalar>) -> Option<Box<dyn Primitive>> {
+        numbers.push(self.number?);
+        Some(Box::new(Assign { number: Some(0.into()), ..*self }))
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        call.numbers.first().unwrap_or_else(|| &call.inputs[1]).only()
+    }
+
     fn backward(&self, call: &Backward) -> Result<Grads> {
         call.each(|input| if input == 0 { call.zeros(0) } else { Ok(call.grad().clone()) })
     }
@@ -131,7 +144,7 @@ impl Tensor {
     }
 
     /// This tensor on another device or in another type; the tensor itself if nothing changes.
-    /// Copies between these devices are finished on return, whatever `non_blocking` says.
+    /// The source is read before it returns, whatever `non_blocking` says.
     #[op(method)]
     fn to(
         &self,

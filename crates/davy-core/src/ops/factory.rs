@@ -41,6 +41,17 @@ impl Primitive for Full {
         }
         Ok(())
     }
+
+    fn without_numbers(&self, numbers: &mut Vec<Scalar>) -> Option<Box<dyn Primitive>> {
+        (self.output.memory != Memory::Zeroed).then(|| {
+            numbers.push(self.value.rounded(self.output.dtype));
+            Box::new(Full { output: self.output.clone(), value: 0.into(), ..*self }) as _
+        })
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        call.numbers.first().copied().unwrap_or_else(|| call.builder.constant(call.dtype(), 0)).only()
+    }
 }
 
 /// A size as an integer tensor with no dimensions.
@@ -67,6 +78,10 @@ impl Primitive for OfSize {
     fn cpu(&self, _: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         outputs[0].data()[0] = self.size.known()?;
         Ok(())
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        call.builder.size(&self.size).only()
     }
 }
 

@@ -49,6 +49,11 @@ impl Primitive for Cat {
         Ok(())
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let parts = call.inputs.iter().filter(|part| part.numel() != 0).map(|part| part.to(self.dtype));
+        Array::cat(&Vec::from_iter(parts), self.dim).only()
+    }
+
     fn backward(&self, call: &Backward) -> Result<Grads> {
         let sizes = (0..call.input_count()).map(|input| call.shape(input)[self.dim].clone()).collect();
         Ok(apply_many(Split { dim: self.dim, sizes, unbinds: false }, &[call.grad()])?

@@ -350,6 +350,31 @@ impl Primitive for Pointwise {
         )
     }
 
+    fn without_numbers(&self, numbers: &mut Vec<Scalar>) -> Option<Box<dyn Primitive>> {
+        numbers.extend(self.numbers.iter().flatten().map(|number| number.rounded(self.dtype.lane())));
+        let blanks = self.numbers.iter().map(|number| number.map(|_| 0.into())).collect();
+        Some(Box::new(Pointwise { numbers: blanks, ..*self }))
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (mut tensors, mut numbers) = (call.inputs.iter(), call.numbers.iter());
+        let next = |number: &Option<Scalar>| if number.is_some() { numbers.next() } else { tensors.next() };
+        let operands =
+            Vec::from_iter(self.numbers.iter().filter_map(next).map(|x| x.to(hlo::wide(self.dtype))));
+        if let Some(&Refusal { operand, refuses, message }) = self.function.refusal.as_ref()
+            && self.is_fallible()
+        {
+            let value = operands[operand].broadcast(call.shape());
+            // A refusal goes by the sign alone.
+            let signs = [-1, 0, 1].into_iter().filter(|&sign| refuses(sign));
+            let kept = signs.map(|sign| value.map("sign").ne(sign)).reduce(|a, b| a & b);
+            kept.into_iter()
+                .for_each(|kept| call.builder.require(kept, &[], move |_| error!(Runtime, "{message}")));
+        }
+        let form = |forms: &hlo::Functions| forms.0(self.function.key, &operands, self.dtype);
+        inventory::iter::<hlo::Functions>().find_map(form).map_or_else(hlo::inexpressible, Array::only)
+    }
+
     fn saves(&self, needs: Needs) -> Saves {
         let needed = (0..self.numbers.len()).filter(|&input| needs.input(input));
         let read = needed.filter_map(|input| self.partial(input)).flat_map(|partial| partial.reads);

@@ -92,6 +92,10 @@ impl Primitive for Spread {
         Ok(())
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        call.wide(0).spread_out(&self.geometry, &self.len).only()
+    }
+
     fn backward(&self, call: &Backward) -> Result<Grads> {
         call.each(|_| call.grad().copy()?.restrided(call.dtype(0), self.geometry.clone()))
     }

@@ -99,6 +99,10 @@ impl Primitive for Sum {
         Ok(())
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        call.wide(0).sum(self.dims).only()
+    }
+
     fn backward(&self, call: &Backward) -> Result<Grads> {
         let grad = call.grad();
         call.each(|_| match grad.dim() {

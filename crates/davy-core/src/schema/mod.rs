@@ -89,7 +89,8 @@ pub const FACTORY_PARAMS: [Param; 5] = [
 /// Reads [`FACTORY_PARAMS`]; the flag is `requires_grad`.
 pub fn factory_options(values: &[Value]) -> Result<(Options, bool)> {
     let flag = |index: usize| matches!(values[index], Value::Bool(true));
-    ensure!(!flag(3), Runtime, "pin_memory=True needs an accelerator, and there is none");
+    let allowed = !flag(3) || crate::capture::lazy::is_attached();
+    ensure!(allowed, Runtime, "pin_memory=True needs an accelerator, and there is none");
     Ok((Options { dtype: Argument::read(&values[0]), device: Argument::read(&values[2]) }, flag(4)))
 }
 

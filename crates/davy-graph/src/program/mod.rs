@@ -6,6 +6,7 @@ mod replicas;
 mod run;
 mod sizes;
 mod split;
+mod stablehlo;
 mod stages;
 mod text;
 

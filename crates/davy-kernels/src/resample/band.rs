@@ -63,6 +63,15 @@ fn sinc(x: f64) -> f64 {
 }
 
 impl Filter {
+    /// The filter that serves these axes.
+    pub(super) fn given(self, axes: &[Stretch]) -> Filter {
+        if self == Filter::Area && axes.iter().any(|axis| axis.step() < 1.0) {
+            Filter::AreaOfTwo
+        } else {
+            self
+        }
+    }
+
     /// How far it reaches to each side, before any widening.
     fn radius(self) -> f64 {
         match self {
@@ -193,4 +202,22 @@ impl Band {
         }
         Ok(band)
     }
+}
+
+/// For each element that is made along `axes[dim]`, equally many inputs and weights, which are zero where
+/// there are fewer. `None` if the axis is copied.
+pub fn taps(
+    axes: &[Stretch],
+    dim: usize,
+    filter: Filter,
+    transposed: bool,
+) -> Result<Option<(Vec<i64>, Vec<f64>)>, OutOfMemory> {
+    let filter = filter.given(axes);
+    if axes[dim].is_copy(filter) {
+        return Ok(None);
+    }
+    let band = Band::new(&axes[dim], filter)?;
+    let band = if transposed { band.transposed()? } else { band };
+    let inputs = band.spans.iter().flat_map(|&[first, _]| first as i64..(first + band.width) as i64);
+    Ok(Some((inputs.collect(), band.weights.to_vec())))
 }

@@ -7,7 +7,7 @@ use std::ops::{Add, Mul};
 use bytemuck::Pod;
 
 use self::band::Band;
-pub use self::band::{Filter, Stretch};
+pub use self::band::{Filter, Stretch, taps};
 use crate::dtype::{DType, Element};
 use crate::memory::{OutOfMemory, Scratch};
 use crate::simd::Level;
@@ -227,8 +227,7 @@ pub fn resample(
     input: View,
     output: &mut ViewMut,
 ) -> Result<(), OutOfMemory> {
-    let grows = axes.iter().any(|axis| axis.step() < 1.0);
-    let filter = if filter == Filter::Area && grows { Filter::AreaOfTwo } else { filter };
+    let filter = filter.given(axes);
     match input.dtype() {
         _ if output.numel() == 0 => Ok(()),
         DType::UInt8 => resample_as::<u8>(&plan(axes, filter, transposed)?, input, output),

@@ -1,7 +1,7 @@
 //! Orthogonal polynomials. A degree is rounded towards zero, and a negative one gives 0.
 
 /// Above this degree the result is NaN, since the time grows with it.
-const MAX_DEGREE: f64 = (1 << 20) as f64;
+pub const MAX_DEGREE: f64 = (1 << 20) as f64;
 
 /// Starts from 1 and `first`; `next(k, current, previous)` gives the polynomial of degree `k + 1`.
 fn recur(degree: f64, first: f64, next: impl Fn(f64, f64, f64) -> f64) -> f64 {

@@ -10,10 +10,10 @@ use super::{activate, activation};
 use crate::*;
 
 /// The normal density at zero.
-const PEAK: f64 = 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+pub const PEAK: f64 = 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 /// The tanh form of GELU is `x * sigmoid(LINEAR * x + CUBIC * x³)`.
-const LINEAR: f64 = SQRT_2 * FRAC_2_SQRT_PI;
-const CUBIC: f64 = 0.044715 * LINEAR;
+pub const LINEAR: f64 = SQRT_2 * FRAC_2_SQRT_PI;
+pub const CUBIC: f64 = 0.044715 * LINEAR;
 const SELU_ALPHA: f64 = 1.673_263_242_354_377_2;
 const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
 

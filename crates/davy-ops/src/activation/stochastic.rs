@@ -5,6 +5,7 @@ use davy_core::prelude::*;
 use davy_kernels::memory::Scratch;
 use davy_kernels::random;
 
+use crate::forms::random::Stream;
 use crate::*;
 
 /// 1 for each positive element, and a uniform draw for each other one. Only those draw, as in PyTorch.
@@ -43,8 +44,8 @@ impl Primitive for RandomSlopes {
         true
     }
 
-    fn has_own_generator(&self) -> bool {
-        !self.generator.is_global()
+    fn generator(&self) -> Option<&Generator> {
+        Some(&self.generator)
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -60,6 +61,11 @@ impl Primitive for RandomSlopes {
             *slope = if x <= 0.0 { drawn.next().unwrap_or(lower) } else { 1.0 };
         }
         Ok(())
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (input, [lower, upper]) = (call.wide(0), self.bounds);
+        (Stream::new(call).uniform(input.dtype()) * (upper - lower) + lower).when(input.le(0), 1).only()
     }
 }
 

@@ -3,7 +3,7 @@
 use davy_kernels::attention::{self as kernel, Heads, HeadsMut};
 use davy_kernels::simd::Level;
 
-use super::Settings;
+use super::{Settings, stablehlo};
 use crate::matmul::strided::{Strided, line};
 use davy_core::prelude::*;
 
@@ -108,6 +108,10 @@ impl Primitive for Attend {
         })
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        Ok(stablehlo::forward(self.0, &call.inputs))
+    }
+
     fn is_differentiable(&self, output: usize) -> bool {
         output == 0
     }
@@ -154,5 +158,9 @@ impl Primitive for AttendBackward {
                 with_output(key, |key| with_output(value, |value| run([query, key, value])))
             })
         })
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        Ok(stablehlo::backward(self.0, &call.inputs))
     }
 }

@@ -6,6 +6,7 @@ use davy_kernels::conv::{self, Axis, Geometry, Pass};
 use davy_kernels::simd::Level;
 
 use super::PerAxis;
+use crate::forms::windows;
 
 /// Takes batched operands that agree with each other, and then perhaps a bias.
 #[derive(Clone, Serialize, Deserialize)]
@@ -76,6 +77,7 @@ impl Convolution {
             inputs: weight[1],
             outputs: weight[0] / self.groups,
             axes,
+            orders: Default::default(),
         }
     }
 
@@ -144,6 +146,11 @@ impl Primitive for Convolution {
             Pass::InputGradient if self.groups == 1 => Some(1),
             _ => None,
         }
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        windows::convolution(call, self.pass, self.groups, [&self.stride, &self.padding, &self.dilation])
+            .only()
     }
 
     fn saves(&self, needs: Needs) -> Saves {

@@ -136,6 +136,32 @@ impl Primitive for Fourier {
         }
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (last, dtype) = (call.inputs[0].rank() - 1, call.dtype());
+        let (lines, len) = (
+            call.inputs[0].move_dim(self.dim, last),
+            call.shape()[self.dim].max(call.inputs[0].size(self.dim)).known()?,
+        );
+        let (name, lines) = match self.kind {
+            Kind::Complex { inverse: true } => ("IFFT", lines),
+            Kind::Complex { .. } | Kind::FromReal { whole: true } => ("FFT", lines.to(dtype)),
+            Kind::FromReal { .. } => ("RFFT", lines),
+            Kind::ToReal { .. } => {
+                // The frequencies that stand once are real, and not every backend ignores what else they hold.
+                let alone = lines.positions(last).eq(0) | (lines.positions(last) * 2).eq(len);
+                ("IRFFT", lines.unless(alone, lines.real()))
+            }
+        };
+        let power = match self.divisor {
+            Divisor::One => 0.0,
+            Divisor::RootOfLength => 0.5,
+            Divisor::Length => 1.0,
+        };
+        let (sums, scale) =
+            (lines.fourier(name, len, dtype), (len as f64).powf(f64::from(name.starts_with('I')) - power));
+        if scale == 1.0 { sums } else { sums * scale }.move_dim(last, self.dim).only()
+    }
+
     fn backward(&self, call: &Backward) -> Result<Grads> {
         let (grad, back) = (call.grad(), |grad: &Tensor, kind| transform(grad, kind, self.dim, self.divisor));
         call.each(|_| match &self.kind {

@@ -83,6 +83,10 @@ impl Primitive for PutReduced {
         Ok(selection.put(&mut targets[0], rest[0], self.combine)?)
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        self.picking.written(call, self.combine, self.include_self).only()
+    }
+
     fn saves(&self, _: Needs) -> Saves {
         Saves::INPUTS | Saves::OUTPUTS
     }

@@ -5,6 +5,7 @@ use davy_kernels::conv::Axis;
 use davy_kernels::patches::patches;
 
 use crate::conv::{per_axis, reach};
+use crate::forms::windows;
 use crate::pooling::check_filled;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -93,6 +94,10 @@ impl Primitive for Patches {
             Ok(Axis { input, output, ..self.axes[at] })
         };
         Ok(patches(&[axis(0)?, axis(1)?], self.folds, inputs[0], &mut outputs[0])?)
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        windows::patches(call, &self.axes, [self.windows(0)?, self.windows(1)?], self.folds).only()
     }
 
     fn backward(&self, call: &Backward) -> Result<Grads> {

@@ -1,7 +1,7 @@
 //! Interpolation to another size.
 
 use davy_core::prelude::*;
-use davy_kernels::resample::{Filter, Stretch, resample};
+use davy_kernels::resample::{Filter, Stretch, resample, taps};
 
 use crate::pooling::check_filled;
 use crate::*;
@@ -24,6 +24,32 @@ struct Resample {
     sizes: Shape,
     /// Whether this spreads a result back instead.
     transposed: bool,
+}
+
+impl Resample {
+    fn stretches(&self, given: &[usize], made: &[usize], dtype: DType) -> Vec<Stretch> {
+        let first = given.len() - self.factors.len();
+        let (given, made) = (&given[first..], &made[first..]);
+        let (from, to) = if self.transposed { (made, given) } else { (given, made) };
+        let nearest = matches!(self.filter, Filter::Nearest | Filter::NearestExact);
+        let small = nearest && to.len() == 2 && to[0] + to[1] <= SMALL_IMAGE;
+        let single = match dtype {
+            DType::Float64 => small,
+            DType::UInt8 => nearest,
+            _ => true,
+        };
+        let stretch = |((&input, &output), factor): ((&usize, &usize), &Factor)| {
+            let whole = small && self.filter == Filter::Nearest && (output == input || output == 2 * input);
+            Stretch {
+                input,
+                output,
+                factor: if whole { 0.0 } else { factor.0 },
+                aligned: self.aligned,
+                single,
+            }
+        };
+        from.iter().zip(to).zip(&self.factors).map(stretch).collect()
+    }
 }
 
 #[typetag::serde(name = "resample")]
@@ -55,28 +81,33 @@ impl Primitive for Resample {
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        let first = inputs[0].sizes().len() - self.factors.len();
-        let (given, made) = (&inputs[0].sizes()[first..], &outputs[0].layout().sizes()[first..]);
-        let (from, to) = if self.transposed { (made, given) } else { (given, made) };
-        let nearest = matches!(self.filter, Filter::Nearest | Filter::NearestExact);
-        let small = nearest && to.len() == 2 && to[0] + to[1] <= SMALL_IMAGE;
-        let single = match inputs[0].dtype() {
-            DType::Float64 => small,
-            DType::UInt8 => nearest,
-            _ => true,
-        };
-        let stretch = |((&input, &output), factor): ((&usize, &usize), &Factor)| {
-            let whole = small && self.filter == Filter::Nearest && (output == input || output == 2 * input);
-            Stretch {
-                input,
-                output,
-                factor: if whole { 0.0 } else { factor.0 },
-                aligned: self.aligned,
-                single,
-            }
-        };
-        let axes: Vec<_> = from.iter().zip(to).zip(&self.factors).map(stretch).collect();
+        let axes = self.stretches(inputs[0].sizes(), outputs[0].layout().sizes(), inputs[0].dtype());
         Ok(resample(&axes, self.filter, self.transposed, inputs[0], &mut outputs[0])?)
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        if !call.dtype().is_float() && !matches!(self.filter, Filter::Nearest | Filter::NearestExact) {
+            return hlo::inexpressible();
+        }
+        let (mut image, first) = (call.wide(0), call.shape().len() - self.factors.len());
+        let known = |shape: &[Dim]| {
+            shape[first..].iter().map(|size| Ok(size.known()? as usize)).collect::<Result<Vec<_>>>()
+        };
+        let axes = self.stretches(&known(&image.shape())?, &known(call.shape())?, call.dtype());
+        for (at, size) in self.sizes.iter().enumerate() {
+            let Some((inputs, weights)) = taps(&axes, at, self.filter, self.transposed)? else { continue };
+            let (dim, shape) = (first + at, [size.clone(), Dim::from(inputs.len()).floor_div(size)]);
+            let read =
+                image.take(dim, &[call.builder.table(DType::Int64, &shape, bytemuck::cast_slice(&inputs))]);
+            let weights =
+                call.builder.table(DType::Float64, &shape, bytemuck::cast_slice(&weights)).to(image.dtype());
+            let weights = weights.spread(&read.shape(), &[dim, dim + 1]);
+            image = (read * weights)
+                .when(weights.ne(0), 0)
+                .fold(Fold::Sum, [dim + 1])
+                .splice(dim + 1..dim + 2, &[]);
+        }
+        image.only()
     }
 
     fn backward(&self, call: &Backward) -> Result<Grads> {

@@ -33,6 +33,27 @@ impl Primitive for Cholesky {
         }))
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (a, last) = (call.inputs[0], call.inputs[0].rank() - 1);
+        let (rows, columns) = (a.positions(last - 1), a.positions(last));
+        let factor = |a: Array<'a>| {
+            let lower = a.cholesky().when(columns.le(rows), 0);
+            (lower, (!lower.real().gt(0) & rows.eq(columns)).fold(Fold::Max, [last - 1, last]))
+        };
+        // XLA tells only that a matrix has failed, so the first minor that does is found by bisection.
+        let halve = |bounds: &[Array<'a>]| {
+            let middle = (bounds[0] + bounds[1]) / 2;
+            let fails = factor(a.when(rows.max(columns).lt(middle), rows.eq(columns))).1;
+            vec![bounds[0].when(fails, middle), middle.when(fails, bounds[1])]
+        };
+        let (lower, failed) = factor(a);
+        let order = rows.alike(&a.size(last)).when(failed, 0);
+        Ok(vec![
+            lower,
+            call.builder.repeat(&[order & 0, order], &|bounds| (bounds[1] - bounds[0]).gt(1), &halve)[1],
+        ])
+    }
+
     fn saves(&self, _: Needs) -> Saves {
         Saves::output(0)
     }

@@ -74,6 +74,14 @@ impl Primitive for Require {
         let Some(index) = codes.iter().position(|&code| code != 0) else { return Ok(()) };
         Err(in_item(self.0.error(codes[index]), index, inputs[0].sizes().len()))
     }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (codes, fault, rank) = (call.inputs[0].to(DType::Int64), self.0, call.inputs[0].rank());
+        call.builder.require(codes.eq(0), &[codes, call.builder.numbered(&codes.shape())], move |found| {
+            in_item(fault.error(found[0].to()), found[1].to::<i64>() as usize, rank)
+        });
+        codes.alike(0).only()
+    }
 }
 
 /// Fails unless `codes`, one for each item of a batch, are all zero.

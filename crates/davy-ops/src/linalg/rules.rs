@@ -81,6 +81,10 @@ impl Primitive for Rule {
         Ok(())
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        call.inputs[0].only()
+    }
+
     fn saves(&self, _: Needs) -> Saves {
         Saves::input(1).when(!matches!(self, Rule::SquareRoot)) | Saves::OUTPUTS
     }

@@ -59,6 +59,10 @@ impl Primitive for Triangular {
         }))
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        call.inputs[1].solve_triangular(call.inputs[0], self.upper, self.unit).only()
+    }
+
     fn saves(&self, needs: Needs) -> Saves {
         Saves::input(1) | Saves::OUTPUTS.when(needs.input(1))
     }

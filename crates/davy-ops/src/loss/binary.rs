@@ -22,6 +22,11 @@ static CROSS_ENTROPY: &Function = pointwise!(binary_cross_entropy(x, y) -> Numer
 #[derive(Serialize, Deserialize)]
 struct CheckProbabilities;
 
+fn improbable(name: &str, value: impl std::fmt::Display) -> Error {
+    let error = error!(Runtime, "every element of the {name} must be between 0 and 1, but one is {value}");
+    if name == "input" { error.hint("binary_cross_entropy_with_logits takes raw scores") } else { error }
+}
+
 #[typetag::serde(name = "check_probabilities")]
 impl Primitive for CheckProbabilities {
     fn name(&self) -> &'static str {
@@ -40,12 +45,19 @@ impl Primitive for CheckProbabilities {
         for (name, view) in ["input", "target"].into_iter().zip(inputs) {
             with_real!(view.dtype().lane(), T => {
                 if let Some(value) = view.dense::<T>()?.iter().find(|value| !(0.0..=1.0).contains(*value)) {
-                    let error = error!(Runtime, "every element of the {name} must be between 0 and 1, but one is {value}");
-                    return Err(if name == "input" { error.hint("binary_cross_entropy_with_logits takes raw scores") } else { error });
+                    return Err(improbable(name, value));
                 }
             });
         }
         Ok(())
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        for (name, &values) in ["input", "target"].into_iter().zip(&call.inputs) {
+            call.builder
+                .require(values.ge(0) & values.le(1), &[values], move |found| improbable(name, found[0]));
+        }
+        Ok(Vec::new())
     }
 }
 

@@ -7,6 +7,7 @@ use davy_kernels::simd::Level;
 use davy_kernels::softmax;
 
 use super::Reduction;
+use crate::forms::{is_within, only, shifted_and_total};
 use crate::*;
 
 /// Takes scores of shape `[samples, classes]`, a class for each sample, and maybe a weight for each class.
@@ -57,6 +58,20 @@ fn total<T: Real>(values: &[T]) -> f64 {
 }
 
 impl ClassLoss {
+    /// Checks the targets. Gives where each sample's class is among `shape`, and columns with whether the sample
+    /// counts and with its weight.
+    fn marks<'a>(self, labels: &[Array<'a>], shape: &[Dim], dtype: DType) -> [Array<'a>; 3] {
+        let (builder, targets) = (labels[0].builder, labels[0].wide().reshape(shape![&shape[0], 1]));
+        let counted = targets.ne(self.ignore_index);
+        builder.require(
+            !counted | is_within(targets, &shape[1]),
+            &[targets, builder.size(&shape[1])],
+            |found| error!(Index, "the target {} is out of bounds for {} classes", found[0], found[1]),
+        );
+        let weights = labels.get(1).map_or(counted, |weights| weights.take(0, &[targets]).when(counted, 0));
+        [builder.positions(shape, 1).eq(targets) & counted, counted, weights.to(dtype.lane())]
+    }
+
     fn run<T: Real>(self, inputs: &[View], output: &mut ViewMut) -> Result<()> {
         let (scores, classes) = (inputs[0].dense::<T>()?, inputs[0].sizes()[1]);
         let labels = Labels::<T>::read(&inputs[1..], classes, self.ignore_index)?;
@@ -101,6 +116,22 @@ impl Primitive for ClassLoss {
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         with_real!(inputs[0].dtype().lane(), T => self.run::<T>(inputs, &mut outputs[0]))
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let scores = call.wide(0);
+        let [chosen, counted, weights] = self.marks(&call.inputs[1..], &scores.shape(), call.dtype());
+        let picked = |scores: Array<'a>| scores.when(chosen, 0).sum(only(1));
+        let [shifted, total] = shifted_and_total(scores, 1);
+        let losses =
+            if self.logits { (total.ln() - picked(shifted)).when(counted, 0) } else { -picked(scores) }
+                * weights;
+        match self.reduction {
+            Reduction::None => losses,
+            Reduction::Mean => losses.fold_all(Fold::Sum) / weights.fold_all(Fold::Sum),
+            _ => losses.fold_all(Fold::Sum),
+        }
+        .only()
     }
 
     fn saves(&self, _: Needs) -> Saves {
@@ -175,6 +206,19 @@ impl Primitive for ClassLossBackward {
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         with_real!(inputs[0].dtype().lane(), T => self.run::<T>(inputs, &mut outputs[0]))
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (ClassLoss { logits, reduction, .. }, grad) = (self.forward, call.wide(0).flat().unsqueeze(1));
+        let [chosen, counted, weights] =
+            self.forward.marks(&call.inputs[1 + usize::from(logits)..], &self.shape, call.dtype());
+        let grad =
+            if reduction == Reduction::Mean { grad / weights.fold_all(Fold::Sum) } else { grad } * weights;
+        if !logits {
+            return (-grad).when(chosen, 0).only();
+        }
+        let [shifted, total] = shifted_and_total(call.wide(1), 1);
+        ((shifted.exp() / total - chosen) * grad).when(counted, 0).only()
     }
 
     fn saves(&self, _: Needs) -> Saves {

@@ -41,6 +41,14 @@ impl Primitive for FloorVariance {
         Ok(())
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let var = call.wide(0);
+        call.builder.require(!var.lt(0), &[var], |found| {
+            error!(Value, "var cannot be negative, but holds {}", found[0])
+        });
+        var.max(self.least).only()
+    }
+
     fn backward(&self, call: &Backward) -> Result<Grads> {
         call.each(|_| Ok(call.grad().clone()))
     }

@@ -57,6 +57,25 @@ impl Primitive for LabelHinges {
         Ok(())
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (scores, labels, classes) = (call.wide(0), call.inputs[1], call.inputs[0].size(1));
+        call.builder.require(
+            labels.ge(-1) & labels.lt(&classes),
+            &[labels.alike(&classes), labels],
+            |found| {
+                error!(Runtime, "a target must be -1 or one of the {} classes, not {}", found[0], found[1])
+            },
+        );
+        // How often each class is listed before the first -1.
+        let listed = labels.ge(0).to(DType::Int64).running(Fold::Min, 1);
+        let zeros = scores.alike(0).broadcast(&scores.shape());
+        let times = zeros.put(0, &labels.along(1), listed, Some(Fold::Sum));
+        let (right, hinges) = (times.unsqueeze(2), 1.0 - scores.unsqueeze(2) + scores.unsqueeze(1));
+        let active = right.when(times.eq(0).unsqueeze(1) & !hinges.le(0), 0);
+        let total = |dim| active.fold(Fold::Sum, [dim]).reshape(&scores.shape());
+        Ok(vec![(active * hinges).when(active.ne(0), 0).fold(Fold::Sum, [1, 2]), total(1) - total(2)])
+    }
+
     fn is_differentiable(&self, output: usize) -> bool {
         output == 0
     }

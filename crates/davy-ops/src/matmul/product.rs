@@ -7,7 +7,7 @@ use super::strided::Strided;
 use davy_core::prelude::*;
 
 /// Up to this many rows, narrow weights are widened as they are read.
-const FEW_ROWS: usize = 8;
+const FEW_ROWS: usize = 64;
 
 /// `alpha * left @ right + beta * addend`, by the rules of `matmul`. The addend is optional, and
 /// broadcasts to the product.
@@ -123,6 +123,34 @@ impl Primitive for Product {
 
     fn weight_channels(&self, ranks: &[usize]) -> Option<usize> {
         (ranks.starts_with(&[2, 2]) && self.beta.is(1.0)).then_some(usize::from(!self.transposed))
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (dtype, plain) = (call.dtype(), self.alpha.is(1.0) && call.inputs.len() == 2);
+        let [left, right] = [0, 1].map(|at| if dtype.is_integer() { call.wide(at) } else { call.inputs[at] });
+        let ranks = [left.rank(), right.rank()];
+        let mut summed =
+            [ranks[0] - 1, if self.transposed || ranks[1] == 1 { ranks[1] - 1 } else { ranks[1] - 2 }];
+        let (mut operands, mut batch) = ([left, right], 0);
+        if ranks[1] > 2 {
+            batch = call.shape().len() - ranks[0].min(2);
+            for (operand, summed) in operands.iter_mut().zip(&mut summed) {
+                let (shape, leading) = (operand.shape(), operand.rank().saturating_sub(2));
+                *operand = operand.broadcast(&[&call.shape()[..batch], &shape[leading..]].concat());
+                *summed += batch - leading;
+            }
+        }
+        // XLA sums bfloat16 in float32 whatever the result's type.
+        let total = if plain && dtype == DType::BFloat16 { dtype } else { hlo::wide(dtype) };
+        let product = operands[0].dot(operands[1], batch, &[summed], total);
+        // As in BLAS, a factor of zero drops its term along with any NaN in it.
+        let scaled = |term: Array<'a>, factor: Scalar| match () {
+            () if factor.is(1.0) => term,
+            () if factor.is(0.0) => term.alike(0).broadcast(&term.shape()),
+            () => term * call.builder.constant(total, factor),
+        };
+        let product = scaled(product, self.alpha);
+        call.inputs.get(2).map_or(product, |addend| product + scaled(addend.wide(), self.beta)).only()
     }
 
     fn saves(&self, needs: Needs) -> Saves {

@@ -9,6 +9,7 @@ use super::layer::normalise_groups;
 use super::{
     Affine, along_channels, check_floats, check_parameter, dense, scale_channels, standardise, widen,
 };
+use crate::forms;
 use crate::*;
 
 fn kernel_shape(input: &View) -> batch::Shape {
@@ -19,6 +20,10 @@ fn kernel_shape(input: &View) -> batch::Shape {
 
 fn per_channel(input: &Tensor) -> Spec {
     Spec::new(input.dtype().lane(), &input.shape()[1..2])
+}
+
+fn beside_channels(input: Array) -> DimSet {
+    (0..input.rank()).filter(|&dim| dim != 1).collect()
 }
 
 /// The mean and the biased variance of each channel. [`BatchNorm`] accounts for their gradients.
@@ -40,6 +45,12 @@ impl Primitive for Statistics {
         with_real!(input.dtype().lane(), T => {
             Ok(batch::statistics::<T>(Level::current(), &input.dense()?, kernel_shape(input), mean.data(), variance.data())?)
         })
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (input, dims) = (call.wide(0), beside_channels(call.inputs[0]));
+        let mean = input.mean(dims);
+        Ok(vec![mean, (input - mean).square().mean(dims)])
     }
 
     fn is_differentiable(&self, _: usize) -> bool {
@@ -120,6 +131,14 @@ impl Primitive for BatchNorm {
         }))
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (input, [weight, bias]) = (call.wide(0), self.affine.pick(&call.inputs));
+        let (scale, each) =
+            ((call.wide(2) + self.eps).rsqrt(), |values| forms::along_channels(values, input));
+        let scaled = (input - each(call.inputs[1])) * each(weight.map_or(scale, |&weight| scale * weight));
+        bias.map_or(scaled, |&bias| scaled + each(bias)).only()
+    }
+
     fn saves(&self, _: Needs) -> Saves {
         Saves::INPUTS
     }
@@ -170,6 +189,19 @@ impl Primitive for BatchNormBackward {
             Ok(kernel.backward(level, &grad.dense()?, input, training, input_grad.as_deref_mut(), totals)?)
         }))
     }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (grad, input, dims) = (call.wide(0), call.wide(1), beside_channels(call.inputs[1]));
+        let (scale, each) =
+            ((call.wide(3) + self.forward.eps).rsqrt(), |values| forms::along_channels(values, input));
+        let unit = (input - each(call.inputs[2])) * each(scale);
+        let (by_weight, by_bias, count) =
+            ((grad * unit).sum(dims), grad.sum(dims), dims.count(&input.shape()));
+        let direct =
+            if self.forward.training { grad - by_bias / &count - unit * (by_weight / &count) } else { grad };
+        let weight = call.inputs.get(4).filter(|_| self.forward.affine.weight);
+        Ok(vec![by_weight, by_bias, direct * each(weight.map_or(scale, |&weight| scale * weight))])
+    }
 }
 
 /// Moves the running mean and variance, its first inputs, towards those of a batch. As one op, it
@@ -205,6 +237,19 @@ impl Primitive for Track {
             }
         });
         Ok(())
+    }
+
+    fn without_numbers(&self, numbers: &mut Vec<Scalar>) -> Option<Box<dyn Primitive>> {
+        numbers.push(self.momentum.into());
+        Some(Box::new(Track { momentum: 0.0, count: self.count.clone() }))
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (momentum, count) = (call.numbers[0], call.numbers[0].alike(&self.count));
+        let moved = |at: usize, share: Array<'a>| {
+            (call.wide(at) * (1.0 - momentum) + call.wide(2 + at) * share).unless(count.eq(0), call.wide(at))
+        };
+        Ok(vec![moved(0, momentum), moved(1, momentum * count / (count - 1))])
     }
 }
 

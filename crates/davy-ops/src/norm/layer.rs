@@ -25,6 +25,14 @@ impl LayerNorm {
         layer::LayerNorm { width, eps: T::from_f64(self.eps), centred: self.centred, weight }
     }
 
+    /// The standardised input, the factor that made it so, and the dimensions of each sample.
+    fn standardised(self, input: Array) -> (Array, Array, DimSet) {
+        let dims = (self.first..input.rank()).collect();
+        let offsets = if self.centred { input - input.mean(dims) } else { input };
+        let scale = (offsets.square().mean(dims) + self.eps).rsqrt();
+        (offsets * scale, scale, dims)
+    }
+
     fn composite(self, inputs: &[Tensor]) -> Result<Tensor> {
         let (input, [weight, bias]) = (&inputs[0], self.affine.pick(inputs));
         let dims: Vec<i64> = (self.first as i64..input.dim() as i64).collect();
@@ -60,6 +68,12 @@ impl Primitive for LayerNorm {
             let kernel = self.kernel(input, weight.as_deref());
             Ok(kernel.forward(Level::current(), &input.dense()?, bias.as_deref(), &mut outputs[0].overwrite()?)?)
         })
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let ((unit, ..), [weight, bias]) = (self.standardised(call.wide(0)), self.affine.pick(&call.inputs));
+        let scaled = weight.map_or(unit, |&weight| unit * weight);
+        bias.map_or(scaled, |&bias| scaled + bias).only()
     }
 
     fn saves(&self, _: Needs) -> Saves {
@@ -101,6 +115,15 @@ impl Primitive for LayerNormBackward {
             let (kernel, parameter_grads) = (self.0.kernel(*input, weight.as_deref()), [weight_grad.data(), bias_grad.data()]);
             Ok(kernel.backward(Level::current(), &grad.dense()?, &input.dense()?, &mut input_grad, parameter_grads)?)
         })
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (grad, (unit, scale, dims)) = (call.wide(0), self.0.standardised(call.wide(1)));
+        let weighted = self.0.affine.pick(&call.inputs)[0].map_or(grad, |&weight| grad * weight);
+        let direct = if self.0.centred { weighted - weighted.mean(dims) } else { weighted };
+        let (by_input, samples) =
+            ((direct - unit * (weighted * unit).mean(dims)) * scale, (0..self.0.first).collect());
+        Ok(vec![by_input, (grad * unit).sum(samples), grad.sum(samples)])
     }
 }
 

@@ -7,6 +7,7 @@ use davy_kernels::pooling::{self, Divisor, Windows};
 use davy_kernels::simd::Level;
 
 use crate::conv::PerAxis;
+use crate::forms::windows;
 
 /// The windows along each pooled axis, apart from the sizes of the input and the output.
 #[derive(Clone, Serialize, Deserialize)]
@@ -81,8 +82,12 @@ impl Primitive for MaxPool {
         let windows = self.pooling.windows(inputs[0].sizes(), values[0].sizes());
         let indices = indices.first_mut().map_or(&mut [][..], ViewMut::data);
         on_lanes(inputs[0], &mut values[0], &mut |dtype, input, output| {
-            Ok(pooling::max(Level::current(), windows, dtype, input, output, indices)?)
+            Ok(pooling::max(Level::current(), windows, 1, dtype, input, output, indices)?)
         })
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        Ok(windows::max_pool(call, &self.pooling.axes))
     }
 
     fn saves(&self, _: Needs) -> Saves {
@@ -122,11 +127,18 @@ impl Primitive for Route {
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let (indices, leading) =
             (inputs[1].dense::<i64>()?, &inputs[1].sizes()[..self.shape.len() - self.rank]);
-        let kernel = if self.scatters { pooling::max_backward } else { pooling::gather };
+        let planes = leading.iter().product();
         on_lanes(inputs[0], &mut outputs[0], &mut |dtype, input, output| {
-            kernel(leading.iter().product(), dtype, input, &indices, output)
-                .map_err(|index| error!(Runtime, "the index {index} of a maximum is outside its plane"))
+            match self.scatters {
+                true => pooling::max_backward(planes, 1, dtype, input, &indices, output),
+                false => pooling::gather(planes, dtype, input, &indices, output),
+            }
+            .map_err(|index| error!(Runtime, "the index {index} of a maximum is outside its plane"))
         })
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        windows::route(call, self.scatters, self.rank).only()
     }
 
     fn saves(&self, _: Needs) -> Saves {
@@ -167,8 +179,12 @@ impl Primitive for AveragePool {
         };
         let kernel = if self.transposed { pooling::average_backward } else { pooling::average };
         on_lanes(inputs[0], &mut outputs[0], &mut |dtype, input, output| {
-            Ok(kernel(Level::current(), windows, self.divisor, dtype, input, output)?)
+            Ok(kernel(Level::current(), windows, 1, self.divisor, dtype, input, output)?)
         })
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        windows::average_pool(call, &self.pooling.axes, self.divisor, self.transposed).only()
     }
 
     fn backward(&self, call: &Backward) -> Result<Grads> {

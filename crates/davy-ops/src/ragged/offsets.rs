@@ -3,6 +3,8 @@
 use davy_core::kernels::memory::Scratch;
 use davy_core::prelude::*;
 
+use crate::forms::neighbours;
+
 /// How many sequences a vector of offsets describes.
 pub(super) fn sequence_count(offsets: &Tensor) -> Result<Dim> {
     let (dtype, shape) = (offsets.dtype(), offsets.shape());
@@ -31,6 +33,26 @@ pub(super) fn checked_copy(given: View, total: usize, items: &str) -> Result<Scr
     }
     ensure!(last == total as i64, Value, "offsets must end at {total}, the number of {items}, not {last}");
     Ok(offsets)
+}
+
+/// The checks of [`checked_copy`] on a device. `level` places an error among several vectors.
+pub(crate) fn require_offsets(offsets: Array, total: &Dim, items: &'static str, level: Option<usize>) {
+    let placed =
+        move |error: Error| level.iter().fold(error, |error, level| error.within(format!("level {level}")));
+    let (builder, [from, to]) = (offsets.builder, neighbours(offsets));
+    let (first, last) = (offsets.select(0, 0), offsets.select(0, from.size(0)));
+    builder.require(first.eq(0), &[first], move |found| {
+        placed(error!(Value, "offsets must start at 0, not {}", found[0]))
+    });
+    builder.require(from.le(to), &[from, to, to.positions(0) + 1], move |found| {
+        placed(error!(
+            Value,
+            "offsets must never fall, but go from {} to {} at position {}", found[0], found[1], found[2]
+        ))
+    });
+    builder.require(last.eq(total), &[last.alike(total), last], move |found| {
+        placed(error!(Value, "offsets must end at {}, the number of {items}, not {}", found[0], found[1]))
+    });
 }
 
 /// Takes the values, then each level of offsets, and gives checked copies of the levels.
@@ -65,6 +87,16 @@ impl Primitive for CheckOffsets {
             output.overwrite::<i64>()?.copy_from_slice(&checked.map_err(placed)?);
         }
         Ok(())
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let levels = &call.inputs[1..];
+        for (level, &offsets) in levels.iter().enumerate() {
+            let below = levels.get(level + 1).map(|below| (below.size(0) - 1, "sequences one level down"));
+            let (total, items) = below.unwrap_or((call.inputs[0].size(0), "rows"));
+            require_offsets(offsets, &total, items, (levels.len() > 1).then_some(level));
+        }
+        Ok(levels.into())
     }
 }
 
@@ -104,6 +136,27 @@ impl Primitive for OffsetsOfLengths {
         }
         Ok(())
     }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (builder, lengths) = (call.builder, call.wide(0));
+        let limit = lengths.alike(self.limit.as_ref().unwrap_or(&i64::MAX.into()));
+        builder.require(
+            lengths.ge(0) & lengths.le(limit),
+            &[lengths.positions(0), lengths, limit],
+            |found| match found[1].to::<i64>() {
+                len @ ..0 => {
+                    error!(Value, "lengths cannot be negative, but that of sequence {} is {len}", found[0])
+                }
+                len => error!(
+                    Value,
+                    "sequence {} has length {len}, which does not fit in {}", found[0], found[2]
+                ),
+            },
+        );
+        let ends = lengths.running(Fold::Sum, 0);
+        builder.require(ends.ge(0), &[], |_| error!(Value, "the sum of the lengths overflows 64 bits"));
+        ends.pad(0, [1, 0, 0].map(Dim::from), 0).only()
+    }
 }
 
 /// Takes two vectors of offsets, and gives a copy if they are equal.
@@ -133,5 +186,19 @@ impl Primitive for SameOffsets {
         }
         outputs[0].overwrite::<i64>()?.copy_from_slice(&own);
         Ok(())
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (own, other) = (call.inputs[0], call.inputs[1]);
+        call.builder.require(own.eq(other), &[own, other, own.positions(0)], |found| {
+            error!(
+                Value,
+                "the operands must have equal offsets, but have {} and {} at position {}",
+                found[0],
+                found[1],
+                found[2]
+            )
+        });
+        own.only()
     }
 }

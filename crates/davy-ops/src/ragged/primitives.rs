@@ -3,7 +3,9 @@
 use davy_core::prelude::*;
 use davy_kernels::segments;
 
-use super::offsets::{checked_copy, row_count, sequence_count};
+use super::offsets::{checked_copy, require_offsets, row_count, sequence_count};
+use crate::forms::choosing::owners;
+use crate::forms::neighbours;
 
 /// The shape of `tensor`, with another number of rows.
 pub(super) fn with_rows(tensor: &Tensor, rows: impl Into<Dim>) -> Result<Shape> {
@@ -26,6 +28,12 @@ pub(super) fn largest_rows(values: &Tensor, offsets: &Tensor) -> Result<Tensor> 
     apply(Argmax {}, &[values, offsets])
 }
 
+/// Checks the offsets, and gives the sequence of each of `total` rows.
+fn sequence_of_each<'a>(offsets: Array<'a>, total: &Dim) -> Array<'a> {
+    require_offsets(offsets, total, "rows", None);
+    owners(neighbours(offsets)[1], total)
+}
+
 #[derive(Serialize, Deserialize)]
 struct Sum {}
 
@@ -46,6 +54,14 @@ impl Primitive for Sum {
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let offsets = checked_copy(inputs[1], inputs[0].sizes()[0], "rows")?;
         Ok(segments::sum(inputs[0], &offsets, &mut outputs[0])?)
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (values, sequences) = (call.wide(0), sequence_of_each(call.inputs[1], &call.inputs[0].size(0)));
+        call.builder
+            .full(values.dtype(), call.shape(), 0)
+            .put(0, &[sequences], values, Some(Fold::Sum))
+            .only()
     }
 
     fn saves(&self, _: Needs) -> Saves {
@@ -83,6 +99,10 @@ impl Primitive for Repeat {
         Ok(segments::repeat(inputs[0], &offsets, &mut outputs[0])?)
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        call.inputs[0].take(0, &[sequence_of_each(call.inputs[1], &self.total)]).only()
+    }
+
     fn saves(&self, _: Needs) -> Saves {
         Saves::input(1)
     }
@@ -113,5 +133,19 @@ impl Primitive for Argmax {
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let offsets = checked_copy(inputs[1], inputs[0].sizes()[0], "rows")?;
         Ok(segments::argmax(inputs[0], &offsets, &mut outputs[0].overwrite()?)?)
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (values, total) = (call.wide(0), call.inputs[0].size(0));
+        let (sequences, least) =
+            ([sequence_of_each(call.inputs[1], &total)], Fold::Max.identity(values.dtype()));
+        let peaks = call.builder.full(values.dtype(), call.shape(), least).put(
+            0,
+            &sequences,
+            values,
+            Some(Fold::Max),
+        );
+        let rows = values.positions(0).when(values.is_nan() | values.eq(peaks.take(0, &sequences)), &total);
+        rows.alike(&total).broadcast(call.shape()).put(0, &sequences, rows, Some(Fold::Min)).only()
     }
 }

@@ -11,6 +11,7 @@ use davy_kernels::memory::{Block, Scratch};
 use davy_kernels::random::{self, Engine, Span};
 
 use super::spans::{greatest, last_exact};
+use super::stablehlo;
 
 /// Some of these take a tensor, which is checked before anything is drawn.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -249,8 +250,8 @@ impl Primitive for Draw {
         true
     }
 
-    fn has_own_generator(&self) -> bool {
-        !self.generator.is_global()
+    fn generator(&self) -> Option<&Generator> {
+        Some(&self.generator)
     }
 
     fn cpu_in_place(&self, targets: &mut [ViewMut], rest: &[View]) -> Result<()> {
@@ -302,6 +303,15 @@ impl Primitive for Draw {
                 Ok(())
             }
         })
+    }
+
+    fn without_numbers(&self, numbers: &mut Vec<Scalar>) -> Option<Box<dyn Primitive>> {
+        let distribution = stablehlo::without_numbers(self.distribution, numbers);
+        Some(Box::new(Draw { distribution, generator: self.generator.clone(), ..*self }))
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        stablehlo::draw(self.distribution, call).only()
     }
 
     fn backward(&self, call: &Backward) -> Result<Grads> {

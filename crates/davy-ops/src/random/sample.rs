@@ -4,6 +4,7 @@ use davy_core::prelude::*;
 use davy_kernels::dtype::{bf16, f16};
 use davy_kernels::{random, special};
 
+use crate::forms::random::Stream;
 use crate::*;
 
 names!(
@@ -75,8 +76,8 @@ impl Primitive for Sample {
         true
     }
 
-    fn has_own_generator(&self) -> bool {
-        !self.generator.is_global()
+    fn generator(&self) -> Option<&Generator> {
+        Some(&self.generator)
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -98,6 +99,21 @@ impl Primitive for Sample {
             }
         });
         Ok(())
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (stream, first) = (Stream::new(call), call.inputs[0].to(DType::Float64));
+        match self.law {
+            Law::Poisson => {
+                call.builder.require(first.ge(0), &[first], |found| {
+                    error!(Runtime, "a rate must be zero or more, not {}", found[0])
+                });
+                stream.poisson(first.max(0))
+            }
+            Law::Binomial => stream.binomial(first, first.alike(call.inputs[1])),
+            Law::Gamma => stream.gamma(first).max(precision(call.dtype()).0),
+        }
+        .only()
     }
 
     fn saves(&self, _: Needs) -> Saves {

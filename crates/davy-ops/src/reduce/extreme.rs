@@ -5,6 +5,7 @@ use davy_core::prelude::*;
 use davy_kernels::reduce::{self, End};
 
 use super::{Over, apply_pair};
+use crate::forms::choosing::{fold_of, leader, no_leader};
 use crate::*;
 
 fn require_order(dtype: DType, kind: ErrorKind) -> Result<()> {
@@ -64,6 +65,10 @@ impl Primitive for Extreme {
         Ok(reduce::extreme(self.end, input.bytes(), inputs[0].dtype(), input.extents, outputs[0].data())?)
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        call.inputs[0].fold_over(fold_of(self.end), self.over.dims).only()
+    }
+
     fn saves(&self, _: Needs) -> Saves {
         Saves::INPUTS | Saves::OUTPUTS
     }
@@ -107,6 +112,14 @@ impl Primitive for ShareAmongTies {
             reduce::share_among_ties(inputs[0].data(), T::DTYPE, extents, winners, amounts, outputs[0].data());
         });
         Ok(())
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let input = call.inputs[0];
+        let [winners, amounts] =
+            [1, 2].map(|at| call.inputs[at].reshape(&self.0.reduce(&input.shape(), true)));
+        let ties = input.alike(input.eq(winners));
+        (ties * (amounts / ties.sum(self.0))).only()
     }
 }
 
@@ -157,6 +170,16 @@ impl Primitive for Position {
             values,
             indices.data(),
         )?)
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (dims, shape) = (self.over.dims, call.inputs[0].shape());
+        let kept = (0..shape.len()).filter(|&dim| !dims.contains(dim)).collect::<DimSet>();
+        let pair = [call.wide(0), call.builder.numbered(&kept.reduce(&shape, true)).broadcast(&shape)];
+        let mut found = call
+            .builder
+            .reduce(&pair, &no_leader(self.end, pair), dims, &|a, b| leader(self.end, false, a, b));
+        Ok(found.split_off(2 - call.outputs.len()))
     }
 
     fn saves(&self, _: Needs) -> Saves {

@@ -42,6 +42,10 @@ impl Primitive for Length {
         Ok(())
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        call.wide(0).square().sum(self.0.dims).sqrt().only()
+    }
+
     fn saves(&self, _: Needs) -> Saves {
         Saves::INPUTS | Saves::OUTPUTS
     }
@@ -84,6 +88,10 @@ impl Primitive for MagnitudeSum {
             reduce::sum_magnitudes(input.bytes(), dtype, input.extents, cast_slice_mut(&mut sums))?;
         });
         Ok(())
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        call.wide(0).abs().sum(self.0.dims).only()
     }
 
     fn saves(&self, _: Needs) -> Saves {

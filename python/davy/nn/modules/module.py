@@ -70,11 +70,11 @@ def _clear_gradient(tensor: Tensor, set_to_none: bool) -> None:
 
 
 def _converted(parameter: Parameter, convert: Callable[[Tensor], Tensor]) -> Parameter:
-    """`parameter` itself with new data, so that optimisers still hold it, unless the device changes."""
+    """`parameter` itself with new data, so that optimisers still hold it, unless meta is left or reached."""
     with davy.no_grad():
         data = convert(parameter)
         gradient = None if parameter.grad is None else convert(parameter.grad)
-    if data.device != parameter.device:
+    if data.is_meta != parameter.is_meta:
         parameter = Parameter(data, parameter.requires_grad)
     elif data is not parameter:
         parameter.grad = None
@@ -224,7 +224,7 @@ class Module(Stateful):
             raise TypeError(f"Module.to: the dtype must be floating or complex, but got {dtype}")
         # `Tensor.to` reads the arguments, and so refuses bad ones before any member changes.
         reached = davy.empty(0, device="cpu").to(*args, **kwargs).device
-        names_device = any(isinstance(x, str | davy.device | Tensor) for x in given)
+        names_device = reached.type != "cpu" or any(isinstance(x, str | davy.device | Tensor) for x in given)
 
         def convert(tensor: Tensor) -> Tensor:
             casts = dtype is not None and (tensor.is_floating_point() or tensor.is_complex())
@@ -244,8 +244,8 @@ class Module(Stateful):
         return self.to("cpu")
 
     def cuda(self, device: Any = None) -> Self:
-        """Moves to a CUDA device; an error, since there is none."""
-        return self.to("cuda")
+        """Moves the parameters and buffers to the GPU."""
+        return self.to("cuda" if device is None else device)
 
     def xpu(self, device: Any = None) -> Self:
         """Moves to an Intel accelerator; an error, since there is none."""

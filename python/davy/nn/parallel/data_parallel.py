@@ -1,4 +1,4 @@
-"""Data parallelism over the accelerators of one process. There are none, so the module runs as it is."""
+"""Data parallelism over the accelerators of one process. It has one at most, so the module runs as it is."""
 
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar

@@ -20,7 +20,7 @@ def _gradients(parameters: _Tensors) -> list[Tensor]:
 def _shrink(gradients: list[Tensor], max_norm: float, total_norm: Tensor) -> None:
     with davy.no_grad():
         factor = (float(max_norm) / (total_norm + 1e-6)).clamp(max=1.0)
-        if factor.is_meta or factor.item() != 1:
+        if not factor.is_cpu or factor.item() != 1:
             for gradient in gradients:
                 gradient.mul_(factor)
 

@@ -23,6 +23,7 @@ from davy.utils.data.sampler import (
     _batch_count,
     _draw_seed,
 )
+from davy.xla import _device
 
 __all__ = ["DataLoader", "default_collate", "default_convert", "get_worker_info"]
 
@@ -184,7 +185,7 @@ class DataLoader(Generic[_Sample]):
 
 class _BaseDataLoaderIter:
     def __init__(self, loader: DataLoader[Any]) -> None:
-        if loader.pin_memory:
+        if loader.pin_memory and not _device.has_cuda():
             warnings.warn("DataLoader: pin_memory has no effect without an accelerator", stacklevel=5)
         self._dataset, self._index_sampler = loader.dataset, loader._index_sampler
         self._num_workers = loader.num_workers

@@ -1,0 +1,119 @@
+"""Starts the device's runtime when it is first needed, and gives the native half its executables."""
+
+from __future__ import annotations
+
+import atexit
+import collections
+import contextlib
+import functools
+import importlib.util
+import os
+import threading
+from typing import TYPE_CHECKING
+
+from davy import _C, _preferences
+
+if TYPE_CHECKING:
+    from davy.xla._runtime import Executable, Runtime
+
+counts: collections.Counter[str] = collections.Counter()
+_starting = threading.RLock()
+_runtime: Runtime | None = None
+
+
+class _Backend:
+    """What `crates/davy-python/src/xla.rs` calls."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        from davy.xla._cache import DiskCache
+
+        self._runtime, self._cache = runtime, DiskCache(f"{runtime.version}, {runtime.name}")
+        self.upload, self.download, self.wait = runtime.upload, runtime.download, runtime.wait
+        host_memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        self.capacity = runtime.memory().get("bytes_limit", host_memory)
+
+    def load(self, text: str) -> Executable:
+        runtime, compiled = self._runtime, None
+        if (stored := self._cache.read(text)) is not None:
+            with contextlib.suppress(RuntimeError):
+                compiled = runtime.deserialize(stored)
+                counts["disk_hits"] += 1
+        if compiled is None:
+            compiled = runtime.compile(text)
+            counts["compilations"] += 1
+            with contextlib.suppress(RuntimeError):
+                self._cache.write(text, runtime.serialize(compiled))
+        # A run that finds this out has already consumed the buffers that were donated to it.
+        if (needed := runtime.bytes_needed(compiled)) > self.capacity:
+            raise MemoryError(f"the ops need {needed} bytes, and the device has {self.capacity}")
+        return runtime.entry(compiled)
+
+    def allows_tf32(self) -> tuple[bool, bool]:
+        from davy.backends import cuda, cudnn
+
+        products = cuda.matmul.allow_tf32 or _preferences.get_float32_matmul_precision() != "highest"
+        return (bool(products), bool(cudnn.allow_tf32)) if self._runtime.is_cuda else (False, False)
+
+
+def is_installed() -> bool:
+    return _runtime is not None or all(importlib.util.find_spec(name) for name in ("jax", "jaxlib"))
+
+
+@functools.cache
+def _has_cuda_plugin() -> bool:
+    """Looks without importing jax, which takes seconds."""
+    plugins = importlib.util.find_spec("jax_plugins")
+    folders = (plugins and plugins.submodule_search_locations) or []
+    names = (name for folder in folders if os.path.isdir(folder) for name in os.listdir(folder))
+    return any(name.startswith("xla_cuda") for name in names) and is_installed()
+
+
+def has_cuda() -> bool:
+    if _runtime is None and not _has_cuda_plugin():
+        return False
+    return runtime().is_cuda
+
+
+def has_started() -> bool:
+    return _runtime is not None
+
+
+def has_accelerator() -> bool:
+    """Whether the program has a device to send data to."""
+    return has_started() or has_cuda()
+
+
+def _drain() -> None:
+    """XLA's threads must not read the host's arrays while the interpreter frees them."""
+    if _C._xla_is_running():
+        _C._xla_drain()
+
+
+def runtime() -> Runtime:
+    global _runtime
+    if _runtime is not None:
+        return _runtime
+    with _starting:
+        if _runtime is None:
+            if not is_installed():
+                raise RuntimeError(
+                    "the xla device needs XLA's runtime, jaxlib, which is not installed\n"
+                    "hint: pip install 'davy[xla]', or 'davy[cuda]' for an NVIDIA GPU"
+                )
+            from davy.xla._runtime import Runtime
+
+            backend = _Backend(started := Runtime())
+            _C._xla_attach(backend, backend.capacity)
+            os.register_at_fork(after_in_child=_C._xla_disown)
+            atexit.register(_drain)
+            _runtime = started
+        return _runtime
+
+
+def require(name: str) -> Runtime:
+    """The runtime of the device that a program calls "xla" or "cuda"."""
+    if name == "cuda" and not has_cuda():
+        if _has_cuda_plugin():
+            raise RuntimeError("davy has no cuda device: XLA's CUDA plug-in is installed, but finds no GPU")
+        raise RuntimeError("davy has no cuda device\nhint: for an NVIDIA GPU, pip install 'davy[cuda]'")
+    return runtime()

@@ -1,0 +1,72 @@
+"""All that davy asks of jaxlib. A GPU and the CPU take the same path through it."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+Executable = Callable[[list[Any]], list[Any]]
+
+
+class Runtime:
+    """XLA's first CUDA device or, without one, its CPU. Arrays are flat."""
+
+    def __init__(self) -> None:
+        # As in PyTorch, a GPU's memory is taken when it is needed, and nearly all of it may be.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:
+            os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", "0.95")
+        # A forked child, such as a loader's worker, is kept from the device, so it cannot hang there.
+        warnings.filterwarnings("ignore", r"os\.fork\(\) was called.*JAX is multithreaded", RuntimeWarning)
+        import jax
+        import jax.extend.backend as backends
+        import jaxlib
+
+        try:
+            self._client, self.is_cuda = backends.get_backend("cuda"), True
+        except RuntimeError:
+            self._client, self.is_cuda = backends.get_backend("cpu"), False
+        self._jax, self._device = jax, self._client.local_devices()[0]
+        self._options = backends.get_compile_options(1, 1)
+        self.name = str(self._device.device_kind)
+        self.capability = str(getattr(self._device, "compute_capability", "0.0"))
+        self.version = f"jaxlib {jaxlib.__version__} on {self._client.platform_version}"
+
+    def memory(self) -> dict[str, int]:
+        """The allocator's figures, of which the CPU has none."""
+        return dict(self._device.memory_stats() or {})
+
+    def compile(self, text: str) -> Any:
+        return self._client.compile_and_load(text, [self._device], self._options)
+
+    def serialize(self, compiled: Any) -> bytes:
+        return bytes(self._client.serialize_executable(compiled))
+
+    def deserialize(self, data: bytes) -> Any:
+        return self._client.deserialize_executable(data, [self._device], self._options)
+
+    def bytes_needed(self, compiled: Any) -> int:
+        """The memory that a run takes beside its arguments."""
+        sizes = compiled.get_compiled_memory_stats()
+        return int(sizes.output_size_in_bytes + sizes.temp_size_in_bytes - sizes.alias_size_in_bytes)
+
+    def entry(self, compiled: Any) -> Executable:
+        execute: Executable = compiled.execute
+        return execute
+
+    def upload(self, raw: Any, dtype: str) -> Any:
+        """`raw` is a NumPy array of bytes that never change."""
+        array = raw != 0 if dtype == "bool" else raw.view(self._jax.numpy.dtype(dtype))
+        # Without this, 64-bit numbers would be narrowed.
+        with self._jax.enable_x64(True):
+            return self._jax.device_put(array, self._device)
+
+    def download(self, array: Any) -> Any:
+        import numpy
+
+        return numpy.asarray(array).view(numpy.uint8)
+
+    def wait(self, array: Any) -> None:
+        array.block_until_ready()

@@ -1,0 +1,161 @@
+"""Starting the xla device, its names, and its caches."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from on_xla import count, fresh_device  # noqa: F401
+
+import davy
+from davy.xla import _cache
+
+
+def run(code):
+    command = [sys.executable, "-W", "error", "-c", "import sys, davy\n" + textwrap.dedent(code)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_questions_do_not_start_the_runtime_and_errors_say_what_to_install():
+    said = run("""
+        if not davy.backends.cuda.is_built():
+            assert not davy.cuda.is_available() and davy.cuda.memory_allocated() == 0
+        davy.manual_seed(0), davy.cuda.manual_seed_all(0), davy.cuda.synchronize(), davy.xla.sync()
+        assert davy.xla.is_available() and davy.xla.metrics()["runs"] == 0 and "jax" not in sys.modules
+        sys.modules["jaxlib"] = None
+        assert not davy.xla.is_available()
+        for device in ("xla", "cuda"):
+            try:
+                davy.ones(1, device=device)
+            except RuntimeError as error:
+                print(error)
+    """)
+    assert "pip install 'davy[xla]'" in said and "no cuda device" in said
+
+
+def test_a_cuda_device_is_called_cuda(tmp_path):
+    (tmp_path / "jax_plugins/xla_cuda0").mkdir(parents=True)
+    run(f"""
+        import io, warnings
+        from davy.xla import _runtime
+
+        class Pretend(_runtime.Runtime):
+            def __init__(self):
+                super().__init__()
+                self.is_cuda, self.name, self.capability = True, "Pretend GPU", "9.0"
+                self.figures = dict(bytes_limit=1 << 30, bytes_in_use=100, peak_bytes_in_use=500)
+
+            def memory(self):
+                return self.figures
+
+        _runtime.Runtime = Pretend
+        sys.path.append({str(tmp_path)!r})
+        warnings.simplefilter("ignore", DeprecationWarning)
+        cuda = davy.cuda
+        assert not cuda.is_initialized() and cuda.is_available() and cuda.is_initialized()
+        assert (cuda.device_count(), cuda.current_device(), cuda.is_bf16_supported(False)) == (1, 0, True)
+        assert (cuda.get_device_name(0), cuda.get_device_capability("cuda")) == ("Pretend GPU", (9, 0))
+        assert davy.accelerator.current_accelerator() == davy.device("cuda")
+        assert cuda.mem_get_info()[0] == cuda.get_device_properties(0).total_memory - 100
+        assert (cuda.memory_allocated(), cuda.max_memory_allocated()) == (100, 500)
+        cuda.reset_peak_memory_stats(), cuda.empty_cache(), cuda.set_device(0)
+        assert cuda.max_memory_allocated() == 100
+
+        model, x = davy.nn.Linear(2, 2).cuda(), davy.ones(2).pin_memory().cuda(non_blocking=True)
+        assert x.is_cuda and x.device == davy.device("cuda:0") == x.cpu().to(0).device == x.to("xla").device
+        assert repr(x) == "tensor([1., 1.], device='cuda:0')" and x.type() == "torch.cuda.FloatTensor"
+        assert davy.nn.Linear(1, 1).to(0).weight.is_cuda and davy.amp.GradScaler().is_enabled()
+        start, end = cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)
+        with cuda.device(0), cuda.stream(cuda.Stream()), davy.autocast("cuda"):
+            start.record()
+            y = model(x)
+            end.record()
+        assert y.dtype == davy.float16 and start.elapsed_time(end) > 0 and davy.xla.metrics()["runs"] == 1
+
+        states = cuda.get_rng_state_all()
+        first = davy.rand(3, device="cuda")
+        cuda.set_rng_state_all(states)
+        assert davy.rand(3, device="cuda").tolist() == first.tolist()
+        davy.save(x, file := io.BytesIO())
+        assert b"cuda:0" in file.getvalue() and davy.load(io.BytesIO(file.getvalue())).is_cuda
+        for absent in (lambda: x.to("cuda:1"), lambda: cuda.set_device(1)):
+            try:
+                absent(), sys.exit("there is a second GPU")
+            except RuntimeError as error:
+                assert "CUDA_VISIBLE_DEVICES" in str(error)
+    """)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("DAVY_XLA_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def as_in_a_new_process(size=3):
+    davy._C._xla_forget_executables(), davy.xla.reset_metrics()
+    assert davy.ones(size).to("xla").neg().tolist() == [-1] * size
+    return count("compilations"), count("disk_hits")
+
+
+def test_an_executable_is_kept_on_disk_for_its_owner_alone(cache):
+    assert [as_in_a_new_process(), as_in_a_new_process()] == [(1, 0), (0, 1)]
+    assert [path.stat().st_mode & 0o777 for path in (cache, *cache.iterdir())] == [0o700, 0o600]
+
+
+def flip_a_bit(path, other):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+DAMAGE = {
+    "bit": flip_a_bit,
+    "short": lambda path, other: path.write_bytes(path.read_bytes()[:20]),
+    "newer": lambda path, other: path.write_bytes(path.read_bytes().replace(b"davy xla 1", b"davy xla 2")),
+    "another": lambda path, other: other.replace(path),
+    "writable": lambda path, other: path.chmod(0o666),
+    "pipe": lambda path, other: (path.unlink(), os.mkfifo(path, 0o600)),
+    "no executable": lambda path, other: path.write_bytes(_cache.DiskCache._header(path, b"junk") + b"junk"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_or_foreign_file_is_a_miss(cache, damage):
+    as_in_a_new_process()
+    (path,) = cache.iterdir()
+    as_in_a_new_process(4)
+    DAMAGE[damage](path, *set(cache.iterdir()) - {path})
+    assert [as_in_a_new_process(), as_in_a_new_process()] == [(1, 0), (0, 1)]
+
+
+def test_the_cache_is_keyed_on_the_runtime_and_bounded(cache, monkeypatch):
+    monkeypatch.setattr(_cache, "_LIMIT", 2500)
+    ours = _cache.DiskCache("one version")
+    for age, text in enumerate("abc"):
+        ours.write(text, text.encode() * 1000)
+        os.utime(ours._path(text), (age, age))
+    assert [ours.read(text) for text in "abc"] == [None, b"b" * 1000, b"c" * 1000]
+    assert _cache.DiskCache("another").read("c") is None
+
+
+def test_a_cache_that_cannot_be_written_is_no_error(cache):
+    cache.write_text("a file in the folder's place")
+    assert as_in_a_new_process() == (1, 0)
+
+
+def test_repeated_compiling_gives_one_warning_that_names_the_size():
+    said = run("""
+        import warnings
+        warnings.simplefilter("ignore")
+        davy.xla.device()
+        warnings.simplefilter("always")
+        warnings.showwarning = lambda message, *rest: print(message)
+        for length in range(3, 16):
+            davy.ones(2, length).to("xla").tanh().tolist()
+    """)
+    (line,) = said.splitlines()
+    assert "dimension 1" in line and "tanh" in line and "[3, 4, 5, 6, 7, 8]" in line and "Pad" in line
