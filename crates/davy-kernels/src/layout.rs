@@ -49,6 +49,19 @@ impl Layout {
         Layout::contiguous(self.sizes.clone()).expect("these sizes were checked")
     }
 
+    /// The same elements with dimension 1, which must exist, as the last.
+    pub fn channels_moved_last(&self) -> Layout {
+        let (mut sizes, mut strides) = (self.sizes.clone(), self.strides.clone());
+        sizes[1..].rotate_left(1);
+        strides[1..].rotate_left(1);
+        Layout::new(sizes, strides, self.offset).expect("these sizes were checked")
+    }
+
+    /// [That](Self::channels_moved_last), if it is contiguous and this is not.
+    pub fn with_channels_last(&self) -> Option<Layout> {
+        (!self.contiguous && self.sizes.len() > 2).then(|| self.channels_moved_last()).filter(Layout::is_contiguous)
+    }
+
     /// The same layout with only the first `size` positions of `dim`.
     pub fn shortened(&self, dim: usize, size: usize) -> Layout {
         let mut sizes = self.sizes.clone();

@@ -6,7 +6,7 @@ use davy_core::prelude::*;
 use davy_kernels::conv::Pass;
 use smallvec::SmallVec;
 
-use self::primitive::Convolution;
+use self::primitive::{Convolution, without_gaps};
 
 pub(crate) type PerAxis<T> = SmallVec<[T; 3]>;
 
@@ -202,8 +202,7 @@ impl Padding<'_> {
 }
 
 fn real(op: Convolution, input: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-    // The backward pass then finds them contiguous too.
-    let (input, weight) = (input.contiguous()?, weight.contiguous()?);
+    let (input, weight) = (without_gaps(input)?, without_gaps(weight)?);
     match bias {
         Some(bias) => apply(op, &[&input, &weight, bias]),
         None => apply(op, &[&input, &weight]),

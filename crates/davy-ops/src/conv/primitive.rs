@@ -2,7 +2,8 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use davy_core::prelude::*;
-use davy_kernels::conv::{self, Axis, Geometry, Pass};
+use davy_kernels::conv::{self, Axis, Geometry, Order, Orders, Pass};
+use davy_kernels::layout::Layout;
 use davy_kernels::simd::Level;
 
 use super::PerAxis;
@@ -32,6 +33,12 @@ fn roles(pass: Pass) -> [usize; 3] {
     }
 }
 
+/// The tensor in one of the two orders that the kernels read, so that no later pass copies it again.
+pub fn without_gaps(tensor: &Tensor) -> Result<Tensor> {
+    let is_last = tensor.placement().typical_layout().is_some_and(|own| own.with_channels_last().is_some());
+    if is_last { Ok(tensor.clone()) } else { tensor.contiguous() }
+}
+
 impl Convolution {
     /// The ops have checked all this, with better messages, but a node may come from a file.
     fn suits(&self, inputs: &[&Tensor]) -> bool {
@@ -56,9 +63,11 @@ impl Convolution {
             && (0..rank).all(reaches)
     }
 
-    fn geometry(&self, sizes: [&[usize]; 3]) -> Geometry {
+    fn geometry(&self, sizes: [&[usize]; 3], orders: [Order; 3]) -> Geometry {
         // Each order of the roles is its own inverse.
         let [input, weight, output] = roles(self.pass).map(|role| sizes[role]);
+        let orders = roles(self.pass).map(|role| orders[role]);
+        let orders = Orders { input: orders[0], weight: orders[1], output: orders[2] };
         let (rank, mut axes) = (self.stride.len(), [Axis::UNIT; 3]);
         for (at, axis) in axes[3 - rank..].iter_mut().enumerate() {
             let (stride, padding, dilation) = (self.stride[at], self.padding[at], self.dilation[at]);
@@ -77,13 +86,19 @@ impl Convolution {
             inputs: weight[1],
             outputs: weight[0] / self.groups,
             axes,
-            orders: Default::default(),
+            orders,
         }
     }
 
     fn run<T: Element>(&self, inputs: &[View], result: &mut ViewMut, finish: Option<&Finish>) -> Result<()> {
-        let geometry = self.geometry([inputs[0].sizes(), inputs[1].sizes(), result.sizes()]);
-        let (first, second) = (inputs[0].dense::<T>()?, inputs[1].dense::<T>()?);
+        let layouts = [&*inputs[0], &*inputs[1], result.layout()];
+        let turned = layouts.map(|layout| layout.with_channels_last().filter(|_| T::DTYPE.is_float()));
+        let order = |at: usize| if turned[at].is_some() { Order::ChannelsLast } else { Order::ChannelsFirst };
+        let geometry = self.geometry(layouts.map(Layout::sizes), [0, 1, 2].map(order));
+        let lying = |at: usize| turned[at].as_ref().unwrap_or(layouts[at]);
+        let operand = |at: usize| View::new(inputs[at].data(), lying(at), inputs[at].dtype()).dense::<T>();
+        let (first, second, dtype) = (operand(0)?, operand(1)?, result.dtype());
+        let mut result = ViewMut::new(result.data(), lying(2), dtype);
         let bias = inputs.get(2).map(View::dense::<T>).transpose()?;
         let (operands, bias) = ([cast_slice(&first), cast_slice(&second)], bias.as_deref().map(cast_slice));
         let mut result = result.overwrite::<T>()?;
@@ -121,7 +136,9 @@ impl Primitive for Convolution {
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         ensure!(self.suits(inputs), Runtime, "the convolution's arguments do not suit {inputs:?}");
-        Spec::new(inputs[0].dtype(), self.shape.clone()).only()
+        let spec = Spec::new(inputs[0].dtype(), self.shape.clone());
+        let is_last = inputs[..2].iter().any(|input| input.channels_last_format().is_some());
+        if is_last { spec.channels_last() } else { spec }.only()
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -158,7 +175,7 @@ impl Primitive for Convolution {
     }
 
     fn backward(&self, call: &Backward) -> Result<Grads> {
-        let (grad, own) = (call.grad().contiguous()?, roles(self.pass));
+        let (grad, own) = (without_gaps(call.grad())?, roles(self.pass));
         call.each(|index| {
             if index == 2 {
                 let wide = Some(grad.dtype().lane());

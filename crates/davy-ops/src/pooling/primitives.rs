@@ -3,6 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use davy_core::prelude::*;
 use davy_kernels::conv::Axis;
+use davy_kernels::layout::Layout;
 use davy_kernels::pooling::{self, Divisor, Windows};
 use davy_kernels::simd::Level;
 
@@ -58,6 +59,48 @@ pub(crate) fn on_lanes(input: View, output: &mut ViewMut, kernel: &mut Kernel) -
     with_lane!(input.dtype(), T => kernel(T::DTYPE, cast_slice(&input.dense::<T>()?), cast_slice_mut(&mut output.overwrite::<T>()?)))
 }
 
+/// A result of this type and shape, with its channels last if `source` is a batch of images that has them so.
+fn lying_like(source: &Tensor, rank: usize, dtype: DType, shape: &Shape) -> Spec {
+    let is_last = rank == 2 && source.dim() == 4 && source.channels_last_format().is_some();
+    if is_last { Spec::new(dtype, shape).channels_last() } else { Spec::new(dtype, shape) }
+}
+
+/// Takes the number of interleaved planes, the type, the input, the indices and the output.
+type PlaneKernel<'a> = dyn FnMut(usize, DType, &[u8], &mut [i64], &mut [u8]) -> Result<()> + 'a;
+
+/// As [`on_lanes`], but images with their channels last are used where they lie. So are `indices` that the
+/// kernel writes.
+fn on_planes(
+    input: View,
+    indices: Option<&mut ViewMut>,
+    output: &mut ViewMut,
+    kernel: &mut PlaneKernel,
+) -> Result<()> {
+    let (interleaved, dtype) = (interleaved(input, output.layout()), output.dtype());
+    let [from, to] = [&*input, output.layout()].map(|layout| turned(layout, interleaved));
+    let mut indices = indices.map(|indices| ViewMut::new(indices.data(), &to, DType::Int64));
+    let mut indices = indices.as_mut().map(ViewMut::overwrite::<i64>).transpose()?;
+    let (input, mut output) = (View::new(input.data(), &from, dtype), ViewMut::new(output.data(), &to, dtype));
+    on_lanes(input, &mut output, &mut |dtype, input, output| {
+        kernel(interleaved, dtype, input, indices.as_deref_mut().unwrap_or_default(), output)
+    })
+}
+
+/// The number of planes that share their pixels, if the kernels can take them so, and otherwise 1.
+fn interleaved(input: View, output: &Layout) -> usize {
+    let suits = input.dtype().lane() == DType::Float32
+        && output.sizes().len() == 4
+        && output.with_channels_last().is_some()
+        && input.sizes()[1] == output.sizes()[1]
+        && i32::try_from(input.sizes()[2] * input.sizes()[3]).is_ok();
+    if suits { output.sizes()[1] } else { 1 }
+}
+
+/// The layout whose row-major order is that which the kernels read.
+fn turned(layout: &Layout, interleaved: usize) -> Layout {
+    if interleaved > 1 { layout.channels_moved_last() } else { layout.clone() }
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct MaxPool {
     pub pooling: Pooling,
@@ -74,15 +117,14 @@ impl Primitive for MaxPool {
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         self.pooling.check(inputs[0])?;
         let dtypes = [inputs[0].dtype()].into_iter().chain(self.indexed.then_some(DType::Int64));
-        Ok(dtypes.map(|dtype| Spec::new(dtype, self.pooling.shape.clone())).collect())
+        Ok(dtypes.map(|dtype| lying_like(inputs[0], self.pooling.axes.len(), dtype, &self.pooling.shape)).collect())
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let (values, indices) = outputs.split_at_mut(1);
         let windows = self.pooling.windows(inputs[0].sizes(), values[0].sizes());
-        let indices = indices.first_mut().map_or(&mut [][..], ViewMut::data);
-        on_lanes(inputs[0], &mut values[0], &mut |dtype, input, output| {
-            Ok(pooling::max(Level::current(), windows, 1, dtype, input, output, indices)?)
+        on_planes(inputs[0], indices.first_mut(), &mut values[0], &mut |interleaved, dtype, input, indices, output| {
+            Ok(pooling::max(Level::current(), windows, interleaved, dtype, input, output, indices)?)
         })
     }
 
@@ -117,7 +159,8 @@ impl Primitive for Route {
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         check_leading(inputs[0], &self.shape, self.rank)?;
-        Spec::new(inputs[0].dtype(), self.shape.clone()).only()
+        let rank = if self.scatters { self.rank } else { 0 };
+        lying_like(inputs[1], rank, inputs[0].dtype(), &self.shape).only()
     }
 
     fn is_fallible(&self) -> bool {
@@ -125,12 +168,12 @@ impl Primitive for Route {
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        let (indices, leading) =
-            (inputs[1].dense::<i64>()?, &inputs[1].sizes()[..self.shape.len() - self.rank]);
-        let planes = leading.iter().product();
-        on_lanes(inputs[0], &mut outputs[0], &mut |dtype, input, output| {
+        let planes = inputs[1].sizes()[..self.shape.len() - self.rank].iter().product();
+        let layout = turned(&inputs[1], interleaved(inputs[0], &outputs[0]));
+        let indices = View::new(inputs[1].data(), &layout, inputs[1].dtype()).dense::<i64>()?;
+        on_planes(inputs[0], None, &mut outputs[0], &mut |interleaved, dtype, input, _, output| {
             match self.scatters {
-                true => pooling::max_backward(planes, 1, dtype, input, &indices, output),
+                true => pooling::max_backward(planes, interleaved, dtype, input, &indices, output),
                 false => pooling::gather(planes, dtype, input, &indices, output),
             }
             .map_err(|index| error!(Runtime, "the index {index} of a maximum is outside its plane"))
@@ -167,7 +210,7 @@ impl Primitive for AveragePool {
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         self.pooling.check(inputs[0])?;
-        Spec::new(inputs[0].dtype(), self.pooling.shape.clone()).only()
+        lying_like(inputs[0], self.pooling.axes.len(), inputs[0].dtype(), &self.pooling.shape).only()
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -178,8 +221,8 @@ impl Primitive for AveragePool {
             self.pooling.windows(given, made)
         };
         let kernel = if self.transposed { pooling::average_backward } else { pooling::average };
-        on_lanes(inputs[0], &mut outputs[0], &mut |dtype, input, output| {
-            Ok(kernel(Level::current(), windows, 1, self.divisor, dtype, input, output)?)
+        on_planes(inputs[0], None, &mut outputs[0], &mut |interleaved, dtype, input, _, output| {
+            Ok(kernel(Level::current(), windows, interleaved, self.divisor, dtype, input, output)?)
         })
     }
 
