@@ -10,9 +10,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import json
-import os
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -20,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sides import Process
 
 Step = Callable[[], Any]
 Case = Callable[[Any], Step]
@@ -30,8 +29,6 @@ GROUP = 8
 # Steps are timed in runs of about this length, so that reading the clock does not count.
 RUN_SECONDS = 2e-4
 SAMPLES, TOLERANCE, NARROW_TOLERANCE = 251, 2e-3, 4e-2
-# With glibc's defaults, PyTorch spends much of some cases faulting in blocks that it has just freed.
-PATIENT_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
 
 
 def summary(result: Any) -> list[dict[str, Any]]:
@@ -88,37 +85,15 @@ def serve(cases: Mapping[str, Case], framework: str) -> None:
         print(json.dumps(reply), flush=True)
 
 
-class Side:
-    def __init__(self, framework: str) -> None:
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-        self.framework, pipe = framework, subprocess.PIPE
-        command = [sys.executable, sys.argv[0], "--serve", framework]
-        self.process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, text=True, env=environment | PATIENT_MALLOC
-        )
-
-    def send(self, names: list[str]) -> None:
-        print(json.dumps(names), file=self.process.stdin, flush=True)
-
-    def receive(self) -> Any:
-        assert self.process.stdout
-        return json.loads(self.process.stdout.readline() or sys.exit(f"a case failed on {self.framework}"))
-
-    def time(self) -> list[float]:
-        time.sleep(0.05)  # lets the other side's spinning threads park
-        self.send([])
-        return self.receive()
-
-
 def measure(names: list[str]) -> Iterator[tuple[str, bool, float, float]]:
     """Each case's name, whether the results agree, and PyTorch's and davy's milliseconds."""
-    sides = Side("torch"), Side("davy")
+    sides = [Process([sys.argv[0], "--serve", framework]) for framework in ("torch", "davy")]
     for start in range(0, len(names), GROUP):
         group = names[start : start + GROUP]
         for side in sides:
             side.send(group)
         theirs, ours = (side.receive() for side in sides)
-        rounds = 1e3 * np.array([[side.time() for side in sides] for _ in range(ROUNDS)])
+        rounds = 1e3 * np.array([[side.ask() for side in sides] for _ in range(ROUNDS)])
         # The machine's speed drifts, so both times come from the round with the median ratio.
         middle = np.argsort(rounds[:, 0] / rounds[:, 1], axis=0)[ROUNDS // 2]
         for i, name in enumerate(group):

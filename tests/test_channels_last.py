@@ -1,5 +1,7 @@
 """Results lie in memory as PyTorch's do when an image has its channels last."""
 
+import random
+
 import pytest
 from oracle import check, values
 
@@ -61,3 +63,45 @@ def test_a_converted_model_trains_alike(channels):
         return y, y.stride(), weight, weight.stride(), layout(lib, weight.grad, lib.channels_last)
 
     check(program, tolerance=1e-4)
+
+
+def turned(x):
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_convolutions_of_operands_in_either_order(seed):
+    rng = random.Random(seed)
+    rank, transposed = 1 + seed % 3, seed % 4 == 3
+    groups, inputs, outputs = rng.choice([(1, 3, 20), (1, 16, 32), (2, 5, 4), (24, 1, 1)])
+    kernel, stride = rng.choice([(1, 1), (3, 1), (3, 2), (2, 2)])
+    channels = (groups * inputs, outputs) if transposed else (groups * outputs, inputs)
+    shapes = [(2, groups * inputs, *[7, 6, 5][:rank]), (*channels, *[kernel] * rank), (groups * outputs,)]
+    last = rng.choice([(True, False), (True, True), (False, True)])
+
+    def program(lib, x, weight, bias):
+        x, weight = (turned(t) if turn else t for t, turn in zip((x, weight), last, strict=True))
+        conv = getattr(lib.nn.functional, f"conv{'_transpose' * transposed}{rank}d")
+        return conv(x, weight, bias, stride, kernel // 2, groups=groups)
+
+    check(program, *(values(*shape, dtype="float32") for shape in shapes), order=2)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("channels", [3, 16, 21])
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda F, x: F.max_pool2d(x, 3, 2, 1, return_indices=True),
+        lambda F, x: (F.max_pool2d(x, (2, 3), 1, dilation=2, ceil_mode=True),),
+        lambda F, x: (F.avg_pool2d(x, 3, 2, 1, count_include_pad=False),),
+        lambda F, x: (F.adaptive_avg_pool2d(x, (3, 2)),),
+        lambda F, x: F.adaptive_max_pool2d(x, (2, 4), return_indices=True),
+    ],
+)
+def test_pooling_keeps_channels_last(pool, channels, dtype):
+    def program(lib, x):
+        results = pool(lib.nn.functional, turned(x))
+        return *results, results[0].stride()
+
+    check(program, values(2, channels, 9, 8, dtype=dtype), order=2)

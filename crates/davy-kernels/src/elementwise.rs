@@ -12,6 +12,8 @@ use smallvec::SmallVec;
 use crate::copy::gather;
 use crate::dtype::{Bool, Complex64, DType, Element, convert};
 use crate::pool::{self, SharedSlice};
+use crate::simd::prefetch;
+use crate::stream::{self, Stream};
 use crate::view::{View, ViewMut};
 use crate::walk::Walk;
 use crate::with_width;
@@ -199,7 +201,12 @@ pub(crate) fn map_with(output: &mut ViewMut, sources: &[Source], lane: DType, ke
         Walk::new(layout, layouts)
     });
     let widest = views().map(|view| view.dtype().size()).fold(lane.size().max(dtype.size()), usize::max);
+    let streams = numel >= stream::UNCACHED / dtype.size()
+        && kernel.result == dtype
+        && walk.as_ref().is_none_or(|walk| walk.is_flat(0))
+        && !sources.iter().any(|source| matches!(source, Source::Output));
     let plan = Plan {
+        streams,
         output: SharedSlice::new(output.data()),
         dtype,
         sources,
@@ -229,6 +236,8 @@ struct Plan<'a> {
     walk: Option<&'a Walk>,
     /// Elements per tile.
     tile: usize,
+    /// Whether the output is written past the caches. It is then flat, and is not read.
+    streams: bool,
 }
 
 impl Plan<'_> {
@@ -240,7 +249,7 @@ impl Plan<'_> {
                 value.fill(&mut buffer[..positions.len().min(self.tile) * width], lane);
             }
         }
-        let mut start = positions.start;
+        let (mut start, stream) = (positions.start, self.streams.then(Stream::new));
         while start < positions.end {
             let mut len = self.tile.min(positions.end - start);
             if let Some(row) = self.walk.map(Walk::row).filter(|&row| row >= LONG_ROW) {
@@ -258,7 +267,10 @@ impl Plan<'_> {
                     _ => buffer,
                 });
             }
-            self.store(&inputs, &part, result, staging);
+            match &stream {
+                Some(stream) => self.store_streaming(stream, &inputs, &part, result),
+                None => self.store(&inputs, &part, result, staging),
+            }
             start = part.end;
         }
     }
@@ -346,6 +358,27 @@ impl Plan<'_> {
         }
         if span.is_none() {
             with_width!(self.dtype, T => self.exchange::<T>(part, staging, |strided, packed| *strided = *packed));
+        }
+    }
+
+    #[inline(never)]
+    fn store_streaming(&self, stream: &Stream, inputs: &[&[u8]], part: &Range<usize>, result: &mut [u8]) {
+        let (read, written) = (self.lane.size(), self.dtype.size());
+        let is_far = |(source, _): &(&Source, _)| matches!(source, Source::View(view) if view.numel() * read >= stream::UNCACHED / 2);
+        let far: SmallVec<[*const u8; MAX_OPERANDS]> =
+            self.sources.iter().zip(inputs).filter(is_far).map(|(_, input)| input.as_ptr()).collect();
+        // SAFETY: see `exchange`.
+        let target = unsafe { self.output.slice(part.start * written..part.end * written) };
+        let (mut strips, mut done): ([&[u8]; MAX_OPERANDS], _) = ([&[]; MAX_OPERANDS], 0);
+        for target in target.chunks_mut(stream::STRIP) {
+            let end = done + (target.len() >> written.trailing_zeros()) * read;
+            strips.iter_mut().zip(inputs).for_each(|(strip, input)| *strip = &input[done..end]);
+            (self.kernel.run)(&mut result[..target.len()], &strips[..inputs.len()]);
+            let fetch =
+                |at| far.iter().for_each(|start| prefetch(start.wrapping_add(done + at + stream::AHEAD)));
+            // SAFETY: each element of the output is written once, and never read.
+            unsafe { stream.copy(target, &result[..target.len()], fetch) };
+            done = end;
         }
     }
 

@@ -59,7 +59,9 @@ impl Layout {
 
     /// [That](Self::channels_moved_last), if it is contiguous and this is not.
     pub fn with_channels_last(&self) -> Option<Layout> {
-        (!self.contiguous && self.sizes.len() > 2).then(|| self.channels_moved_last()).filter(Layout::is_contiguous)
+        (!self.contiguous && self.sizes.len() > 2)
+            .then(|| self.channels_moved_last())
+            .filter(Layout::is_contiguous)
     }
 
     /// The same layout with only the first `size` positions of `dim`.

@@ -43,5 +43,7 @@ pub mod simd;
 pub mod softmax;
 pub mod sort;
 pub mod special;
+mod stream;
+mod transpose;
 pub mod view;
 mod walk;

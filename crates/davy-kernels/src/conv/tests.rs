@@ -32,7 +32,7 @@ pub fn axis(input: usize, kernel: usize, stride: usize, padding: usize, dilation
 }
 
 fn reference(geometry: &Geometry, pass: Pass, [first, second]: &[Vec<f64>; 2], bias: &[f64]) -> Vec<f64> {
-    let Geometry { batch, groups, inputs, outputs, axes } = *geometry;
+    let Geometry { batch, groups, inputs, outputs, axes, .. } = *geometry;
     let (mut meetings, mut sizes) = (vec![[0; 3]], [1; 3]);
     for axis in axes {
         let mut longer = Vec::new();
@@ -66,6 +66,37 @@ fn reference(geometry: &Geometry, pass: Pass, [first, second]: &[Vec<f64>; 2], b
     result
 }
 
+/// The position in memory of each element of the two operands and the result, in row-major order.
+fn places(geometry: &Geometry, pass: Pass) -> [Vec<usize>; 3] {
+    let Geometry { batch, groups, inputs, outputs, axes, orders } = *geometry;
+    let places = |outer: usize, channels: usize, size: fn(&Axis) -> usize, order: Order| {
+        let plane: usize = axes.iter().map(size).product();
+        let turned =
+            |at: usize| (at / plane / channels * plane + at % plane) * channels + at / plane % channels;
+        (0..outer * channels * plane)
+            .map(|at| if order == Order::ChannelsLast { turned(at) } else { at })
+            .collect()
+    };
+    let input = places(batch, groups * inputs, |axis| axis.input, orders.input);
+    let weight = places(groups * outputs, inputs, |axis| axis.kernel, orders.weight);
+    let output = places(batch, groups * outputs, |axis| axis.output, orders.output);
+    match pass {
+        Pass::Forward => [input, weight, output],
+        Pass::InputGradient => [output, weight, input],
+        Pass::WeightGradient => [input, output, weight],
+    }
+}
+
+fn any_orders(dice: &mut Dice) -> Orders {
+    let [first, last] = [Order::ChannelsFirst, Order::ChannelsLast];
+    let [input, weight, output] = match dice.below(3) {
+        0 => [first; 3],
+        1 => [last, dice.pick(&[first, last]), last],
+        _ => [(); 3].map(|()| dice.pick(&[first, last])),
+    };
+    Orders { input, weight, output }
+}
+
 /// Without a `method`, by the one that the kernel chooses.
 fn computed<T: Float + Element>(
     level: Level,
@@ -76,11 +107,18 @@ fn computed<T: Float + Element>(
     bias: &[f64],
 ) -> Vec<f64> {
     let narrow = |values: &[f64]| values.iter().map(|&value| T::from_f64(value)).collect::<Vec<_>>();
-    let (first, second, bias) = (narrow(&operands[0]), narrow(&operands[1]), narrow(bias));
+    let (places, bias) = (places(geometry, pass), narrow(bias));
+    let [first, second] = [0, 1].map(|side| {
+        let mut placed = operands[side].clone();
+        places[side].iter().zip(&operands[side]).for_each(|(&place, &value)| placed[place] = value);
+        narrow(&placed)
+    });
     let mut result = vec![T::from_f64(f64::NAN); geometry.lens(pass)[2]];
     let bias = (!bias.is_empty()).then_some(&bias[..]);
     match method {
-        Some(method) => run(level, geometry, pass, method, [&first, &second], bias, &mut result).unwrap(),
+        Some(method) => {
+            run(level, geometry, pass, method, [&first, &second], bias, &mut result, None).unwrap()
+        }
         None => {
             let operands = [cast_slice(&first), cast_slice(&second)];
             convolve(
@@ -96,7 +134,7 @@ fn computed<T: Float + Element>(
             .unwrap()
         }
     }
-    result.into_iter().map(T::cast).collect()
+    places[2].iter().map(|&place| result[place].cast()).collect()
 }
 
 fn operands(geometry: &Geometry, pass: Pass, dice: &mut Dice) -> ([Vec<f64>; 2], Vec<f64>) {
@@ -142,7 +180,14 @@ fn random_shapes_match_the_definition() {
         let groups = dice.pick(&[1, 1, 2, 9]);
         let channels: &[usize] = if groups > 2 || rank == 3 { &[1, 2, 3] } else { &[1, 3, 8, 17, 40] };
         let (inputs, outputs) = (dice.pick(channels), dice.pick(channels));
-        let geometry = Geometry { batch: 1 + dice.below(3), groups, inputs, outputs, axes };
+        let geometry = Geometry {
+            batch: 1 + dice.below(3),
+            groups,
+            inputs,
+            outputs,
+            axes,
+            orders: any_orders(&mut dice),
+        };
         check(&geometry, &[DIRECT, Some(Method::AcrossGroups), None], &mut dice);
     }
 }
@@ -151,18 +196,24 @@ fn random_shapes_match_the_definition() {
 fn transformed_tiles_match_the_definition() {
     let mut dice = Dice(2);
     for _ in 0..60 {
-        let [height, width] =
-            [dice.pick(&[1, 3, 3]), 3].map(|taps| axis(1 + dice.below(22), taps, 1, dice.below(4), 1));
+        let [height, width] = [dice.pick(&[1, 3, 3]), 3]
+            .map(|taps| axis(1 + dice.below(22), taps, 1, dice.below(4), dice.pick(&[1, 1, 1, 2, 3])));
         let (inputs, outputs) = (dice.pick(&[5, 16, 33]), dice.pick(&[5, 16, 70]));
         let axes = [axis(dice.pick(&[1, 1, 2]), 1, 1, 0, 1), height, width];
-        let geometry =
-            Geometry { batch: 1 + dice.below(3), groups: dice.pick(&[1, 1, 2]), inputs, outputs, axes };
+        let geometry = Geometry {
+            batch: 1 + dice.below(3),
+            groups: dice.pick(&[1, 1, 2]),
+            inputs,
+            outputs,
+            axes,
+            orders: any_orders(&mut dice),
+        };
         check(&geometry, &[WINOGRAD], &mut dice);
     }
 }
 
 fn layer(batch: usize, inputs: usize, outputs: usize, axis: Axis) -> Geometry {
-    Geometry { batch, groups: 1, inputs, outputs, axes: [Axis::UNIT, axis, axis] }
+    Geometry { batch, groups: 1, inputs, outputs, axes: [Axis::UNIT, axis, axis], orders: Orders::default() }
 }
 
 #[test]
@@ -174,8 +225,24 @@ fn layers_with_many_blocks_match_the_definition() {
 
 #[test]
 fn pointwise_layers_match_the_definition() {
-    for (batch, groups) in [(1, 1), (1, 2), (3, 2)] {
-        check(&Geometry { groups, ..layer(batch, 7, 19, axis(12, 1, 1, 0, 1)) }, &[None], &mut Dice(8));
+    let mut dice = Dice(8);
+    for (batch, groups) in [(1, 1), (1, 2), (3, 1), (3, 2)].repeat(8) {
+        let shape = layer(batch, 7, 19, axis(dice.pick(&[1, 12]), 1, 1, 0, 1));
+        check(&Geometry { groups, orders: any_orders(&mut dice), ..shape }, &[None], &mut dice);
+    }
+}
+
+#[test]
+fn depthwise_layers_match_the_definition() {
+    let mut dice = Dice(9);
+    for _ in 0..80 {
+        let [height, width] = [(); 2].map(|()| {
+            let (kernel, stride) = (dice.pick(&[1, 3, 3, 5]), dice.pick(&[1, 1, 2]));
+            axis(1 + dice.below(16), kernel, stride, dice.below(4), dice.pick(&[1, 1, 2]))
+        });
+        let (batch, groups) = (1 + dice.below(3), dice.pick(&[4, 16, 21, 72]));
+        let (axes, orders) = ([Axis::UNIT, height, width], any_orders(&mut dice));
+        check(&Geometry { batch, groups, inputs: 1, outputs: 1, axes, orders }, &[None], &mut dice);
     }
 }
 
@@ -190,7 +257,10 @@ fn vast_padding_strides_and_dilation_take_no_memory() {
 #[test]
 fn empty_operands_leave_the_bias() {
     for [batch, inputs, outputs] in [[0, 2, 3], [2, 0, 3], [2, 3, 0]] {
-        check(&layer(batch, inputs, outputs, axis(4, 3, 1, 1, 1)), &[None], &mut Dice(5));
+        let (shape, mut dice) = (layer(batch, inputs, outputs, axis(4, 3, 1, 1, 1)), Dice(5));
+        for _ in 0..8 {
+            check(&Geometry { orders: any_orders(&mut dice), ..shape }, &[None], &mut dice);
+        }
     }
 }
 

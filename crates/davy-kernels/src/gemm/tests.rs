@@ -174,3 +174,27 @@ fn each_element_is_finished_once_with_the_same_bits() {
         }
     }
 }
+
+#[test]
+fn narrow_columns_equal_widened_ones() {
+    use crate::dtype::{DType, convert};
+    let shapes =
+        [[1, 0, 3], [1, 15, 3], [2, 64, 9], [3, 100, 1031], [4, 577, 70], [5, 90, 40], [13, 130, 200]];
+    for (level, [m, k, n]) in
+        Level::available().into_iter().flat_map(|level| shapes.map(|shape| (level, shape)))
+    {
+        let (a, b, bias) = (integers::<f32>(m * k, 0), integers::<f32>(k * n, 9), integers::<f32>(n, 4));
+        let (left, addend) =
+            (Matrix::row_major(&a, m, k), Addend::Matrix(1.0, Matrix::new(&bias, [m, n], [0, 1])));
+        let [mut expected, mut out] = [(); 2].map(|()| vec![f32::NAN; m * n]);
+        let product = Product::new(level, left, Matrix::new(&b, [k, n], [1, k])).plus(addend);
+        product.run_serial(MatrixMut::row_major(&mut expected, m, n));
+        for dtype in [DType::BFloat16, DType::Float16] {
+            let mut narrow = vec![0_u16; k * n];
+            convert(bytemuck::cast_slice(&b), DType::Float32, cast_slice_mut(&mut narrow), dtype);
+            let right = (bytemuck::cast_slice(&narrow), dtype);
+            times_narrow_columns(level, left, right, addend, MatrixMut::row_major(&mut out, m, n)).unwrap();
+            assert!(out == expected, "{} {dtype} {m}x{k}x{n}", level.name());
+        }
+    }
+}

@@ -80,7 +80,8 @@ fn on_planes(
     let [from, to] = [&*input, output.layout()].map(|layout| turned(layout, interleaved));
     let mut indices = indices.map(|indices| ViewMut::new(indices.data(), &to, DType::Int64));
     let mut indices = indices.as_mut().map(ViewMut::overwrite::<i64>).transpose()?;
-    let (input, mut output) = (View::new(input.data(), &from, dtype), ViewMut::new(output.data(), &to, dtype));
+    let (input, mut output) =
+        (View::new(input.data(), &from, dtype), ViewMut::new(output.data(), &to, dtype));
     on_lanes(input, &mut output, &mut |dtype, input, output| {
         kernel(interleaved, dtype, input, indices.as_deref_mut().unwrap_or_default(), output)
     })
@@ -117,15 +118,22 @@ impl Primitive for MaxPool {
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         self.pooling.check(inputs[0])?;
         let dtypes = [inputs[0].dtype()].into_iter().chain(self.indexed.then_some(DType::Int64));
-        Ok(dtypes.map(|dtype| lying_like(inputs[0], self.pooling.axes.len(), dtype, &self.pooling.shape)).collect())
+        Ok(dtypes
+            .map(|dtype| lying_like(inputs[0], self.pooling.axes.len(), dtype, &self.pooling.shape))
+            .collect())
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let (values, indices) = outputs.split_at_mut(1);
         let windows = self.pooling.windows(inputs[0].sizes(), values[0].sizes());
-        on_planes(inputs[0], indices.first_mut(), &mut values[0], &mut |interleaved, dtype, input, indices, output| {
-            Ok(pooling::max(Level::current(), windows, interleaved, dtype, input, output, indices)?)
-        })
+        on_planes(
+            inputs[0],
+            indices.first_mut(),
+            &mut values[0],
+            &mut |interleaved, dtype, input, indices, output| {
+                Ok(pooling::max(Level::current(), windows, interleaved, dtype, input, output, indices)?)
+            },
+        )
     }
 
     fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {

@@ -1,0 +1,34 @@
+"""Results too large for a cache are written by other stores than the rest."""
+
+import numpy as np
+import pytest
+import torch
+
+import davy
+
+ROWS, COLUMNS = 2051, 3077
+
+
+@pytest.fixture(scope="module")
+def array():
+    return np.random.default_rng(0).standard_normal((ROWS, COLUMNS), dtype=np.float32)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda lib, x: x * x[0] + 1,
+        lambda lib, x: x[:, 1:] - x[:, :-1],
+        lambda lib, x: x.double().neg(),
+        lambda lib, x: x.expand(4, -1, -1) > 0,
+        lambda lib, x: lib.add(x.view(-1)[3:], 2, out=x.new_zeros(x.numel())[1:-2])._base,
+        lambda lib, x: x.clone(),
+        lambda lib, x: lib.cat([x[:, :1001], x[:, 5:]], 1),
+        lambda lib, x: x.T.contiguous(),
+        lambda lib, x: x.long().T.contiguous(),
+        lambda lib, x: lib.full_like(x, 3.5),
+    ],
+)
+def test_every_element_is_right(array, program):
+    ours, theirs = (program(lib, lib.from_numpy(array)).numpy() for lib in (davy, torch))
+    assert ours.dtype == theirs.dtype and np.array_equal(ours, theirs)
