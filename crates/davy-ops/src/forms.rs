@@ -1,7 +1,9 @@
 //! What the primitives' StableHLO forms share, and the forms that are too long to stand beside a kernel.
 
+pub mod alignments;
 pub mod choosing;
 pub mod functions;
+pub mod grid;
 pub mod random;
 mod special;
 pub mod windows;

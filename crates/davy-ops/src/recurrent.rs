@@ -3,6 +3,7 @@
 mod composite;
 mod fused;
 mod packing;
+mod stablehlo;
 
 use davy_core::kernels::recurrent::Cell;
 use davy_core::prelude::*;

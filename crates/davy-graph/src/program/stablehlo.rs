@@ -192,7 +192,7 @@ impl Program {
                 .memory
                 .supply(held.first, builder.table(dtype, &shape, &bytes_of(storage)?.to_vec::<u8>()?));
             for (part, argument) in parts {
-                translation.memory.write(held.first, part, argument)?;
+                translation.memory.write(held.first, part, None, argument)?;
             }
         }
         Ok(())

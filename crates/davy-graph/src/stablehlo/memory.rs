@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use davy_core::Geometry;
 use davy_core::graph::Ref;
 use davy_core::prelude::*;
 
@@ -39,6 +40,13 @@ impl<'a> Memory<'a> {
         Ok(array)
     }
 
+    /// As [`read`](Self::read), from `offset` in place of the reference's own.
+    pub fn read_at(&mut self, reference: &Ref, offset: Array<'a>) -> Result<Array<'a>> {
+        let flat = self.flat(reference.value)?.reinterpret(reference.dtype);
+        let (part, geometry) = spanned(flat, reference, offset)?;
+        Ok(part.view(&geometry))
+    }
+
     /// Makes a new buffer that shows `array` through `output`.
     pub fn create(&mut self, output: &Ref, array: Array<'a>) {
         let geometry = &output.placement;
@@ -52,15 +60,35 @@ impl<'a> Memory<'a> {
         self.0.insert(output.value, Version { flat, views: vec![(output.clone(), array)] });
     }
 
-    /// Makes the version after `old`, which differs where `output` lies.
-    pub fn write(&mut self, old: usize, output: &Ref, array: Array<'a>) -> Result<()> {
+    /// Makes the version after `old`, which differs where `output` lies. `offset` takes the place of its own.
+    pub fn write(
+        &mut self,
+        old: usize,
+        output: &Ref,
+        offset: Option<Array<'a>>,
+        array: Array<'a>,
+    ) -> Result<()> {
         let before = self.flat(old)?;
         // As bools, the bytes beside the view would lose their values.
         let is_byte = output.dtype == DType::Bool && before.dtype() != DType::Bool;
         let new = if is_byte { array.to(DType::UInt8) } else { array };
-        let written = before.reinterpret(new.dtype()).with_view(&output.placement, new);
+        let elements = before.reinterpret(new.dtype());
+        let (written, views) = match offset {
+            Some(offset) => {
+                let (part, geometry) = spanned(elements, output, offset)?;
+                (elements.update(0, offset, part.with_view(&geometry, new)), Vec::new())
+            }
+            None => (elements.with_view(&output.placement, new), vec![(output.clone(), array)]),
+        };
         let flat = written.reinterpret(before.dtype()).narrow(0, 0, before.numel());
-        self.0.insert(output.value, Version { flat, views: vec![(output.clone(), array)] });
+        self.0.insert(output.value, Version { flat, views });
         Ok(())
     }
+}
+
+/// The stretch of `flat` that a view spans if it starts at `offset`, and the view within that.
+fn spanned<'a>(flat: Array<'a>, reference: &Ref, offset: Array<'a>) -> Result<(Array<'a>, Geometry)> {
+    let geometry = Geometry { offset: 0.into(), ..(*reference.placement).clone() };
+    let len = if Dim::product(&geometry.shape) == 0 { 0 } else { geometry.end().known()? };
+    Ok((flat.window(0, offset, len as usize), geometry))
 }

@@ -115,7 +115,10 @@ pub fn lower(region: &Region) -> Result<Module> {
     }
     let mut all = Vec::new();
     region.nodes.iter().for_each(|node| words(&*node.op, &mut || [0; 2], &mut all));
-    let vector = (!all.is_empty()).then(|| builder.argument(DType::Int64, shape![all.len()], ""));
+    let count = all.len() + region.moving.len();
+    let vector = (count > 0).then(|| builder.argument(DType::Int64, shape![count], ""));
+    let offsets = vector.iter().flat_map(|vector| (all.len()..count).map(|at| vector.select(0, at)));
+    translation.offsets = region.moving.iter().copied().zip(offsets).collect();
     let mut unread = 0..all.len();
     let mut next =
         || vector.zip(unread.next()).map(|(vector, at)| vector.select(0, at)).expect("all are counted");
@@ -137,5 +140,5 @@ pub fn lower(region: &Region) -> Result<Module> {
     arrays.extend(builder.status().map(|status| (status, String::new())));
     let (function, checks) = builder.finish(&arrays);
     let text = format!("module @davy {{\n{function}}}\n");
-    Ok(Module { text, results, words: all.len(), checks, owners: translation.owners })
+    Ok(Module { text, results, words: count, checks, owners: translation.owners })
 }

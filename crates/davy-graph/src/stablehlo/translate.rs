@@ -1,6 +1,6 @@
 //! Turns nodes into lines, one after another.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use davy_core::graph::{Node, Ref};
 use davy_core::hlo::Builder;
@@ -13,6 +13,8 @@ pub struct Translation<'a> {
     pub memory: Memory<'a>,
     /// The node that each check belongs to.
     pub owners: Vec<usize>,
+    /// By node and input, the offsets that are known only when the module runs.
+    pub offsets: HashMap<(usize, usize), Array<'a>>,
     /// The versions of the buffers that outlive the call.
     lasting: HashSet<usize>,
 }
@@ -49,11 +51,22 @@ impl<'a> Translation<'a> {
                 }
             }
         }
-        Translation { builder, memory: Memory::default(), owners: Vec::new(), lasting }
+        Translation {
+            builder,
+            memory: Memory::default(),
+            owners: Vec::new(),
+            offsets: HashMap::new(),
+            lasting,
+        }
     }
 
     pub fn add(&mut self, index: usize, node: &Node, numbers: Arrays<'a>, seed: Arrays<'a>) -> Result<()> {
-        let inputs = node.inputs.iter().map(|input| self.memory.read(input)).collect::<Result<Vec<_>>>()?;
+        let offset = |input: usize| self.offsets.get(&(index, input)).copied();
+        let read = |(at, input): (usize, &Ref)| match offset(at) {
+            Some(offset) => self.memory.read_at(input, offset),
+            None => self.memory.read(input),
+        };
+        let inputs = node.inputs.iter().enumerate().map(read).collect::<Result<Vec<_>>>()?;
         let results = outputs(node, inputs.clone(), numbers, seed, self.builder)
             .map_err(|error| error.in_node(node.op.name(), node.origin.as_deref()))?;
         self.owners.resize(self.builder.check_count(), index);
@@ -67,7 +80,12 @@ impl<'a> Translation<'a> {
             let earlier = (0..at).rev().find(|&other| node.inputs[other].value == target);
             let old = earlier.map_or(target, |other| node.outputs[other].value);
             let sound = self.builder.is_sound().filter(|_| self.lasting.contains(&target));
-            self.memory.write(old, output, sound.map_or(result, |sound| result.when(sound, inputs[at])))?;
+            self.memory.write(
+                old,
+                output,
+                offset(at),
+                sound.map_or(result, |sound| result.when(sound, inputs[at])),
+            )?;
         }
         Ok(())
     }

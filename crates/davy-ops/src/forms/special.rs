@@ -57,6 +57,21 @@ fn normal_quantile<'a>(p: Array<'a>) -> Array<'a> {
     central.when(tail.gt(0.05), outer.when(p.lt(0.5), -outer))
 }
 
+/// `exp(-|x|) I(x)` of order 0 or 1, by its power series or, far out, by Hankel's expansion.
+fn scaled_bessel_i<'a>(order: i32, x: Array<'a>) -> Array<'a> {
+    let (size, is_near) = (x.abs(), x.abs().lt(20));
+    let add_term = |turn: Array<'a>, state: &[Array<'a>]| {
+        let k = x.alike(turn) + 1;
+        let far = ((2.0 * k - 1).square() - 4 * order) / (8.0 * k * size);
+        let term = state[0] * (x.square() / (4.0 * k * (k + order))).when(is_near, far);
+        vec![term, state[1] + term]
+    };
+    let ones = x.builder.full(x.dtype(), &x.shape(), 1);
+    let sum = x.builder.for_each(x.builder.constant(DType::Int64, 40), &[ones, ones], &add_term)[1];
+    let [near, far] = [sum * (-size).exp(), sum / (2.0 * PI).sqrt() * size.rsqrt()];
+    if order == 0 { near.when(is_near, far) } else { (near * x / 2).when(is_near, far * x.map("sign")) }
+}
+
 /// `2^n`, for an int64 that a normal float64 can have as its exponent.
 fn power_of_two(n: Array) -> Array {
     (n + 1023).zip("shift_left", 52).bits_as(DType::Float64)
@@ -83,6 +98,11 @@ pub fn special<'a>(key: &str, operands: &[Array<'a>], dtype: DType) -> Option<Ar
             n.zip("chlo.polygamma", x).unless(n.eq(0) & x.eq(0), poles)
         }
         ("zeta", &[s, q]) => s.zip("chlo.zeta", q),
+        ("i0e" | "i1e", &[x]) => scaled_bessel_i(i32::from(key == "i1e"), x),
+        ("i0" | "i1", &[x]) => {
+            let root = (0.5 * x.abs()).exp();
+            scaled_bessel_i(i32::from(key == "i1"), x) * root * root
+        }
         ("erfinv", &[x]) => x.map("chlo.erf_inv"),
         ("erfcx", &[x]) => scaled_erfc(x),
         ("log_ndtr", &[x]) => log_normal_cdf(x),

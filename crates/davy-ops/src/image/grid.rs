@@ -52,6 +52,10 @@ impl Primitive for GridSample {
         Ok(kernel(self.sampling, inputs[0], inputs[1], &mut outputs[0])?)
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        forms::grid::sample(call, self.sampling, self.spreads_to.is_some()).only()
+    }
+
     fn saves(&self, needs: Needs) -> Saves {
         Saves::input(1) | Saves::input(0).when(needs.input(1))
     }

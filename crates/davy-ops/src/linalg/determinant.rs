@@ -69,6 +69,10 @@ impl Primitive for Determinant {
         })
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        Ok(super::stablehlo::determinant(call))
+    }
+
     fn saves(&self, _: Needs) -> Saves {
         Saves::INPUTS | Saves::output(0).when(*self == Determinant::SignAndLogarithm)
     }

@@ -35,6 +35,10 @@ impl Primitive for Exponential {
         })
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        Ok(super::stablehlo::exponential(call))
+    }
+
     fn saves(&self, _: Needs) -> Saves {
         Saves::INPUTS
     }

@@ -38,6 +38,10 @@ impl Primitive for Lu {
         }))
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        Ok(super::stablehlo::lu(call))
+    }
+
     fn saves(&self, _: Needs) -> Saves {
         Saves::output(0) | Saves::output(1)
     }
@@ -105,6 +109,10 @@ impl Primitive for RowOrder {
             }
             Ok(())
         })
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        super::stablehlo::row_order(call.inputs[0], &self.rows, self.undo).reshape(call.shape()).only()
     }
 }
 

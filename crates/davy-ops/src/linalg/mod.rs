@@ -15,6 +15,7 @@ mod qr;
 mod require;
 mod rules;
 mod solve;
+mod stablehlo;
 mod svd;
 mod triangular;
 

@@ -47,6 +47,10 @@ impl Primitive for Qr {
         })
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        Ok(super::stablehlo::qr(call, *self == Qr::Packed))
+    }
+
     fn saves(&self, _: Needs) -> Saves {
         Saves::OUTPUTS
     }

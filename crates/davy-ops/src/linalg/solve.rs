@@ -67,6 +67,10 @@ impl Primitive for Solve {
         }))
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        Ok(super::stablehlo::solve(call, self.adjoint))
+    }
+
     fn saves(&self, needs: Needs) -> Saves {
         Saves::inputs_from(1) | Saves::OUTPUTS.when(needs.input(3))
     }

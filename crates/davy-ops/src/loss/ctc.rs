@@ -89,6 +89,10 @@ impl Primitive for Ctc {
         Ok(ctc::losses(inputs[0], &samples, outputs)?)
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        Ok(forms::alignments::ctc(call, self.blank))
+    }
+
     fn saves(&self, _: Needs) -> Saves {
         Saves::OUTPUTS
     }

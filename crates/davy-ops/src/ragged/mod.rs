@@ -10,6 +10,7 @@ use davy_core::prelude::*;
 
 pub use bindings::*;
 pub use compute::SequencePool;
+pub(crate) use offsets::require_offsets;
 use offsets::{CheckOffsets, OffsetsOfLengths, SameOffsets, sequence_count};
 
 /// A batch of sequences of different lengths, with no padding.

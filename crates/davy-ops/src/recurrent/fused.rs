@@ -55,7 +55,7 @@ impl Recur {
         1 + self.state_count() + self.weight_count()
     }
 
-    fn input_count(self) -> usize {
+    pub fn input_count(self) -> usize {
         self.float_count() + usize::from(self.order != Order::Dense)
     }
 
@@ -255,6 +255,10 @@ impl Primitive for Recur {
         }))
     }
 
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        Ok(super::stablehlo::forward(*self, call))
+    }
+
     fn is_differentiable(&self, output: usize) -> bool {
         output <= self.state_count()
     }
@@ -317,5 +321,9 @@ impl Primitive for RecurBackward {
             let arriving = Arriving { output, last: pair(last.iter().map(|state| &**state)) };
             Ok(layer.backward(tape, arriving, gradients)?)
         }))
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        Ok(super::stablehlo::backward(self.layer, call))
     }
 }
