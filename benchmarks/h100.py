@@ -73,7 +73,6 @@ class Recording:
 def compile_step(case: str, small: bool) -> str:
     """A row of the table, for the step that follows the one which makes the optimiser's state."""
     os.environ.update(JAX_PLATFORMS="cpu", DAVY_XLA_CACHE="")
-    import jax.extend.backend
     import jaxlib
     from gpu_models import step_of
     from jax.experimental import topologies
@@ -89,7 +88,7 @@ def compile_step(case: str, small: bool) -> str:
         raise SystemExit(f"{case}: these ops ran on the host: {on_host}")
 
     devices = topologies.get_topology_desc("h100", "cuda", target_config=H100, topology="1x1x1").devices
-    text, options = recording.texts[-1], jax.extend.backend.get_compile_options(1, 1)
+    text, options = recording.texts[-1], _runtime.compile_options()
     start = time.process_time()
     compiled = devices[0].client.compile(parse(text), jaxlib._jax.DeviceList(tuple(devices)), options)
     seconds, sizes = time.process_time() - start, compiled.get_compiled_memory_stats()

@@ -1,5 +1,6 @@
 """What the tests of the xla device share."""
 
+import os
 import warnings
 
 import pytest
@@ -7,6 +8,11 @@ import torch
 from oracle import assert_same
 
 import davy
+from davy.xla import _device, _runtime
+
+# With this set, XLA optimises as it does for users, and every op is also exported. That takes minutes.
+THOROUGH = bool(os.environ.get("DAVY_THOROUGH_XLA"))
+QUICK = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
 @pytest.fixture(autouse=True)
@@ -20,6 +26,14 @@ def fresh_device(monkeypatch):
         warnings.filterwarnings("error", ".*XLA refused it")
         yield
         davy.xla.sync()
+
+
+@pytest.fixture
+def quick_compiler(monkeypatch):
+    """Most of a small compilation is spent on improving machine code, which says nothing about davy."""
+    if not THOROUGH:
+        options = _runtime.compile_options(**QUICK)
+        monkeypatch.setattr(_device.runtime(), "_options", options)
 
 
 def check_on_xla(program, tolerance=None):

@@ -61,14 +61,18 @@ class Wrapped(davy.nn.Module):
         return self.program(*tensors)
 
 
-def exported(sample, symbolic):
-    """The forward and backward pass after export, saving and loading."""
+def export(sample, symbolic):
+    """The forward and backward pass as a program."""
     model = Wrapped(with_gradients(sample, sample))
     size = davy.export.Dim("n", min=0)
     sizes = [{dim: size for dim, own in enumerate(spec.shape) if own == N} for spec in sample.specs()]
-    example, file = (sample.tensors(EXAMPLE),), io.BytesIO()
     shapes = (sizes,) if symbolic else None
-    davy.export.save(davy.export.export(model, example, dynamic_shapes=shapes), file)
+    return davy.export.export(model, (sample.tensors(EXAMPLE),), dynamic_shapes=shapes)
+
+
+def exported(sample, symbolic):
+    """That program after saving and loading."""
+    davy.export.save(export(sample, symbolic), file := io.BytesIO())
     module = davy.export.load(io.BytesIO(file.getvalue())).module()
     return lambda *tensors: module(list(tensors))
 

@@ -69,7 +69,10 @@ fn select_view(input: &Tensor, indices: &[Index]) -> Result<(Tensor, Vec<(usize,
             Index::NewAxis => (view, dim) = (view.unsqueeze(dim as i64)?, dim + 1),
             Index::Ellipsis => dim += std::mem::take(&mut skipped),
             Index::Tensor(at)
-                if at.dim() == 0 && !is_mask(at) && at.dtype().is_integer() && at.device() == Device::Cpu =>
+                if at.dim() == 0
+                    && !is_mask(at)
+                    && at.dtype().is_integer()
+                    && at.device() != Device::Meta =>
             {
                 view = view.select(dim as i64, position(at, &view.shape()[dim])?)?;
             }
@@ -163,6 +166,7 @@ fn assign(input: &Tensor, indices: &[Index], value: Operand, accumulate: bool) -
                 && view.shape()[*dim..].starts_with(mask.shape()) =>
         {
             let trailing = vec![Dim::from(1); view.dim() - dim - mask.dim()];
+            let mask = mask.to_with(Some(view.device()), None, false, false, None)?;
             view.masked_fill_(&mask.view(&[mask.shape(), &trailing].concat())?, &value)
         }
         _ => {

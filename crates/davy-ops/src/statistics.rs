@@ -56,7 +56,9 @@ impl Primitive for Variance {
     fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
         let (input, dims) = (call.wide(0), self.over.dims);
         let (mean, count) = (input.mean(dims), input.alike(&dims.count(&input.shape())));
-        let variance = (input - mean).square().sum(dims) / (count - self.correction).max(0);
+        // The second term makes up for the rounding of the mean.
+        let squares = (input - mean).square().sum(dims) - (input - mean).sum(dims).square() / count;
+        let variance = squares.max(0) / (count - self.correction).max(0);
         Ok(vec![if self.root { variance.sqrt() } else { variance }, mean])
     }
 

@@ -9,6 +9,15 @@ from typing import Any
 
 Executable = Callable[[list[Any]], list[Any]]
 
+# XLA would otherwise skip a rounding that the program asks for, as in `x.half().float()`.
+_OPTIONS = {"xla_allow_excess_precision": False}
+
+
+def compile_options(**others: object) -> Any:
+    import jax.extend.backend as backends
+
+    return backends.get_compile_options(1, 1, env_options_overrides=_OPTIONS | others)
+
 
 class Runtime:
     """XLA's first CUDA device or, without one, its CPU. Arrays are flat."""
@@ -29,10 +38,10 @@ class Runtime:
         except RuntimeError:
             self._client, self.is_cuda = backends.get_backend("cpu"), False
         self._jax, self._device = jax, self._client.local_devices()[0]
-        self._options = backends.get_compile_options(1, 1)
+        self._options = compile_options()
         self.name = str(self._device.device_kind)
         self.capability = str(getattr(self._device, "compute_capability", "0.0"))
-        self.version = f"jaxlib {jaxlib.__version__} on {self._client.platform_version}"
+        self.version = f"jaxlib {jaxlib.__version__} on {self._client.platform_version} with {_OPTIONS}"
 
     def memory(self) -> dict[str, int]:
         """The allocator's figures, of which the CPU has none."""

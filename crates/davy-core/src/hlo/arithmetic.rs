@@ -106,6 +106,10 @@ impl<'a> Array<'a> {
             _ if own.is_float() && dtype.is_integer() && dtype != DType::Int64 => {
                 self.to(DType::Int64).to(dtype)
             }
+            // XLA takes a product with a converted bool for a choice, and so would drop a NaN beside a zero.
+            _ if own == DType::Bool && dtype.is_float() => {
+                self.retyped("convert", DType::Int32).retyped("convert", dtype).made(Origin::Widened(self.id))
+            }
             _ if own == DType::Bool || dtype == own.lane() => {
                 self.retyped("convert", dtype).made(Origin::Widened(self.id))
             }

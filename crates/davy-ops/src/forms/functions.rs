@@ -79,8 +79,6 @@ fn arithmetic<'a>(key: &str, operands: &[Array<'a>]) -> Option<Array<'a>> {
         ("lerp", &[x, y, w]) if complex => x + w * (y - x),
         ("lerp", &[x, y, w]) => (x + w * (y - x)).when(w.abs().lt(0.5), y - (y - x) * (1.0 - w)),
         ("scale_and_shift", &[z, mean, std]) => z * std + mean,
-        ("squared_error", &[x, y]) => (x - y).square(),
-        ("squared_error_backward", &[g, x, y]) => 2.0 * (x - y) * g,
         ("square", &[x]) => x * x,
         ("cube", &[x]) => x * x * x,
         ("pow", &[x, y]) if whole => integer_power(x, y),
@@ -225,6 +223,12 @@ fn activation<'a>(key: &str, operands: &[Array<'a>]) -> Option<Array<'a>> {
         }
         ("softplus", &[x, beta, bound]) => x.when((beta * x).gt(bound), softplus(beta * x) / beta),
         ("softplus_backward", &[g, x, beta, bound]) => g.when((beta * x).gt(bound), g * (beta * x).sigmoid()),
+        ("mse_loss", &[x]) => x * x,
+        ("mse_loss_backward", &[g, x]) => 2.0 * x * g,
+        ("huber_loss", &[x, delta, unit]) => {
+            (0.5 * x * x / unit).when(x.abs().lt(delta), delta / unit * (x.abs() - 0.5 * delta))
+        }
+        ("huber_loss_backward", &[g, x, delta, unit]) => g * (x.max(-delta).min(delta) / unit),
         ("log_sigmoid", &[x]) => 0.0 - softplus(-x),
         ("log_sigmoid_backward", &[g, x]) => g * (-x).sigmoid(),
         _ => return None,

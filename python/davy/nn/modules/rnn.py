@@ -132,7 +132,7 @@ class RNNBase(Layer):
         self._check_input(input, 3 if batch_sizes is None else 2, getattr(self, self._flat_weights_names[0]))
 
     def _check_input(self, input: Tensor, rank: int, weight: Tensor) -> None:
-        if input.dtype != weight.dtype and not davy.is_autocast_enabled("cpu"):
+        if input.dtype != weight.dtype and not davy.is_autocast_enabled(input.device.type):
             raise ValueError(
                 f"{self._get_name()}: the input is {input.dtype}, but the weights are {weight.dtype}"
             )
