@@ -69,9 +69,7 @@ def check(case: str, ours: Any, theirs: Any) -> None:
 
 
 def compare(cases: list[str], small: bool, with_compile: bool) -> None:
-    print(
-        "| Step | PyTorch, ms | `torch.compile`, ms | davy, ms | Over eager | Over compiled | davy's start, s |"
-    )
+    print("| Step | PyTorch, ms | Compiled, ms | davy, ms | Over eager | Over compiled | davy's start, s |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for case in cases:
         eager, ours = ask("eager", case, small), ask("davy", case, small)
@@ -103,9 +101,8 @@ def main() -> None:
     elif arguments.side:
         print(json.dumps(measure(arguments.side, cases[0], arguments.small)))
     elif arguments.h100:
-        print(
-            "| Step | StableHLO, lines | Compiling, CPU s | Memory, GiB | Library calls |\n|---|--:|--:|--:|---|"
-        )
+        print("| Step | StableHLO, lines | Compiling, CPU s | Memory, GiB | Library calls |")
+        print("|---|--:|--:|--:|---|")
         for case in cases:
             print(launch("h100", case, arguments.small).stdout, end="", flush=True)
     else:

@@ -61,7 +61,7 @@ def gpt2(small: bool) -> Parts:
 
 
 def step_of(case: str, device: str, small: bool, wrap: Wrap) -> Step:
-    """`case` is such as "gpt2/bfloat16". Weights and data are drawn on the CPU, so all sides have the same."""
+    """`case` is such as "gpt2/bfloat16". Weights and data are drawn on the CPU, so all sides agree."""
     name, dtype = case.split("/")
     torch.manual_seed(0)
     model, inputs, labels, make_optimizer = {"resnet50": resnet50, "gpt2": gpt2}[name](small)

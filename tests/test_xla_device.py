@@ -115,7 +115,7 @@ def test_copies_in_place_cross_between_devices():
 def test_devices_do_not_mix():
     there, here = davy.ones(3, device="xla"), davy.ones(3)
     for call in (lambda: there + here, lambda: here * there[0], lambda: davy.cat([here, there])):
-        with pytest.raises(RuntimeError, match="same device.*xla.*cpu"):
+        with pytest.raises(RuntimeError, match=r"same device.*xla.*cpu"):
             call()
     with pytest.raises(RuntimeError, match="result on xla cannot be written to cpu"):
         here[0].add_(there[0])
@@ -227,7 +227,8 @@ def test_checkpoints():
     assert loaded["base"].tolist() == [*base[:2].tolist(), 0, 0, 0, 0]
     assert_same(load(davy, map_location="cpu"), load(torch, map_location="cpu"))
     assert_same(there := load(davy, map_location="xla"), state, 0)
-    assert there["here"].is_xla and (copied := pickle.loads(pickle.dumps(base))).is_xla
+    copied = pickle.loads(pickle.dumps(base))
+    assert there["here"].is_xla and copied.is_xla
     assert_same([copied, davy.safetensors.load(davy.safetensors.save(state))["view"]], [base, base[2:]], 0)
 
 
@@ -263,5 +264,5 @@ def test_a_loader_with_workers_feeds_the_device_and_cannot_use_it():
     for batch in data.DataLoader(davy.arange(4.0), 2, num_workers=1, multiprocessing_context="fork"):
         total += batch.to("xla").sum()
     assert total.item() == 7
-    with pytest.raises(RuntimeError, match="forked(.|\n)*spawn"):
+    with pytest.raises(RuntimeError, match=r"forked(.|\n)*spawn"):
         list(data.DataLoader(davy.ones(4, device="xla"), 2, num_workers=1, multiprocessing_context="fork"))

@@ -30,7 +30,8 @@ def run(text, *tensors):
     lines = [f"func.func @main({listed('a', known, '{name}: {type}')}) -> ({', '.join(results)}) {{"]
     lines += [f"%b{at} = stablehlo.convert %a{at} : ({known[at]}) -> {own}" for at, own in enumerate(given)]
     lines += [
-        f"{listed('c', results)} = call @inner({listed('b', given)}) : ({', '.join(given)}) -> ({', '.join(results)})",
+        f"{listed('c', results)} = call @inner({listed('b', given)})",
+        f": ({', '.join(given)}) -> ({', '.join(results)})",
         f"return {listed('c', results)} : {', '.join(results)} }}",
         "func.func private @inner",
     ]
@@ -87,7 +88,7 @@ def test_a_bad_index_shows_in_the_status_and_a_bad_size_is_refused():
     text = tokens_program(Dim("batch", max=4))[1].to_stablehlo()
     number, index, *_ = run(text, davy.tensor([[1, 77]]))[-1].tolist()
     assert index == 77 and re.search(rf"status\[0\] == {number}: .*test_xla_export.py", text)
-    with pytest.raises(Exception, match="exported for .*batch.* not for 5"):
+    with pytest.raises(Exception, match=r"exported for .*batch.* not for 5"):
         run(text, davy.zeros(5, 2, dtype=davy.int64))
 
 
@@ -114,9 +115,7 @@ def test_what_stablehlo_cannot_express_is_named():
 QUICK_KEYS = ["slices", "write_slices", "any_width", "along_the_batch", "recurrent.0"]
 
 
-@pytest.mark.parametrize(
-    "key", [key for key in SAMPLES if key not in NOT_EXPORTED] if THOROUGH else QUICK_KEYS
-)
+@pytest.mark.parametrize("key", sorted(SAMPLES.keys() - NOT_EXPORTED) if THOROUGH else QUICK_KEYS)
 def test_an_op_and_its_gradients_at_other_sizes(key):
     sample = SAMPLES[key]
     try:

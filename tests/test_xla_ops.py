@@ -135,6 +135,10 @@ def test_random_numbers_have_the_distribution_of_pytorchs(law):
     assert count("host_fallbacks") == count("uploads") - (law == "multinomial") == 0
 
 
+def test_gradcheck():
+    assert davy.autograd.gradcheck(davy.sin, davy.ones(1, dtype=davy.float64, device="xla").requires_grad_())
+
+
 def test_a_permutation_has_each_number_once():
     order = davy.randperm(50, device="xla").tolist()
     assert sorted(order) == list(range(50)) != order
@@ -148,7 +152,7 @@ def test_factorisations_of_matrices_that_need_pivots(dtype):
             lib.linalg.inv(a),
             *lib.linalg.slogdet(a),
             *lib.linalg.qr(a[..., :3]),
-            (3 * a).matrix_exp(),
+            a.matrix_exp(),
         ]
         return results, lib.linalg.lu_factor(a[:, :3].detach()), lib.autograd.grad(results[0].abs().sum(), a)
 

@@ -1,12 +1,13 @@
 """Training loops run on the xla device unchanged, with few compilations."""
 
 import io
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from on_xla import check_on_xla, count, fresh_device  # noqa: F401
+from on_xla import QUICK, THOROUGH, check_on_xla, count, fresh_device, quick_compiler  # noqa: F401
 from oracle import assert_same
 
 import davy
@@ -35,8 +36,10 @@ def regression(lib, device, make_optimizer):
         ("AdamW", {"amsgrad": True}),
         ("Adagrad", {}),
         ("NAdam", {}),
+        ("Adafactor", {}),
     ],
 )
+@pytest.mark.usefixtures("quick_compiler")
 def test_an_optimiser_under_a_schedule(name, options):
     def program(lib, device):
         model, optimizer, step = regression(
@@ -112,15 +115,22 @@ def test_slices_at_changing_places_compile_twice():
     assert count("compilations") == 2
 
 
-def test_the_workloads_need_no_host_and_few_compilations():
-    program = ROOT / "tests/programs/on_device.py"
+def output_of(*arguments):
+    flags = "" if THOROUGH else " ".join(f"--{name}={value}".lower() for name, value in QUICK.items())
+    environment = os.environ | {"XLA_FLAGS": flags}
     result = subprocess.run(
-        [sys.executable, "-m", "davy", "run", program, "--small"], capture_output=True, text=True, timeout=600
+        [sys.executable, *arguments], capture_output=True, text=True, timeout=600, env=environment
     )
-    assert result.returncode == 0 and result.stdout.count("compilations") == 4, result.stdout + result.stderr
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_the_workloads_need_no_host_and_few_compilations():
+    said = output_of("-m", "davy", "run", ROOT / "tests/programs/on_device.py", "--small")
+    assert said.count("compilations") == 4
 
 
 def test_the_gpu_benchmark_runs_small_on_the_cpu():
-    command = [sys.executable, ROOT / "benchmarks/gpu.py", "--small", "--no-compile", "gpt2/bfloat16"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    assert result.returncode == 0 and "| gpt2/bfloat16 |" in result.stdout, result.stdout + result.stderr
+    assert "| gpt2/bfloat16 |" in output_of(
+        ROOT / "benchmarks/gpu.py", "--small", "--no-compile", "gpt2/bfloat16"
+    )

@@ -30,14 +30,14 @@ def _is_inexact(value: Any) -> bool:
 
 
 def _reals(tensor: Tensor) -> Tensor:
-    """A flat copy in float64."""
+    """A flat copy in float64, on the CPU."""
     parts = davy.view_as_real(tensor.detach()) if tensor.is_complex() else tensor.detach()
-    return parts.to(davy.float64, copy=True).reshape(-1)
+    return parts.to("cpu", davy.float64, copy=True).reshape(-1)
 
 
 def _shaped_as(reals: Tensor, like: Tensor) -> Tensor:
     numbers = davy.view_as_complex(reals.view(-1, 2)) if like.is_complex() else reals
-    return numbers.view(like.shape).to(like.dtype)
+    return numbers.view(like.shape).to(like)
 
 
 @dataclasses.dataclass
@@ -55,8 +55,8 @@ class _Check:
         """Unit vectors as rows."""
         count = len(_reals(like))
         if self.generator is None or count == 0:
-            return davy.eye(count, dtype=davy.float64)
-        row = davy.rand(1, count, dtype=davy.float64, generator=self.generator) + 0.5
+            return davy.eye(count, dtype=davy.float64, device="cpu")
+        row = davy.rand(1, count, dtype=davy.float64, device="cpu", generator=self.generator) + 0.5
         return row / row.norm()
 
     def outputs(self) -> list[Tensor]:

@@ -59,7 +59,7 @@ class Adafactor(Stepwise):
     ) -> None:
         lr, steps, (floor, least_size) = float(group["lr"]), state["step"].item(), group["eps"]
         floor = davy.finfo(weights.dtype).eps if floor is None else floor
-        rate = max(least_size, _root_mean_square(weights)) * min(lr, steps**-0.5)
+        rate = _root_mean_square(weights).clamp(min=least_size) * min(lr, steps**-0.5)
         weights.mul_(1 - lr * group["weight_decay"])
         squares, share = gradient.square(), steps ** group["beta2_decay"]
         if weights.ndim < 2:
@@ -69,8 +69,9 @@ class Adafactor(Stepwise):
             columns = state["col_var"].lerp_(squares.mean(-2, keepdim=True), share)
             variance = rows * columns / rows.mean(-2, keepdim=True).clamp_(min=floor)
         change = variance.clamp(min=floor * floor).rsqrt_().mul_(gradient)
-        weights.sub_(change, alpha=rate / max(1, _root_mean_square(change) / group["d"]))
+        weights.sub_(change.mul_(rate / (_root_mean_square(change) / group["d"]).clamp(min=1)))
 
 
-def _root_mean_square(values: Tensor) -> float:
-    return float(values.norm()) / max(1, values.numel()) ** 0.5
+def _root_mean_square(values: Tensor) -> Tensor:
+    """As a tensor, since reading it would make a device wait."""
+    return values.norm().double() / max(1, values.numel()) ** 0.5

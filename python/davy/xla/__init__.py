@@ -42,7 +42,7 @@ def device() -> _C.device:
 
 
 def sync(wait: bool = True) -> None:
-    """Runs the ops that are pending. With `wait`, returns once they have run, or raises a failed one's error."""
+    """Runs the pending ops. With `wait`, returns once they have run, or raises a failed one's error."""
     _C._xla_sync(bool(wait))
 
 
