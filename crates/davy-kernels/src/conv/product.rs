@@ -193,8 +193,8 @@ impl Product<'_> {
                 for row in 0..ROWS {
                     let at = starts[row].add(left);
                     let value = if LANEWISE { load(simd, at) } else { Vector::<S, T>::splat(simd, *at) };
-                    for (sum, factor) in sums[row].iter_mut().zip(factors) {
-                        *sum = value.mul_add(factor, *sum);
+                    for vector in 0..VECTORS {
+                        sums[row][vector] = value.mul_add(factors[vector], sums[row][vector]);
                     }
                 }
             }
