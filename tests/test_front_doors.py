@@ -105,8 +105,7 @@ def test_info(python):
 def test_probes_find_no_accelerator():
     backends = davy.backends
     assert not any(
-        each.is_available()
-        for each in (davy.cuda, davy.accelerator, davy.distributed, backends.mps, backends.cudnn)
+        each.is_available() for each in (davy.cuda, davy.accelerator, backends.mps, backends.cudnn)
     )
     assert davy.cuda.device_count() == 0 and davy.accelerator.current_accelerator() is None
 

@@ -21,8 +21,19 @@ STAND_INS = {
     "_subclasses": "FakeTensor FakeTensorMode",
     "ao.quantization": "DeQuantStub QConfig QuantStub convert fuse_modules prepare quantize_dynamic",
     "cuda": "CUDAGraph graph make_graphed_callables",
-    "distributed": "destroy_process_group init_process_group",
-    "distributed.tensor": "DTensor",
+    "distributed": "DeviceMesh FileStore HashStore PrefixStore Store TCPStore init_device_mesh",
+    "distributed._composable.fsdp": "fully_shard",
+    "distributed._functional_collectives": "all_to_all_single_autograd wait_tensor",
+    "distributed.algorithms.ddp_comm_hooks.default_hooks": (
+        "bf16_compress_hook bf16_compress_wrapper fp16_compress_hook fp16_compress_wrapper"
+    ),
+    "distributed.algorithms.ddp_comm_hooks.powerSGD_hook": "PowerSGDState batched_powerSGD_hook powerSGD_hook",
+    "distributed.device_mesh": "DeviceMesh init_device_mesh",
+    "distributed.fsdp": "CPUOffloadPolicy FSDPModule FullyShardedDataParallel MixedPrecisionPolicy fully_shard",
+    "distributed.fsdp.fully_sharded_data_parallel": "FullyShardedDataParallel",
+    "distributed.optim": "ZeroRedundancyOptimizer",
+    "distributed.tensor": "DTensor distribute_tensor",
+    "distributed.tensor._utils": "compute_local_shape_and_global_offset",
     "func": "grad grad_and_value hessian jacfwd jacrev jvp vjp vmap",
     "fx": "Graph GraphModule Interpreter Node Proxy Tracer symbolic_trace",
     "fx.graph_module": "_CodeOnlyModule _copy_attr",
@@ -32,7 +43,6 @@ STAND_INS = {
     "jit": "RecursiveScriptModule ScriptFunction ScriptModule freeze load save script trace",
     "library": "Library",
     "nn.attention.flex_attention": "AuxRequest BlockMask create_block_mask flex_attention",
-    "nn.parallel": "DistributedDataParallel",
     "onnx": "export",
     "onnx.symbolic_opset11": "",
     "optim": "SparseAdam",
@@ -56,6 +66,7 @@ _REASONS = {
     "vmap": "davy has no function transforms",
     "sparse": "davy has no sparse tensors",
     "quantiz": "davy has no quantised tensors",
+    "fsdp": "davy does not shard models; DistributedDataParallel keeps a whole one on each rank",
     "onnx": "davy cannot write ONNX; davy.export saves a program",
     "cuda": "davy reaches GPUs through XLA, which has no such control",
     "hub.load.": "davy does not fetch and run a repository's code; import the model's package",
@@ -96,6 +107,14 @@ class _BroadcastingList:
         return list[item]
 
 
+class _Placement:
+    """Says how a sharded tensor would lie on the ranks. davy has no such tensors."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+
+_PLACEMENTS = {name: type(name, (_Placement,), {}) for name in ("Partial", "Placement", "Replicate", "Shard")}
 _DispatchKey = enum.Flag("_DispatchKey", "CPU CUDA Meta Autograd AutocastCPU AutocastCUDA AutocastXPU")
 _ABSENT_DEVICE: dict[str, Any] = {
     "is_available": _no,
@@ -119,6 +138,10 @@ ANSWERS: dict[str, dict[str, Any]] = {
     "_dynamo.utils": {"is_compile_supported": _no},
     "compiler": dict.fromkeys(["allow_in_graph", "assume_constant_result"], _mark)
     | {"is_dynamo_compiling": _no, "cudagraph_mark_step_begin": _nothing},
+    "distributed": {"is_ucc_available": _no, "is_xccl_available": _no},
+    "distributed.elastic.multiprocessing.errors": {"record": _mark},
+    "distributed.tensor": _PLACEMENTS,
+    "distributed.tensor.placement_types": _PLACEMENTS | {"_StridedShard": _PLACEMENTS["Shard"]},
     "fx": {"wrap": _mark},
     "fx.graph_module": {"_USER_PRESERVED_ATTRIBUTES_KEY": "_user_preserved_attributes"},
     "jit": dict.fromkeys(

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from davy.distributed import _ending
 from davy.multiprocessing._errors import describe_error
 from davy.multiprocessing._files import MemoryFile
 from davy.multiprocessing._lifeline import Lifeline
@@ -19,8 +20,14 @@ def _run(index: int, parcel: Parcel, lifeline: Lifeline, report: MemoryFile) -> 
         function, arguments = parcel.open()
         function(index, *arguments)
     except KeyboardInterrupt:
+        _ending.fail()
         sys.exit(130)
+    except SystemExit as request:
+        if request.code:
+            _ending.fail()
+        raise
     except Exception as error:
+        _ending.fail()
         report.write(memoryview(describe_error(error).encode(errors="backslashreplace")), 0)
         sys.exit(1)
 

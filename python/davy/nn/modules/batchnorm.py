@@ -109,17 +109,18 @@ class _BatchNorm(_NormBase):
                 input, mean, self.running_var, self.weight, self.bias, mean is None, 0.0, self.eps
             )
         if not self.track_running_stats:
-            return F.batch_norm(input, None, None, self.weight, self.bias, True, 0.0, self.eps)
+            return self._train_on(input, None, None, 0.0)
         count, momentum = self.num_batches_tracked, self.momentum
         if momentum is None:
             # Every batch so far weighs the same.
             momentum = 0.0 if count is None or count.is_meta else 1 / (count.item() + 1)
-        output = F.batch_norm(
-            input, self.running_mean, self.running_var, self.weight, self.bias, True, momentum, self.eps
-        )
+        output = self._train_on(input, self.running_mean, self.running_var, momentum)
         if count is not None:
             count.add_(1)
         return output
+
+    def _train_on(self, input: Tensor, mean: Tensor | None, var: Tensor | None, momentum: float) -> Tensor:
+        return F.batch_norm(input, mean, var, self.weight, self.bias, True, momentum, self.eps)
 
 
 class BatchNorm1d(_BatchNorm):
@@ -141,7 +142,7 @@ class BatchNorm3d(_BatchNorm):
 
 
 class SyncBatchNorm(_BatchNorm):
-    """Batch norm for inputs of any rank. Its statistics are those of this process's batch."""
+    """Batch norm for inputs of any rank. In training, its statistics are those of all processes' batches."""
 
     def __init__(
         self,
@@ -162,6 +163,13 @@ class SyncBatchNorm(_BatchNorm):
     def _check_input_dim(self, input: Tensor) -> None:
         if input.dim() < 2:
             raise ValueError(f"SyncBatchNorm: expected at least 2D input, but got shape {list(input.shape)}")
+
+    def _train_on(self, input: Tensor, mean: Tensor | None, var: Tensor | None, momentum: float) -> Tensor:
+        if not davy.distributed.is_initialized() or davy.distributed.get_world_size(self.process_group) < 2:
+            return super()._train_on(input, mean, var, momentum)
+        from davy.distributed._batch_norm import batch_norm
+
+        return batch_norm(self, input, mean, var, momentum)
 
     @classmethod
     def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:

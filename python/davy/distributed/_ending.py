@@ -1,0 +1,147 @@
+"""How a rank ends: together with the others if all is well, and alone and at once if it has failed."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import sys
+import threading
+import time
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+from davy.distributed._errors import DistError
+
+if TYPE_CHECKING:
+    from davy.distributed._engine import Engine
+
+# "pid:descriptor" of the process that watches this rank for `davy run --nproc`.
+KEEPER = "DAVY_KEEPER"
+# How long a rank that has raised may take to clean up, in seconds.
+CLEAN_UP = 2.0
+_LONGEST_REPORT = 1 << 16
+
+_engine: Engine | None = None
+_owner, _aborts, _finalizes, _has_failed = 0, False, True, False
+
+
+def _keeper() -> int | None:
+    pid, _, descriptor = os.environ.get(KEEPER, "").partition(":")
+    return int(descriptor) if pid == str(os.getppid()) else None
+
+
+def tell_keeper(kind: str, **facts: Any) -> bool:
+    if (descriptor := _keeper()) is None:
+        return False
+    import json
+
+    with contextlib.suppress(OSError), open(descriptor, "w", closefd=False) as pipe:
+        pipe.write(json.dumps({"kind": kind, **facts}) + "\n")
+        return True
+    return False
+
+
+def _first(error: BaseException) -> BaseException:
+    """A collective in a `finally` fails, since the other ranks are elsewhere. What led there matters more."""
+    first: BaseException | None = error
+    while isinstance(first, DistError) and not first.__suppress_context__:
+        first = first.__context__
+    return first if isinstance(first, Exception) else error
+
+
+def _report(error: BaseException) -> bool:
+    from davy.multiprocessing._errors import describe_error
+
+    first = _first(error)
+    text = describe_error(first)
+    if first is not error:
+        text = f"(While that was being handled, a later call failed too: {error})\n{text}"
+    if len(text) > _LONGEST_REPORT:
+        text = f"{text[: _LONGEST_REPORT // 2]}\n[...]\n{text[-_LONGEST_REPORT // 2 :]}"
+    return tell_keeper("raised", text=text, is_complaint=isinstance(first, DistError))
+
+
+def fail() -> None:
+    """Says that this process is ending with an error, so that it will not wait for the other ranks."""
+    global _has_failed
+    _has_failed = True
+
+
+def _abort() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    time.sleep(0.1)  # the launcher drops the output that it has not yet read
+    if _engine is not None:
+        _engine.mpi.COMM_WORLD.Abort(1)
+
+
+def _watch_exceptions() -> None:
+    previous = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if hasattr(sys, "ps1") or (trace is not None and trace.tb_frame.f_back is not None):
+            return previous(kind, error, trace)  # the program goes on
+        fail()
+        if not _report(error) or previous is not sys.__excepthook__:
+            previous(kind, error, trace)
+        if _aborts and _owner == os.getpid():
+            # Python waits for the program's other threads before it runs `_end`.
+            timer = threading.Timer(CLEAN_UP, _abort)
+            timer.daemon = True
+            timer.start()
+        return None
+
+    sys.excepthook = hook
+
+
+def _unreported_error() -> BaseException | None:
+    """The error that is ending the program, if it came past the hook: that may have been replaced."""
+    if (error := sys.exception()) is not None:  # in a child of `multiprocessing`
+        return None if isinstance(error, SystemExit) and not error.code else error
+    trace = getattr(sys, "last_traceback", None)
+    is_fatal = trace is not None and trace.tb_frame.f_back is None and not hasattr(sys, "ps1")
+    return sys.last_value if is_fatal else None
+
+
+def _end() -> None:
+    global _owner
+    if _engine is None or _owner != os.getpid():
+        return
+    _owner = 0
+    if not _has_failed and (error := _unreported_error()) is not None:
+        fail()
+        _report(error)
+    try:
+        if not _has_failed and _engine.leave():
+            for work in _engine.unseen_failures:
+                print(f"davy: a call that was never waited for has failed: {work._error}", file=sys.stderr)
+            if _finalizes:
+                _engine.mpi.Finalize()
+            tell_keeper("finished")
+            return
+        _engine.give_up()
+    except _engine.mpi.Exception:
+        pass  # another rank has gone, and its launcher says why
+    if _has_failed and _aborts:
+        _abort()
+
+
+def adopt(engine: Engine, is_managed: bool, finalizes: bool) -> None:
+    """From now on this process ends as a rank."""
+    global _engine, _owner, _aborts, _finalizes
+    _engine, _owner, _finalizes = engine, os.getpid(), finalizes
+    if not tell_keeper("joined"):
+        _aborts = is_managed
+        _watch_exceptions()
+    if "multiprocessing" in sys.modules and sys.modules["multiprocessing"].parent_process() is not None:
+        from multiprocessing import util
+
+        util.Finalize(None, _end, exitpriority=-1000)  # a forked child skips `atexit`
+
+
+# Registered at import, so that it runs after the program's own handlers, which may communicate.
+atexit.register(_end)
+if _keeper() is not None:
+    _watch_exceptions()

@@ -1,0 +1,5 @@
+"""Ways of training on top of the collectives."""
+
+from davy.distributed.algorithms.join import Join
+
+__all__ = ["Join"]
