@@ -27,9 +27,13 @@ STAND_INS = {
     "distributed.algorithms.ddp_comm_hooks.default_hooks": (
         "bf16_compress_hook bf16_compress_wrapper fp16_compress_hook fp16_compress_wrapper"
     ),
-    "distributed.algorithms.ddp_comm_hooks.powerSGD_hook": "PowerSGDState batched_powerSGD_hook powerSGD_hook",
+    "distributed.algorithms.ddp_comm_hooks.powerSGD_hook": (
+        "PowerSGDState batched_powerSGD_hook powerSGD_hook"
+    ),
     "distributed.device_mesh": "DeviceMesh init_device_mesh",
-    "distributed.fsdp": "CPUOffloadPolicy FSDPModule FullyShardedDataParallel MixedPrecisionPolicy fully_shard",
+    "distributed.fsdp": (
+        "CPUOffloadPolicy FSDPModule FullyShardedDataParallel MixedPrecisionPolicy fully_shard"
+    ),
     "distributed.fsdp.fully_sharded_data_parallel": "FullyShardedDataParallel",
     "distributed.optim": "ZeroRedundancyOptimizer",
     "distributed.tensor": "DTensor distribute_tensor",

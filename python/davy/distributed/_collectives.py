@@ -1,4 +1,4 @@
-"""The collectives on tensors. Each checks its arguments, agrees with the other ranks, and only then writes."""
+"""The collectives on tensors. Each checks its arguments, agrees with the other ranks, and then writes."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def _require_multiple(caller: str, whole: Host, part: Host, count: int) -> None:
     _require_one_dtype(caller, [whole, part])
     if math.prod(whole.shape) != count * math.prod(part.shape):
         raise RuntimeError(
-            f"{caller}: a tensor of shape {list(whole.shape)} does not hold {count} of shape {list(part.shape)}"
+            f"{caller}: shape {list(whole.shape)} does not hold {count} of shape {list(part.shape)}"
         )
 
 

@@ -1,8 +1,8 @@
 """Keeps the calls of this process moving, and finds out who is to blame when one does not.
 
-MPI moves data only while it is being called. So every call is a generator of non-blocking requests, and `poll`
-advances them all. A thread that waits for a result polls; when none does, the communication thread polls.
-Nothing blocks inside MPI, so timeouts and Ctrl-C work, and calls in different groups cannot hold each other up.
+MPI moves data only while it is being called. So every call is a generator of non-blocking requests, and
+`poll` advances them all. A thread that waits for a result polls; when none does, the communication thread
+does. No call blocks inside MPI, so timeouts and Ctrl-C work, and one group cannot hold up another.
 """
 
 from __future__ import annotations

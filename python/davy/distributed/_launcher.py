@@ -65,9 +65,8 @@ def _mpiexec(hosts: dict[str, int]) -> list[str]:
     command = [program, "-n", str(sum(hosts.values()))]
     listed = ",".join(f"{host}:{count}" for host, count in hosts.items())
     if "Open MPI" in about or "OpenRTE" in about:
-        if os.path.exists(
-            library := os.path.join(os.path.dirname(os.path.dirname(program)), "lib/libmpi.so.40")
-        ):
+        prefix = os.path.dirname(os.path.dirname(program))
+        if os.path.exists(library := os.path.join(prefix, "lib", _library.OPEN_MPI_LIBRARY)):
             os.environ.setdefault("MPI4PY_LIBMPI", library)
         names = [name for name in os.environ if name.isidentifier() and not name.startswith("OMPI_")]
         passed = [word for name in names for word in ("-x", name)]

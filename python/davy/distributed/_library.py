@@ -7,6 +7,7 @@ import os
 import sys
 from typing import Any
 
+OPEN_MPI_LIBRARY = "libmpi.so.40"
 _ADVICE = "install it with `pip install 'davy[distributed]'`"
 
 
@@ -43,30 +44,36 @@ def launcher() -> str:
     raise RuntimeError(f"there is no mpiexec; {_ADVICE}, or name your own in DAVY_MPIEXEC")
 
 
+def _default_library(is_on_one_machine: bool) -> str | None:
+    """mpi4py by itself would take MPICH's wheel under any launcher, and miss it outside `sys.prefix`."""
+    if "OMPI_COMM_WORLD_SIZE" in os.environ:
+        prefixes = [os.environ.get("OPAL_PREFIX"), os.environ.get("PRTE_PREFIX"), sys.prefix]
+        folders = [os.path.join(prefix, "lib") for prefix in prefixes if prefix]
+        return os.pathsep.join(os.path.join(folder, OPEN_MPI_LIBRARY) for folder in [*folders, ""])
+    if library := _from_wheel("libmpi.so.12", "libmpi.12.dylib"):
+        # Its UCX would take over SIGHUP and the signals of a crash, and print warnings.
+        settings = {"UCX_HANDLE_ERRORS": "none", "UCX_DEBUG_SIGNO": "0", "UCX_LOG_LEVEL": "error"}
+        for name, value in (settings | ({"UCX_TLS": "self,sm"} if is_on_one_machine else {})).items():
+            os.environ.setdefault(name, value)
+    return library
+
+
 def load(is_on_one_machine: bool) -> Any:
     """mpi4py's `MPI`, which has not been started unless the program did that itself."""
     if not is_available():
         raise RuntimeError(f"init_process_group: davy needs mpi4py for this; {_ADVICE}")
-    if "mpi4py.MPI" not in sys.modules:
-        import mpi4py
-
-        # Finalising waits for every rank, which one that has failed must not do.
-        mpi4py.rc(initialize=False, finalize=False)
-        if "OMPI_COMM_WORLD_SIZE" in os.environ:
-            # With MPICH's wheel installed, mpi4py would take that, which cannot talk to this launcher.
-            prefixes = [os.environ.get("OPAL_PREFIX"), os.environ.get("PRTE_PREFIX")]
-            folders = [os.path.join(prefix, "lib") for prefix in [*prefixes, sys.prefix] if prefix]
-            names = [os.path.join(folder, "libmpi.so.40") for folder in [*folders, ""]]
-            os.environ.setdefault("MPI4PY_LIBMPI", os.pathsep.join(names))
-        elif library := _from_wheel("libmpi.so.12", "libmpi.12.dylib"):
-            import ctypes
-
-            ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
-            if is_on_one_machine:
-                os.environ.setdefault("UCX_TLS", "self,sm")  # it then opens no port
-        os.environ.setdefault("MPIR_CVAR_SUPPRESS_ABORT_MESSAGE", "1")
-        os.environ.setdefault("UCX_LOG_LEVEL", "error")
-        # UCX would take over the signals of a crash, and Python's fault handler with them.
-        os.environ.setdefault("UCX_HANDLE_ERRORS", "none")
-        os.environ.setdefault("UCX_DEBUG_SIGNO", "0")
-    return importlib.import_module("mpi4py.MPI")
+    if "mpi4py.MPI" in sys.modules:
+        return sys.modules["mpi4py.MPI"]
+    # Finalising waits for every rank, which one that has failed must not do.
+    importlib.import_module("mpi4py").rc(initialize=False, finalize=False)
+    os.environ.setdefault("MPIR_CVAR_SUPPRESS_ABORT_MESSAGE", "1")
+    if library := None if "MPI4PY_LIBMPI" in os.environ else _default_library(is_on_one_machine):
+        os.environ["MPI4PY_LIBMPI"] = library
+    try:
+        return importlib.import_module("mpi4py.MPI")
+    except (ImportError, RuntimeError) as error:
+        error.add_note("hint: MPI4PY_LIBMPI names the MPI library to load")
+        raise
+    finally:
+        if library:
+            del os.environ["MPI4PY_LIBMPI"]

@@ -1,4 +1,4 @@
-"""`torchrun`'s command line for one machine: `davy run -m torch.distributed.run --nproc-per-node 2 train.py`."""
+"""`torchrun`'s command line for one machine, as in `davy run -m torch.distributed.run train.py`."""
 
 from __future__ import annotations
 

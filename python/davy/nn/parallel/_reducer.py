@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -126,8 +125,8 @@ class Reducer:
             missing, self._is_armed = self._missing(), False
             listed = ", ".join(missing[:20]) + (f" and {len(missing) - 20} more" if len(missing) > 20 else "")
             raise RuntimeError(
-                f"DistributedDataParallel: on rank {davy.distributed.get_rank()}, the last backward pass gave "
-                f"no gradient to {listed}\nhint: find_unused_parameters=True allows that"
+                f"DistributedDataParallel: on rank {davy.distributed.get_rank()}, the last backward pass "
+                f"gave no gradient to {listed}\nhint: find_unused_parameters=True allows that"
             )
 
     def arm(self, output: Any) -> None:
@@ -165,10 +164,10 @@ class Reducer:
             return
         self._arrived.add(index)
         bucket.awaited -= 1
-        for bucket in itertools.islice(self.buckets, self._sent, None) if not bucket.awaited else ():
-            if bucket.awaited or bucket.leaves_last:
+        while self._sent < len(self.buckets):
+            if (following := self.buckets[self._sent]).awaited or following.leaves_last:
                 break
-            self._send(bucket, "")
+            self._send(following, "")
 
     def _sum(self, what: str, flat: Tensor, op: str, divisor: int) -> Work | None:
         group = _resolve("DistributedDataParallel", self.group)
