@@ -8,8 +8,8 @@ import importlib
 import importlib.util
 import os
 import sys
-from importlib.machinery import ModuleSpec
-from types import ModuleType
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import CodeType, ModuleType
 
 import davy
 from davy import _missing
@@ -40,6 +40,11 @@ class _Importer:
             raise ModuleNotFoundError(_missing.lacks(_davy_name(name)), name=name)
         is_package = real.submodule_search_locations is not None
         return ModuleSpec(name, self, origin=real.origin, is_package=is_package)  # type: ignore[arg-type]
+
+    def get_code(self, name: str) -> CodeType | None:
+        """For `python -m`."""
+        loader = getattr(importlib.util.find_spec(_davy_name(name)), "loader", None)
+        return loader.get_code(_davy_name(name)) if isinstance(loader, SourceFileLoader) else None
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None

@@ -42,6 +42,11 @@ def of(who, *shape, dtype=torch.float32):
     return (torch.arange(math.prod(shape)) % 7 + who).view(shape).to(dtype)
 
 
+def model():
+    torch.manual_seed(rank)
+    return nn.Sequential(nn.Linear(3, 4, bias=False), nn.SyncBatchNorm(4), nn.Tanh(), nn.Linear(4, 2))
+
+
 def exercise(dtype, device="cpu"):
     everyone = [of(who, 6, 15, dtype=dtype).to(device) for who in range(size)]
     total, after, before = sum(everyone[1:], everyone[0]), (rank + 1) % size, (rank - 1) % size
@@ -223,11 +228,6 @@ def a_stall_names_the_rank():
             dist.barrier(group)
         with raises(dist.DistBackendError, "waiting for rank 1"):
             dist.irecv(torch.ones(1), 1).wait(timedelta(seconds=0.05))
-
-
-def model():
-    torch.manual_seed(rank)
-    return nn.Sequential(nn.Linear(3, 4, bias=False), nn.SyncBatchNorm(4), nn.Tanh(), nn.Linear(4, 2))
 
 
 def assert_averaged(shared, wrap=lambda x: x):

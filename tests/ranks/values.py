@@ -249,7 +249,7 @@ def batch_norm(rank):
         yield (output if is_davy else output[mine]).detach(), x.grad[mine], state(layer)
 
 
-def main(rank, folder, **where):
+def main(rank, folder, /, **where):
     warnings.simplefilter("ignore")
     dist.init_process_group("gloo", **where)
     results = {each.__name__: [copy.deepcopy(value) for value in each(rank)] for each in CASES}

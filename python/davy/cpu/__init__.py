@@ -2,7 +2,7 @@
 
 from davy.cpu import amp
 
-__all__ = ["amp", "current_device", "device_count", "is_available", "synchronize"]
+__all__ = ["amp", "current_device", "device_count", "is_available", "set_device", "synchronize"]
 
 
 def is_available() -> bool:
@@ -22,3 +22,7 @@ def current_device() -> str:
 
 def synchronize(device: object = None) -> None:
     """Waits for the CPU's ops, which have always finished."""
+
+
+def set_device(device: object) -> None:
+    """Chooses nothing, since all the cores are one device."""

@@ -73,6 +73,7 @@ def _abort() -> None:
         with contextlib.suppress(Exception):
             stream.flush()
     time.sleep(0.1)  # the launcher drops the output that it has not yet read
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI would print a line after the error
     if _engine is not None:
         _engine.mpi.COMM_WORLD.Abort(1)
 

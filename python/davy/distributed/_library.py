@@ -66,7 +66,6 @@ def load(is_on_one_machine: bool) -> Any:
         return sys.modules["mpi4py.MPI"]
     # Finalising waits for every rank, which one that has failed must not do.
     importlib.import_module("mpi4py").rc(initialize=False, finalize=False)
-    os.environ.setdefault("MPIR_CVAR_SUPPRESS_ABORT_MESSAGE", "1")
     if library := None if "MPI4PY_LIBMPI" in os.environ else _default_library(is_on_one_machine):
         os.environ["MPI4PY_LIBMPI"] = library
     try:
