@@ -180,8 +180,8 @@ def test_other_launchers(tmp_path):
     mpiexec = [_library.launcher(), "-n", 2, *DAVY]
     torchrun = [*DAVY, "-m", "torch.distributed.run", "--standalone", "--nproc_per_node=2"]
     assert "rank 1 on" in succeed(*mpiexec, RANKS / "resuming.py", tmp_path)
-    for launcher in (mpiexec, torchrun):
-        status, output = run(*launcher, RANKS / "faults.py", "raise")
+    for launcher, fault in [(mpiexec, "raise"), (mpiexec, "before"), (torchrun, "before")]:
+        status, output = run(*launcher, RANKS / "faults.py", fault)
         assert status == 1 and output.splitlines()[-1] == BAD_ROW, output
 
 

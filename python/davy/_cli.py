@@ -11,7 +11,7 @@ from typing import NoReturn
 import davy
 from davy import _C
 from davy._alias import export_shim
-from davy.distributed import _environment
+from davy.distributed import _ending, _environment
 
 _RUN_USAGE = "davy run [--nproc N] [--hosts A,B] [--max-restarts N] (SCRIPT | -m MODULE | -c CODE) [ARGS ...]"
 _JOB_OPTIONS = ("--nproc", "--hosts", "--max-restarts")
@@ -23,6 +23,8 @@ def _run(arguments: list[str], python_options: Sequence[str]) -> NoReturn:
     # Under `mpiexec` or `srun`. What a rank itself starts keeps the variables that it is given.
     if (place := _environment.launched_place()) is not None and "RANK" not in os.environ:
         _environment.export(place)
+        if "MPI_LOCALRANKID" in os.environ:
+            os.environ[_ending.BARE_RANK] = str(os.getpid())
     os.execv(sys.executable, [sys.executable, *python_options, *arguments])
 
 

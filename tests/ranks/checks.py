@@ -247,6 +247,8 @@ def a_model_that_is_compiled_thawed_or_converted():
     (module := model())[0].requires_grad_(False)
     assert_averaged(shared := DistributedDataParallel(module))
     assert_averaged(shared.requires_grad_(True))
+    shared.load_state_dict(shared.state_dict(), assign=True)
+    assert_averaged(shared)
     assert_averaged(shared.double())
     assert_averaged(shared.bfloat16())
 

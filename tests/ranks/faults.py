@@ -15,6 +15,8 @@ if rank == 1 and fault == "absent":
     sys.exit()
 if rank == 1 and fault == "early":
     sys.exit("the data is missing")
+if rank == 1 and fault == "before":
+    raise ValueError("row 7771 is bad")
 if rank == 1 and fault == "late":
     time.sleep(600)
 dist.init_process_group("gloo", timeout=timedelta(seconds=1 if fault == "late" else 60))

@@ -25,7 +25,7 @@ arguments = T.TrainingArguments(
     use_cpu=True,
     disable_tqdm=True,
 )
-trainer = T.Trainer(model, arguments, train_dataset=rows, eval_dataset=rows)
+trainer = T.Trainer(model, arguments, train_dataset=rows)
 trainer.train()
 assert arguments.world_size == 2 and isinstance(
     trainer.model_wrapped, torch.nn.parallel.DistributedDataParallel
@@ -38,6 +38,6 @@ for _ in range(4):
     torch.nn.utils.clip_grad_norm_(alone.parameters(), arguments.max_grad_norm)
     optimizer.step()
 torch.testing.assert_close(model.state_dict(), alone.state_dict())
-assert abs(trainer.evaluate()["eval_loss"] - alone(**batch).loss.item()) < 1e-5
+torch.testing.assert_close(torch.from_numpy(trainer.predict(rows).predictions), alone(**batch).logits)
 trainer.train("run/checkpoint-2")
 torch.testing.assert_close(model.state_dict(), alone.state_dict())

@@ -56,12 +56,6 @@ class Channel:
         self.failure: BaseException | None = None
         self._unmatched: set[int] = set()
 
-    def close(self) -> None:
-        """Gives the communicator back, of which MPI has only some thousands."""
-        with self.engine.lock:
-            if self.failure is None and not self.engine.is_using(self):
-                self.comm.Free()
-
     def agree(
         self,
         call: str,

@@ -96,8 +96,9 @@ def all_reduce(
     tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: _Group = None, async_op: bool = False
 ) -> Work | None:
     """Combines the ranks' tensors, and leaves the result in each."""
-    own = _membership("all_reduce", group)
-    return own and _reduce("all_reduce", own, tensor, op, None, async_op)
+    if (own := _membership("all_reduce", group)) is None:
+        return None
+    return _reduce("all_reduce", own, tensor, op, None, async_op)
 
 
 def reduce(
@@ -109,8 +110,9 @@ def reduce(
     group_dst: int | None = None,
 ) -> Work | None:
     """Combines the ranks' tensors, and leaves the result in that of `dst`."""
-    own = _membership("reduce", group)
-    return own and _reduce("reduce", own, tensor, op, own._root("reduce", "dst", dst, group_dst), async_op)
+    if (own := _membership("reduce", group)) is None:
+        return None
+    return _reduce("reduce", own, tensor, op, own._root("reduce", "dst", dst, group_dst), async_op)
 
 
 def _broadcast(caller: str, group: ProcessGroup, tensor: Tensor, root: int, async_op: bool) -> Work | None:
@@ -133,10 +135,9 @@ def broadcast(
     group_src: int | None = None,
 ) -> Work | None:
     """Copies the tensor of `src` into those of the other ranks."""
-    own = _membership("broadcast", group)
-    return own and _broadcast(
-        "broadcast", own, tensor, own._root("broadcast", "src", src, group_src), async_op
-    )
+    if (own := _membership("broadcast", group)) is None:
+        return None
+    return _broadcast("broadcast", own, tensor, own._root("broadcast", "src", src, group_src), async_op)
 
 
 def all_gather(
@@ -188,12 +189,12 @@ def _exchange(
     async_op: bool,
 ) -> Work | None:
     def steps() -> Steps:
-        forms = ({peer: host.form for peer, host in hosts.items()} for hosts in (sources, targets))
-        yield from group._channel.agree(call, *forms)
-        sends, receives = (
-            {peer: host.read() for peer, host in hosts.items()} for hosts in (sources, targets)
+        sent = {peer: source.form for peer, source in sources.items()}
+        yield from group._channel.agree(call, sent, {peer: target.form for peer, target in targets.items()})
+        receives = {peer: target.read() for peer, target in targets.items()}
+        yield from group._channel.exchange(
+            {peer: source.read() for peer, source in sources.items()}, receives
         )
-        yield from group._channel.exchange(sends, receives)
         for peer, target in targets.items():
             target.write(receives[peer])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import io
 import os
 import sys
 import threading
@@ -18,12 +19,15 @@ if TYPE_CHECKING:
 
 # "pid:descriptor" of the process that watches this rank for `davy run --nproc`.
 KEEPER = "DAVY_KEEPER"
+# The pid of a rank that MPICH's `mpiexec` has started through `davy run`. Its children are no ranks.
+BARE_RANK = "DAVY_BARE_RANK"
 # How long a rank that has raised may take to clean up, in seconds.
 CLEAN_UP = 2.0
 _LONGEST_REPORT = 1 << 16
 
 _engine: Engine | None = None
-_owner, _aborts, _finalizes, _has_failed = 0, False, True, False
+_aborts = os.environ.get(BARE_RANK) == str(os.getpid())
+_owner, _finalizes, _has_failed = os.getpid(), True, False
 
 
 def _keeper() -> int | None:
@@ -76,14 +80,27 @@ def _abort() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI would print a line after the error
     if _engine is not None:
         _engine.mpi.COMM_WORLD.Abort(1)
+    elif "PMI_FD" in os.environ:
+        # MPI has not started here, and `mpiexec` would leave the others waiting for that.
+        with contextlib.suppress(OSError):
+            os.write(int(os.environ["PMI_FD"]), b"cmd=abort exitcode=1\n")
+
+
+def _is_fatal(trace: TracebackType | None) -> bool:
+    """Whether the exception has left the outermost frame. Programs also show errors and go on."""
+    outermost = sys._getframe()
+    while outermost.f_back is not None:
+        outermost = outermost.f_back
+    has_left = trace is not None and trace.tb_frame.f_back is None and trace.tb_frame is not outermost
+    return has_left and not hasattr(sys, "ps1")
 
 
 def _watch_exceptions() -> None:
     previous = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if hasattr(sys, "ps1") or (trace is not None and trace.tb_frame.f_back is not None):
-            return previous(kind, error, trace)  # the program goes on
+        if not _is_fatal(trace):
+            return previous(kind, error, trace)
         fail()
         if not _report(error) or previous is not sys.__excepthook__:
             previous(kind, error, trace)
@@ -101,16 +118,18 @@ def _unreported_error() -> BaseException | None:
     """The error that is ending the program, if it came past the hook: that may have been replaced."""
     if (error := sys.exception()) is not None:  # in a child of `multiprocessing`
         return None if isinstance(error, SystemExit) and not error.code else error
-    trace = getattr(sys, "last_traceback", None)
-    is_fatal = trace is not None and trace.tb_frame.f_back is None and not hasattr(sys, "ps1")
-    return sys.last_value if is_fatal else None
+    return sys.last_value if _is_fatal(getattr(sys, "last_traceback", None)) else None
 
 
 def _end() -> None:
     global _owner
-    if _engine is None or _owner != os.getpid():
+    if _owner != os.getpid():
         return
     _owner = 0
+    if _engine is None:
+        if _has_failed and _aborts:
+            _abort()
+        return
     if not _has_failed and (error := _unreported_error()) is not None:
         fail()
         _report(error)
@@ -134,8 +153,9 @@ def adopt(engine: Engine, is_managed: bool, finalizes: bool) -> None:
     global _engine, _owner, _aborts, _finalizes
     _engine, _owner, _finalizes = engine, os.getpid(), finalizes
     if not tell_keeper("joined"):
+        if not _aborts:
+            _watch_exceptions()
         _aborts = is_managed
-        _watch_exceptions()
     if "multiprocessing" in sys.modules and sys.modules["multiprocessing"].parent_process() is not None:
         from multiprocessing import util
 
@@ -144,5 +164,8 @@ def adopt(engine: Engine, is_managed: bool, finalizes: bool) -> None:
 
 # Registered at import, so that it runs after the program's own handlers, which may communicate.
 atexit.register(_end)
-if _keeper() is not None:
+if _aborts or _keeper() is not None:
     _watch_exceptions()
+    # Its output is a pipe. Whole lines come promptly, and do not mix with those of other ranks.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)

@@ -60,10 +60,14 @@ class Engine:
                 self._advance(work)
         return work
 
-    def is_using(self, channel: Channel) -> bool:
-        """Whether its communicator must be left alone: calls are under way, or MPI is out of reach."""
-        is_out_of_reach = self._is_closed or os.getpid() != self._pid
-        return is_out_of_reach or any(work._channel is channel for work in self._active)
+    def release(self, channel: Channel) -> None:
+        """Gives back its communicator, of which MPI has only some thousands, unless calls still use it."""
+        if os.getpid() == self._pid:
+            with self.lock:
+                if not self._is_closed and all(
+                    work._channel is not channel for work in self._active + self._abandoned
+                ):
+                    channel.comm.Free()
 
     def run_in_background(self) -> None:
         self._has_work.set()
@@ -119,17 +123,22 @@ class Engine:
                 self.poll()
 
     def _advance(self, work: Work) -> None:
+        is_stepping = False
         try:
             while not work._is_done and self.mpi.Request.Testall(work._requests):
+                is_stepping = True
                 work._requests, work._moved_at, work._asked_at = next(work._steps), time.monotonic(), None
+                is_stepping = False
         except StopIteration as stop:
             work._value = stop.value
             self._end(work, None)
         except self.mpi.Exception as error:
             self._end(work, DistBackendError(f"{work._name}: MPI reported an error: {error}"))
         except BaseException as error:
-            self._end(work, error)
-            if not isinstance(error, Exception):
+            # What a signal handler raises between two steps leaves the call whole.
+            if is_stepping:
+                self._end(work, error)
+            if not (is_stepping and isinstance(error, Exception)):
                 raise
 
     def _end(self, work: Work, error: BaseException | None) -> None:

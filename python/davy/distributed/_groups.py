@@ -184,7 +184,7 @@ def destroy_process_group(group: ProcessGroup | None = None) -> None:
     found = _resolve("destroy_process_group", group)
     for each in _groups[:] if found is GroupMember.WORLD else [found]:
         _groups.remove(each)
-        each._channel.close()
+        each._channel.engine.release(each._channel)
     if not _groups:
         GroupMember.WORLD = None
 

@@ -167,7 +167,7 @@ def launch(command: list[str], hosts: dict[str, int], max_restarts: int) -> int:
     _environment.forget_process_manager()
     first = next(iter(hosts))
     defaults = {"MASTER_ADDR": "127.0.0.1" if first == "localhost" else first, "MASTER_PORT": "29500"}
-    for name, value in (defaults | {"PYTHONUNBUFFERED": "1"}).items():
+    for name, value in defaults.items():
         os.environ.setdefault(name, value)
     os.environ.update(
         TORCHELASTIC_RUN_ID=os.urandom(8).hex(),

@@ -51,16 +51,18 @@ def isend(
     tensor: Tensor, dst: int | None = None, group: _Group = None, tag: int = 0, group_dst: int | None = None
 ) -> Work | None:
     """Starts to send a tensor."""
-    own = _membership("isend", group)
-    return own and _send("isend", own, tensor, own._root("isend", "dst", dst, group_dst), tag)
+    if (own := _membership("isend", group)) is None:
+        return None
+    return _send("isend", own, tensor, own._root("isend", "dst", dst, group_dst), tag)
 
 
 def irecv(
     tensor: Tensor, src: int | None = None, group: _Group = None, tag: int = 0, group_src: int | None = None
 ) -> Work | None:
     """Starts to receive into a tensor, from `src` or by default from any rank."""
-    own = _membership("irecv", group)
-    return own and _receive("irecv", own, tensor, own._place("irecv", "src", src, group_src), tag)
+    if (own := _membership("irecv", group)) is None:
+        return None
+    return _receive("irecv", own, tensor, own._place("irecv", "src", src, group_src), tag)
 
 
 def send(

@@ -1,4 +1,4 @@
-"""Brings together processes that no MPI launcher has started, such as those of `spawn` or `torchrun`.
+"""Brings together processes that no MPI launcher has started, such as those of `spawn`.
 
 Rank 0 starts `_registrar` at the master's address. It plays the launcher's part in MPI's start, and no more.
 """

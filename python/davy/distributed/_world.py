@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import faulthandler
 import os
+import re
 import sys
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -13,6 +17,7 @@ from davy.distributed._engine import Engine
 from davy.distributed._errors import Disagreement, DistError
 from davy.distributed._work import Work
 
+_LONGEST_WAIT = 1e8
 _engine: Engine | None = None
 _owner = 0
 # Where ranks wait for each other, with a timeout, before MPI's blocking call that makes a communicator.
@@ -27,13 +32,31 @@ def _number(given: int, query: dict[str, str], name: str) -> int | None:
         raise ValueError(f"init_process_group: {name.upper()} must be a whole number, not {text!r}") from None
 
 
+def _initialize(mpi: Any, timeout: float | None) -> None:
+    if timeout is None:
+        return mpi.Init_thread(mpi.THREAD_MULTIPLE)
+    # MPI waits for the others with the GIL held, so only a native watchdog can end the process.
+    faulthandler.dump_traceback_later(min(timeout + 5, _LONGEST_WAIT), file=2, exit=True)
+    try:
+        mpi.Init_thread(mpi.THREAD_MULTIPLE)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def _unlink_shared_memory() -> None:
+    """MPICH removes its files only when it is finalised, so each job that fails would leave megabytes."""
+    with contextlib.suppress(OSError), open("/proc/self/maps") as maps:
+        for path in set(re.findall(r"/dev/shm/mpich_\w+$", maps.read(), re.MULTILINE)):
+            Path(path).unlink(missing_ok=True)
+
+
 def _start(method: str, rank: int | None, size: int | None, timeout: float) -> Engine:
-    place, watch = _environment.launched_place(), None
+    place, watch, is_kept = _environment.launched_place(), None, False
     is_started = "mpi4py.MPI" in sys.modules and sys.modules["mpi4py.MPI"].Is_initialized()
     is_managed = place is not None and _environment.has_process_manager() and size in (None, place.size)
     if is_managed or is_started:
         mpi = _library.load(place is not None and place.local_size == place.size)
-        _ending.tell_keeper("joining", timeout=min(timeout, 1e9))
+        is_kept = _ending.tell_keeper("joining", timeout=min(timeout, _LONGEST_WAIT))
     else:
         if place is not None and rank is None and size in (None, place.size):
             rank, size = place.rank, place.size
@@ -47,7 +70,7 @@ def _start(method: str, rank: int | None, size: int | None, timeout: float) -> E
             watch = _rendezvous.meet(method, rank, size, timeout)
         mpi = _library.load(watch is None or watch.is_on_one_machine)
     if not mpi.Is_initialized():
-        mpi.Init_thread(mpi.THREAD_MULTIPLE)
+        _initialize(mpi, None if is_kept else timeout)
     if mpi.Query_thread() < mpi.THREAD_SERIALIZED:
         raise DistError("init_process_group: this MPI cannot be called from a second thread")
     expected = place.size if place is not None and is_managed else size
@@ -91,6 +114,7 @@ def connect(method: str, given_rank: int, given_size: int, timeout: float) -> Ch
     everyone = _lobbies[comm.size]
     steps = everyone.gather_bytes(str(own).encode(), None)
     (work := _engine.submit(Work(everyone, "init_process_group", steps, timeout), True)).wait()
+    _unlink_shared_memory()  # every rank has mapped it by now
     ranks = [int(part.tobytes()) for part in work._value]
     if sorted(ranks) != list(range(len(ranks))):
         raise Disagreement(f"init_process_group: each process needs its own rank, but they gave {ranks}")

@@ -65,6 +65,10 @@ def _share_out(parameters: list[Tensor], limits: Sequence[float]) -> list[_Bucke
     return [_Bucket(members, [parameters[index] for index in members]) for members in full]
 
 
+def _identify(parameters: list[Tensor]) -> list[Any]:
+    return [(id(parameter), parameter.dtype, parameter.shape) for parameter in parameters]
+
+
 def _arrive(reducer: weakref.ref[Reducer], index: int, _grad: Tensor) -> None:
     if (alive := reducer()) is not None:
         alive.arrive(index)
@@ -95,6 +99,7 @@ class Reducer:
         self.allows_unused, self.lends_views = allows_unused, lends_views
         with davy.inference_mode(False):
             self.buckets = _share_out(self.parameters, limits)
+        self._identities = _identify(self.parameters)
         self._bucket_of = {index: bucket for bucket in self.buckets for index in bucket.members}
         # Those that got a gradient: since the last reduction, since the forward call, and in this pass.
         self._used: set[int] = set()
@@ -110,6 +115,9 @@ class Reducer:
             parameter.requires_grad = wanted
         self.release = weakref.finalize(self, _remove, handles)
 
+    def fits(self, parameters: list[Tensor]) -> bool:
+        return _identify(parameters) == self._identities
+
     def _missing(self) -> list[str]:
         pairs = enumerate(zip(self.names, self.parameters, strict=True))
         return [
@@ -119,10 +127,15 @@ class Reducer:
     def check_last_step(self) -> None:
         if _C._current_graph_task_id() != -1:
             return  # a checkpoint is running the model again
-        if self._is_in_pass:  # it raised
+        if self._is_in_pass:  # it raised, and buckets may still be under way
+            works = [bucket.work for bucket in self.buckets]
             self._reset()
-        if self._is_armed and self._reduced and not self.allows_unused:
-            missing, self._is_armed = self._missing(), False
+            for work in filter(None, works):
+                work.wait()
+        if not (self._is_armed and self._reduced):
+            return
+        self._is_armed = False
+        if not self.allows_unused and (missing := self._missing()):
             listed = ", ".join(missing[:20]) + (f" and {len(missing) - 20} more" if len(missing) > 20 else "")
             raise RuntimeError(
                 f"DistributedDataParallel: on rank {davy.distributed.get_rank()}, the last backward pass "

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import UserDict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import davy
@@ -40,10 +42,9 @@ def _moved(value: Any, device: davy.device) -> Any:
         return type(value)(_moved(item, device) for item in value)
     if isinstance(value, tuple) and hasattr(value, "_fields") and hasattr(value, "_make"):
         return value._make(_moved(item, device) for item in value)
-    if isinstance(value, Mapping) and any(
-        isinstance(item, Tensor | list | tuple | Mapping) for item in value.values()
-    ):
-        return type(value)({key: _moved(item, device) for key, item in value.items()})  # type: ignore[call-arg]
+    if isinstance(value, dict | UserDict):
+        value = copy.copy(value)
+        value.update({key: _moved(item, device) for key, item in value.items()})
     return value
 
 
@@ -70,9 +71,7 @@ class DistributedDataParallel(Module):
         **others: Any,
     ) -> None:
         super().__init__()
-        if unsupported := [
-            name for name, value in others.items() if value is not None and value is not False
-        ]:
+        if unsupported := [name for name, value in others.items() if value not in (None, False)]:
             raise NotImplementedError(f"{_NAME}: davy does not support {', '.join(unsupported)}")
         self.module, self.process_group = module, _groups._resolve(_NAME, process_group)
         self.parameters_to_ignore = set(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
@@ -101,28 +100,31 @@ class DistributedDataParallel(Module):
         if init_sync:
             self.process_group._models += 1
             self._label += f" {self.process_group._models}" * (self.process_group._models > 1)
-            buffers = (
-                self._shared(module.named_buffers())
-                if syncs_buffers or forward_sync_buffers is not None
-                else {}
-            )
+            buffers = self._shared(module.named_buffers()) if syncs_buffers else {}
             self._verify(parameters | buffers)
             self._broadcast("weights", (parameters | buffers).values(), 0)
-        self._make_reducer(set())
+        self._fit_reducer()
 
     def _shared(self, named: Iterable[tuple[str, Any]]) -> dict[str, Tensor]:
         return {name: tensor for name, tensor in named if name not in self.parameters_to_ignore}
 
-    def _make_reducer(self, earlier: set[str]) -> None:
-        parameters = self._shared(self.module.named_parameters())
-        trained = {name: each for name, each in parameters.items() if each.requires_grad or name in earlier}
-        self._frozen = [each for name, each in parameters.items() if name not in trained]
-        allows_unused, lends_views = (
-            self.find_unused_parameters or self.static_graph,
-            self.gradient_as_bucket_view,
-        )
+    def _fit_reducer(self) -> None:
+        """Parameters may have been thawed, replaced or converted, and would then drift apart in silence."""
+        old: Reducer | None = vars(self).get("reducer")
+        known, parameters = set(old.names if old else ()), self._shared(self.module.named_parameters())
+        trained = {name: each for name, each in parameters.items() if each.requires_grad or name in known}
+        if old is not None:
+            if old.fits(list(trained.values())):
+                return
+            old.release()
+        allows_unused = self.find_unused_parameters or self.static_graph
         self.reducer = Reducer(
-            trained, self.process_group, self._label, self._limits, allows_unused, lends_views
+            trained,
+            self.process_group,
+            self._label,
+            self._limits,
+            allows_unused,
+            self.gradient_as_bucket_view,
         )
 
     def _verify(self, named: dict[str, Tensor]) -> None:
@@ -162,15 +164,12 @@ class DistributedDataParallel(Module):
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         reduces = davy.is_grad_enabled() and self.require_backward_grad_sync
-        if reduces:
+        if davy.is_grad_enabled():
             self.reducer.check_last_step()
-            is_converted = any(each.flat.dtype != each.parameters[0].dtype for each in self.reducer.buckets)
-            if is_converted or any(parameter.requires_grad for parameter in self._frozen):
-                self.reducer.release()
-                self._make_reducer(set(self.reducer.names))
-        root = (
-            0 if self._joining is None else self._roll_call(True, self.require_forward_param_sync, reduces)[0]
-        )
+            self._fit_reducer()
+        root = 0
+        if self._joining is not None:
+            root, _, _ = self._roll_call(True, self.require_forward_param_sync, reduces)
         if self.require_forward_param_sync:
             self._sync_buffers(root)
         if self.device_ids:
@@ -249,10 +248,10 @@ class DistributedDataParallel(Module):
     def __getstate__(self) -> dict[str, Any]:
         if self.process_group is not _groups.GroupMember.WORLD and _groups.is_initialized():
             raise RuntimeError(f"{_NAME}: only one on the default group can be copied or pickled")
-        left_out = ("process_group", "reducer", "_frozen")
+        left_out = ("process_group", "reducer")
         return {name: value for name, value in super().__getstate__().items() if name not in left_out}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self.process_group = _groups._resolve(_NAME)
-        self._make_reducer(set())
+        self._fit_reducer()
