@@ -197,8 +197,9 @@ def test_ranks_that_are_started_by_hand_name_the_one_that_is_missing_or_dead():
 
     with ThreadPoolExecutor() as pool:
         alone = pool.submit(start, 0, "late", free_port())
-        survivor, _ = pool.map(start, [0, 1], ["kill"] * 2, [free_port()] * 2)
-    assert survivor.endswith("rank 1 has died\n") and alone.result().endswith("waiting for rank 1\n")
+        survivor, _ = pool.map(start, [0, 1], ["raise"] * 2, [free_port()] * 2)
+    assert survivor.endswith(f"rank 1 has died of {BAD_ROW}\n")
+    assert alone.result().endswith("waiting for rank 1\n")
 
 
 def test_a_job_on_two_hosts_resumes_after_a_rank_is_killed(tmp_path):

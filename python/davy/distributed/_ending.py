@@ -16,6 +16,7 @@ from davy.distributed._errors import DistError
 
 if TYPE_CHECKING:
     from davy.distributed._engine import Engine
+    from davy.distributed._rendezvous import Watch
 
 # "pid:descriptor" of the process that watches this rank for `davy run --nproc`.
 KEEPER = "DAVY_KEEPER"
@@ -26,6 +27,7 @@ CLEAN_UP = 2.0
 _LONGEST_REPORT = 1 << 16
 
 _engine: Engine | None = None
+_watch: Watch | None = None
 _aborts = os.environ.get(BARE_RANK) == str(os.getpid())
 _owner, _finalizes, _has_failed = os.getpid(), True, False
 
@@ -59,6 +61,8 @@ def _report(error: BaseException) -> bool:
 
     first = _first(error)
     text = describe_error(first)
+    if _watch is not None and _owner == os.getpid():
+        _watch.leave_word(f"{type(first).__name__}: {first}")
     if first is not error:
         text = f"(While that was being handled, a later call failed too: {error})\n{text}"
     if len(text) > _LONGEST_REPORT:
@@ -121,37 +125,36 @@ def _unreported_error() -> BaseException | None:
     return sys.last_value if _is_fatal(getattr(sys, "last_traceback", None)) else None
 
 
+def _part(engine: Engine) -> None:
+    # MPI's errors here mean that another rank has gone, and its launcher says why.
+    with contextlib.suppress(engine.mpi.Exception):
+        if _has_failed or not engine.leave():
+            return engine.give_up()
+        for work in engine.unseen_failures:
+            print(f"davy: a call that was never waited for has failed: {work._error}", file=sys.stderr)
+        if _finalizes:
+            engine.mpi.Finalize()
+        tell_keeper("finished")
+
+
 def _end() -> None:
     global _owner
     if _owner != os.getpid():
         return
-    _owner = 0
-    if _engine is None:
-        if _has_failed and _aborts:
-            _abort()
-        return
-    if not _has_failed and (error := _unreported_error()) is not None:
+    if not _has_failed and (_engine or _aborts) and (error := _unreported_error()) is not None:
         fail()
         _report(error)
-    try:
-        if not _has_failed and _engine.leave():
-            for work in _engine.unseen_failures:
-                print(f"davy: a call that was never waited for has failed: {work._error}", file=sys.stderr)
-            if _finalizes:
-                _engine.mpi.Finalize()
-            tell_keeper("finished")
-            return
-        _engine.give_up()
-    except _engine.mpi.Exception:
-        pass  # another rank has gone, and its launcher says why
+    _owner = 0
+    if _engine is not None:
+        _part(_engine)
     if _has_failed and _aborts:
         _abort()
 
 
-def adopt(engine: Engine, is_managed: bool, finalizes: bool) -> None:
+def adopt(engine: Engine, watch: Watch | None, is_managed: bool, finalizes: bool) -> None:
     """From now on this process ends as a rank."""
-    global _engine, _owner, _aborts, _finalizes
-    _engine, _owner, _finalizes = engine, os.getpid(), finalizes
+    global _engine, _watch, _owner, _aborts, _finalizes
+    _engine, _watch, _owner, _finalizes = engine, watch, os.getpid(), finalizes
     if not tell_keeper("joined"):
         if not _aborts:
             _watch_exceptions()

@@ -47,7 +47,8 @@ def launcher() -> str:
 def _default_library(is_on_one_machine: bool) -> str | None:
     """mpi4py by itself would take MPICH's wheel under any launcher, and miss it outside `sys.prefix`."""
     if "OMPI_COMM_WORLD_SIZE" in os.environ:
-        prefixes = [os.environ.get("OPAL_PREFIX"), os.environ.get("PRTE_PREFIX"), sys.prefix]
+        parent = os.path.realpath(f"/proc/{os.getppid()}/exe")
+        prefixes = [os.environ.get("OPAL_PREFIX"), os.path.dirname(os.path.dirname(parent)), sys.prefix]
         folders = [os.path.join(prefix, "lib") for prefix in prefixes if prefix]
         return os.pathsep.join(os.path.join(folder, OPEN_MPI_LIBRARY) for folder in [*folders, ""])
     if library := _from_wheel("libmpi.so.12", "libmpi.12.dylib"):

@@ -37,6 +37,7 @@ class _Registrar:
         self.hosts: dict[int, str] = {}
         self.values: dict[str, str] = {}
         self.waiting: list[socket.socket] = []
+        self.last_words: dict[int, str] = {}
         self.finished: set[int] = set()
         self.has_begun = False
 
@@ -69,17 +70,20 @@ class _Registrar:
         if not data or len(unread) > _LONGEST_LINE:
             return self.drop(connection)
         for line in lines:
-            (self.answer if connection in self.members else self.admit)(connection, line.decode("latin-1"))
+            (self.answer if connection in self.members else self.admit)(
+                connection, line.decode(errors="replace")
+            )
         return None
 
     def drop(self, connection: socket.socket) -> None:
         self.selector.unregister(connection)
-        _, rank = self.members.pop(connection, ("", None))
+        role, rank = self.members.pop(connection, ("", -1))
         connection.close()
-        if rank is not None and rank not in self.finished:
+        # Its other connection may close before its last words have been read.
+        if role == "watch" and rank not in self.finished:
             if not self.has_begun:
                 self.refuse(error=f"rank {rank} ended while it waited for the others")
-            self.announce(str(rank))
+            self.announce(f"rank {rank} has died{self.last_words.get(rank, '')}")
             sys.exit()
 
     def admit(self, connection: socket.socket, line: str) -> None:
@@ -110,6 +114,10 @@ class _Registrar:
         self.announce(json.dumps({"machines": len(machines)}))
 
     def answer(self, connection: socket.socket, line: str) -> None:
+        role, rank = self.members[connection]
+        if role == "watch":
+            self.last_words[rank] = f" of {line}"
+            return
         fields = {name: value for name, _, value in (field.partition("=") for field in line.split())}
         match command := fields.get("cmd", ""):
             case "put":
@@ -122,10 +130,13 @@ class _Registrar:
                 if len(self.waiting) == self.size:
                     while self.waiting:
                         _say(self.waiting.pop(), "cmd=barrier_out rc=0")
+            case "abort":
+                self.announce(f"rank {rank} was aborted by MPI")
+                sys.exit()
             case "get_universe_size":
                 _say(connection, f"cmd=universe_size size={self.size} rc=0")
             case "finalize":
-                self.finished.add(self.members[connection][1])
+                self.finished.add(rank)
                 _say(connection, "cmd=finalize_ack rc=0")
             case _ if command in _FIXED_ANSWERS:
                 _say(connection, f"cmd={_FIXED_ANSWERS[command]} rc=0")

@@ -31,12 +31,17 @@ class Watch:
         self._poller = select.poll()
         self._poller.register(connection, select.POLLIN)
 
+    def leave_word(self, error: str) -> None:
+        """Has the other ranks told why this one is about to die."""
+        with contextlib.suppress(OSError):
+            self._connection.sendall(" ".join(error.split())[:500].encode(errors="replace") + b"\n")
+
     def find_loss(self) -> str | None:
         if not self._poller.poll(0):
             return None
         with contextlib.suppress(OSError):
-            if rank := self._connection.recv(64).decode().strip():
-                return f"rank {rank} has died"
+            if news := self._connection.recv(4096).decode(errors="replace").strip():
+                return news
         return "the connection to the machine of rank 0 was lost"
 
 

@@ -81,7 +81,7 @@ def _start(method: str, rank: int | None, size: int | None, timeout: float) -> E
             "MPI4PY_LIBMPI. With srun, MPICH needs --mpi=pmi2"
         )
     engine = Engine(mpi, watch.find_loss if watch else lambda: None)
-    _ending.adopt(engine, is_managed, finalizes=not is_started)
+    _ending.adopt(engine, watch, is_managed, finalizes=not is_started)
     return engine
 
 
