@@ -150,13 +150,14 @@ def estimate(results: dict[str, dict[str, Any]]) -> None:
     )
     for name, result in results.items():
         step, size = statistics.median(result["times"]["one"]), result["bytes"]
+        # docs/distributed.md explains the terms.
         buckets = 1 + math.ceil(max(size - 2**20, 0) / (25 << 20))
         for network, (rate, latency) in NETWORKS.items():
             cells = []
             for count in MACHINES:
                 waits = buckets * (call + 3 * math.log2(count) * latency)
                 exchange = waits + 2 * (count - 1) / count * size / min(rate, (32 << 20) / large)
-                cells.append(f"{count * step / (step + exchange):.1f}x")
+                cells.append(f"{count * step / (step + exchange):.3g}x, {1e3 * exchange:.2g} ms")
             print(f"| `{name}`, {size / 1e6:.1f} MB | {network} | {' | '.join(cells)} |")
 
 

@@ -57,12 +57,14 @@ def _first(error: BaseException) -> BaseException:
 
 
 def _report(error: BaseException) -> bool:
+    from traceback import format_exception_only
+
     from davy.multiprocessing._errors import describe_error
 
     first = _first(error)
     text = describe_error(first)
     if _watch is not None and _owner == os.getpid():
-        _watch.leave_word(f"{type(first).__name__}: {first}")
+        _watch.leave_word("".join(format_exception_only(first)))
     if first is not error:
         text = f"(While that was being handled, a later call failed too: {error})\n{text}"
     if len(text) > _LONGEST_REPORT:
