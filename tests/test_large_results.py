@@ -6,7 +6,7 @@ import torch
 
 import davy
 
-ROWS, COLUMNS = 2051, 3077
+ROWS, COLUMNS = 4099, 3077
 
 
 @pytest.fixture(scope="module")
@@ -19,13 +19,13 @@ def array():
     [
         lambda lib, x: x * x[0] + 1,
         lambda lib, x: x[:, 1:] - x[:, :-1],
-        lambda lib, x: x.double().neg(),
-        lambda lib, x: x.expand(4, -1, -1) > 0,
+        lambda lib, x: x[:2100].double().neg(),
+        lambda lib, x: x[:2100].expand(8, -1, -1) > 0,
         lambda lib, x: lib.add(x.view(-1)[3:], 2, out=x.new_zeros(x.numel())[1:-2])._base,
         lambda lib, x: x.clone(),
         lambda lib, x: lib.cat([x[:, :1001], x[:, 5:]], 1),
         lambda lib, x: x.T.contiguous(),
-        lambda lib, x: x.long().T.contiguous(),
+        lambda lib, x: x[:1100].long().T.contiguous(),
         lambda lib, x: lib.full_like(x, 3.5),
     ],
 )

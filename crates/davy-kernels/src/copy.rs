@@ -7,7 +7,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use crate::elementwise::{Loop, Source, map};
 use crate::layout::Offsets;
 use crate::pool::{self, SharedSlice};
-use crate::simd::prefetch;
+use crate::simd::{prefetch, with_wide_vectors};
 use crate::stream::{self, Stream};
 use crate::transpose::transpose;
 use crate::view::{View, ViewMut};
@@ -18,6 +18,8 @@ use crate::with_width;
 pub(crate) const GRAIN: usize = 1 << 17;
 /// So few elements are copied sooner than a walk is planned.
 const FEW: usize = 32;
+/// Shorter rows than this cost more to find than to copy.
+const SHORT_ROW: usize = 8;
 
 /// `source` must broadcast to `target`.
 pub fn copy(target: &mut ViewMut, source: View) {
@@ -52,13 +54,16 @@ pub fn copy(target: &mut ViewMut, source: View) {
 fn copy_rows<T: Pod + Send + Sync>(target: &mut [T], source: &[T], walk: &Walk) {
     let (row, step, numel) = (walk.row(), walk.step(1), walk.sizes.iter().product());
     // A good part of a large tensor is written when the rest is too, as in a concatenation.
-    let streams = size_of_val(target) >= stream::UNCACHED && numel >= target.len() / 8;
+    let streams = size_of_val(target) >= stream::UNCACHED && source.len().min(numel) >= target.len() / 8;
     let target = SharedSlice::new(target);
     let across = walk.strides[1].iter().position(|&stride| stride == 1);
     if let Some(across) = across.filter(|&dim| step > 1 && row >= 8 && walk.sizes[dim] >= 8) {
         return transpose(&target, source, walk, across, streams);
     }
     let outer = walk.sizes.len() - 1;
+    if outer > 0 && row < SHORT_ROW && walk.sizes[outer - 1] > row {
+        return copy_columns(&target, source, walk);
+    }
     pool::for_each_range(numel, GRAIN / size_of::<T>(), |positions| {
         let stream = (streams && row * size_of::<T>() >= stream::STRIP).then(Stream::new);
         let mut starts = Offsets::new(&walk.sizes[..outer], &walk.strides[0][..outer], positions.start / row);
@@ -68,6 +73,35 @@ fn copy_rows<T: Pod + Send + Sync>(target: &mut [T], source: &[T], walk: &Walk) 
             // SAFETY: tasks have disjoint positions, and no two positions share an address.
             unsafe { copy_run(stream.as_ref(), target.slice(to..to + part.len()), &source[from..], step) };
         });
+    });
+}
+
+/// Copies short rows a column at a time, in runs that stay in the cache.
+fn copy_columns<T: Pod + Send + Sync>(target: &SharedSlice<T>, source: &[T], walk: &Walk) {
+    const RUN: usize = 512;
+    let (row, step, outer) = (walk.row(), walk.step(1), walk.sizes.len() - 2);
+    let (height, pitch, stride) = (walk.sizes[outer], walk.strides[0][outer], walk.strides[1][outer]);
+    pool::for_each_range(walk.sizes[..=outer].iter().product(), GRAIN / size_of::<T>() / row, |rows| {
+        let [to, from] = [0, 1].map(|side| {
+            Offsets::new(&walk.sizes[..outer], &walk.strides[side][..outer], rows.start / height)
+        });
+        let (mut first, mut left) = (rows.start % height, rows.len());
+        for (to, from) in to.zip(from) {
+            while first < height && left > 0 {
+                let (len, to) = (RUN.min(height - first).min(left), to + first * pitch);
+                // SAFETY: the walk is in the target's address order, so disjoint rows cover disjoint stretches.
+                let run = unsafe { target.slice(to..to + (len - 1) * pitch + row) };
+                for column in 0..row {
+                    let given = &source[from + first * stride + column * step..];
+                    (0..len).for_each(|i| run[i * pitch + column] = given[i * stride]);
+                }
+                (first, left) = (first + len, left - len);
+            }
+            if left == 0 {
+                break;
+            }
+            first = 0;
+        }
     });
 }
 
@@ -91,6 +125,10 @@ unsafe fn copy_run<T: Pod>(stream: Option<&Stream>, run: &mut [T], source: &[T],
 #[inline]
 pub(crate) fn read_run<T: Pod>(run: &mut [T], source: &[T], step: usize) {
     match step {
+        0 if run.len() >= 32 => with_wide_vectors(
+            #[inline(always)]
+            || run.fill(source[0]),
+        ),
         0 => run.fill(source[0]),
         1 => run.copy_from_slice(&source[..run.len()]),
         _ => run.iter_mut().zip(source.chunks(step)).for_each(|(to, from)| *to = from[0]),

@@ -1,12 +1,11 @@
-//! Element types and the conversions between them.
+//! Element types, and how one element converts to another.
 
-use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
-use half::slice::HalfFloatSliceExt;
+use bytemuck::{Pod, Zeroable};
 pub use half::{bf16, f16};
 pub use num_complex::{Complex32, Complex64};
 use serde::{Deserialize, Serialize};
 
-use crate::simd::Level;
+pub use crate::convert::convert;
 
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -180,6 +179,14 @@ fn round_to_odd(x: f64) -> f32 {
     }
 }
 
+/// Rounds to the nearest, and ties to even. The `half` crate's branches keep loops from being vectorised.
+#[inline(always)]
+fn to_bfloat16(x: f32) -> bf16 {
+    let bits = x.to_bits();
+    let rounded = if x.is_nan() { bits | 0x40_0000 } else { bits.wrapping_add(0x7fff + (bits >> 16 & 1)) };
+    bf16::from_bits((rounded >> 16) as u16)
+}
+
 macro_rules! integers {
     ($($type:ty: $dtype:ident),*) => {
         $(element!($type, $dtype, |x| x as Self, x as i64 as Self, x as i64 as Self, from_i64(x as i64));)*
@@ -208,7 +215,7 @@ element!(
     bf16,
     BFloat16,
     |x| bf16::from_f32(x as f32),
-    bf16::from_f32(x),
+    to_bfloat16(x),
     bf16::from_f32(round_to_odd(x)),
     from_f32(f32::from_bits(u32::from(x.to_bits()) << 16))
 );
@@ -296,48 +303,4 @@ macro_rules! with_width {
             },
         }
     }};
-}
-
-/// Converts the elements of `source` into as many in `target`, on the calling thread.
-pub fn convert(source: &[u8], from: DType, target: &mut [u8], to: DType) {
-    assert_eq!(source.len() * to.size(), target.len() * from.size());
-    match (from, to) {
-        _ if from == to => target.copy_from_slice(source),
-        (DType::Float16, DType::Float32) => widen_halves(cast_slice(source), cast_slice_mut(target)),
-        (DType::Float32, DType::Float16) => {
-            cast_slice_mut::<_, f16>(target).convert_from_f32_slice(cast_slice(source))
-        }
-        (_, DType::Float32) => with_element!(from, S => convert_vectorised::<S, f32>(source, target)),
-        (DType::Float32, _) => with_element!(to, T => convert_vectorised::<f32, T>(source, target)),
-        _ => with_element!(from, S => with_element!(to, T => convert_as::<S, T>(source, target))),
-    }
-}
-
-/// The `half` crate makes a call for every vector, which is slower than memory.
-fn widen_halves(source: &[f16], target: &mut [f32]) {
-    #[cfg(target_arch = "x86_64")]
-    if let Level::Avx2(_) | Level::Avx512(_) = Level::current() {
-        #[target_feature(enable = "avx,f16c")]
-        fn widen_vectors(source: &[[f16; 8]], target: &mut [[f32; 8]]) {
-            for (to, &from) in target.iter_mut().zip(source) {
-                *to = bytemuck::cast(std::arch::x86_64::_mm256_cvtph_ps(bytemuck::cast(from)));
-            }
-        }
-        let ((source, source_rest), (target, target_rest)) = (source.as_chunks(), target.as_chunks_mut());
-        // SAFETY: both of these levels include AVX and F16C.
-        unsafe { widen_vectors(source, target) };
-        return source_rest.convert_to_f32_slice(target_rest);
-    }
-    source.convert_to_f32_slice(target);
-}
-
-fn convert_vectorised<S: Element, T: Element>(source: &[u8], target: &mut [u8]) {
-    crate::dispatch!(Level::current(), _ => convert_as::<S, T>(source, target));
-}
-
-#[inline(always)]
-fn convert_as<S: Element, T: Element>(source: &[u8], target: &mut [u8]) {
-    for (to, from) in cast_slice_mut::<_, T>(target).iter_mut().zip(cast_slice::<_, S>(source)) {
-        *to = from.cast();
-    }
 }

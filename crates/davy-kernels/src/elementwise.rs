@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use crate::copy::gather;
 use crate::dtype::{Bool, Complex64, DType, Element, convert};
 use crate::pool::{self, SharedSlice};
-use crate::simd::prefetch;
+use crate::simd::{prefetch, with_wide_vectors};
 use crate::stream::{self, Stream};
 use crate::view::{View, ViewMut};
 use crate::walk::Walk;
@@ -25,17 +25,21 @@ const TILE_BYTES: usize = 8192;
 /// Tiles end with rows of at least this many elements, which can then be used where they lie.
 const LONG_ROW: usize = 512;
 
+type Run = fn(output: &mut [u8], inputs: &[&[u8]]);
+
 /// An inner loop over contiguous elements.
 #[derive(Clone, Copy)]
 pub struct Loop {
-    pub run: fn(output: &mut [u8], inputs: &[&[u8]]),
+    pub run: Run,
+    /// The same, but its first operand is the output, and the first of `inputs` is not read.
+    pub update: Option<Run>,
     /// The type that it writes.
     pub result: DType,
 }
 
 impl Loop {
     pub fn identity(dtype: DType) -> Loop {
-        Loop { run: |output, inputs| output.copy_from_slice(inputs[0]), result: dtype }
+        Loop { run: |output, inputs| output.copy_from_slice(inputs[0]), update: None, result: dtype }
     }
 }
 
@@ -108,6 +112,29 @@ pub fn each<T: Pod, U: Outcome, const N: usize>(
     }
 }
 
+/// As [`each`], for [`Loop::update`].
+#[inline(always)]
+#[allow(clippy::needless_range_loop)]
+pub fn each_in_place<U: Outcome, const N: usize>(
+    output: &mut [u8],
+    inputs: &[&[u8]],
+    body: impl Fn([f32; N]) -> U,
+) {
+    let output: &mut [f32] = cast_slice_mut(output);
+    let mut typed: [&[f32]; N] = [&[]; N];
+    for k in 1..N {
+        typed[k] = &cast_slice(inputs[k])[..output.len()];
+    }
+    for i in 0..output.len() {
+        let mut values = [output[i]; N];
+        for k in 1..N {
+            // SAFETY: as in `each`.
+            values[k] = unsafe { *typed[k].get_unchecked(i) };
+        }
+        output[i] = body(values).stored().cast();
+    }
+}
+
 /// One element of any type.
 #[derive(Clone, Copy)]
 pub struct Constant([u64; 2]);
@@ -122,7 +149,10 @@ impl Constant {
 
     /// Sets each element of `buffer`, which has this one's type.
     pub(crate) fn fill(self, buffer: &mut [u8], dtype: DType) {
-        with_width!(dtype, T => cast_slice_mut::<u8, T>(buffer).fill(cast_slice(&self.0)[0]));
+        with_wide_vectors(
+            #[inline(always)]
+            || with_width!(dtype, T => cast_slice_mut::<u8, T>(buffer).fill(cast_slice(&self.0)[0])),
+        );
     }
 }
 
@@ -159,13 +189,19 @@ pub fn each_widened(output: &mut [u8], inputs: &[&[u8]], dtype: DType, body: fn(
 
 /// Runs `kernel`, which reads elements of type `lane`, over `sources` broadcast to `output`.
 pub fn map(output: &mut ViewMut, sources: &[Source], lane: DType, kernel: Loop) {
-    map_with(output, sources, lane, AnyLoop { run: &kernel.run, result: kernel.result });
+    map_with(
+        output,
+        sources,
+        lane,
+        AnyLoop { run: &kernel.run, update: kernel.update, result: kernel.result },
+    );
 }
 
 /// A [`Loop`] that may have state.
 #[derive(Clone, Copy)]
 pub(crate) struct AnyLoop<'a> {
     pub run: &'a LoopBody<'a>,
+    pub update: Option<Run>,
     pub result: DType,
 }
 
@@ -200,13 +236,32 @@ pub(crate) fn map_with(output: &mut ViewMut, sources: &[Source], lane: DType, ke
         });
         Walk::new(layout, layouts)
     });
-    let widest = views().map(|view| view.dtype().size()).fold(lane.size().max(dtype.size()), usize::max);
-    let streams = numel >= stream::UNCACHED / dtype.size()
-        && kernel.result == dtype
-        && walk.as_ref().is_none_or(|walk| walk.is_flat(0))
-        && !sources.iter().any(|source| matches!(source, Source::Output));
+    let widest = views()
+        .map(|view| view.dtype())
+        .chain([lane, dtype, kernel.result])
+        .map(DType::size)
+        .fold(1, usize::max);
+    let is_direct = kernel.result == dtype && walk.as_ref().is_none_or(|walk| walk.is_flat(0));
+    let writing = match kernel.update {
+        Some(update) if is_direct && lane == dtype && matches!(sources[0], Source::Output) => {
+            Writing::InPlace(update)
+        }
+        // Beside arithmetic, streaming pays later than in a copy.
+        _ if is_direct
+            && numel * dtype.size() >= 2 * stream::UNCACHED
+            && !sources.iter().any(|source| matches!(source, Source::Output)) =>
+        {
+            Writing::Streamed
+        }
+        _ => Writing::Plain,
+    };
+    let lies_in_rows = |walk: &Walk, operand: usize| walk.step(operand) == 1 && !walk.is_flat(operand);
+    let by_rows = |walk: &&Walk| {
+        walk.row() >= LONG_ROW && (0..=sources.len()).any(|operand| lies_in_rows(walk, operand))
+    };
     let plan = Plan {
-        streams,
+        writing,
+        row: walk.as_ref().filter(by_rows).map(Walk::row),
         output: SharedSlice::new(output.data()),
         dtype,
         sources,
@@ -223,6 +278,10 @@ pub(crate) fn map_with(output: &mut ViewMut, sources: &[Source], lane: DType, ke
 /// Sets every element of `output` to `value`, which has its type.
 pub fn fill(output: &mut ViewMut, value: Constant) {
     let dtype = output.dtype();
+    if output.is_dense() && output.numel() * dtype.size() < 2 * stream::UNCACHED {
+        let grain = if output.numel() <= 2 * GRAIN { 2 * GRAIN } else { GRAIN } * dtype.size();
+        return pool::for_each_chunk(output.data(), grain, |_, bytes| value.fill(bytes, dtype));
+    }
     map(output, &[Source::Constant(value)], dtype, Loop::identity(dtype));
 }
 
@@ -236,8 +295,18 @@ struct Plan<'a> {
     walk: Option<&'a Walk>,
     /// Elements per tile.
     tile: usize,
-    /// Whether the output is written past the caches. It is then flat, and is not read.
-    streams: bool,
+    /// The length of the rows with which tiles end, if they do.
+    row: Option<usize>,
+    writing: Writing,
+}
+
+/// All but the first need a flat output of the type that the loop writes.
+#[derive(Clone, Copy)]
+enum Writing {
+    Plain,
+    InPlace(Run),
+    /// Past the caches.
+    Streamed,
 }
 
 impl Plan<'_> {
@@ -249,10 +318,11 @@ impl Plan<'_> {
                 value.fill(&mut buffer[..positions.len().min(self.tile) * width], lane);
             }
         }
-        let (mut start, stream) = (positions.start, self.streams.then(Stream::new));
+        let (mut start, stream) =
+            (positions.start, matches!(self.writing, Writing::Streamed).then(Stream::new));
         while start < positions.end {
             let mut len = self.tile.min(positions.end - start);
-            if let Some(row) = self.walk.map(Walk::row).filter(|&row| row >= LONG_ROW) {
+            if let Some(row) = self.row {
                 len = len.min(row - start % row);
             }
             let part = start..start + len;
@@ -263,13 +333,18 @@ impl Plan<'_> {
                     Source::View(view) if view.numel() > 1 => {
                         self.load(view, index + 1, &part, buffer, staging)
                     }
+                    Source::Output if index == 0 && matches!(self.writing, Writing::InPlace(_)) => &[],
                     Source::Output => self.load_output(&part, buffer, staging),
                     _ => buffer,
                 });
             }
-            match &stream {
-                Some(stream) => self.store_streaming(stream, &inputs, &part, result),
-                None => self.store(&inputs, &part, result, staging),
+            match (self.writing, &stream) {
+                // SAFETY: see `exchange`.
+                (Writing::InPlace(update), _) => {
+                    update(unsafe { self.output.slice(start * width..part.end * width) }, &inputs)
+                }
+                (_, Some(stream)) => self.store_streaming(stream, &inputs, &part, result),
+                _ => self.store(&inputs, &part, result, staging),
             }
             start = part.end;
         }

@@ -12,6 +12,7 @@
 pub mod attention;
 pub mod bags;
 pub mod conv;
+mod convert;
 pub mod copy;
 pub mod ctc;
 pub mod dtype;
@@ -22,6 +23,7 @@ pub mod gemm;
 pub mod grid;
 pub mod index;
 pub mod layout;
+pub mod masks;
 pub mod math;
 pub mod memory;
 pub mod norm;

@@ -52,6 +52,32 @@ functions! {
     sin = single::sin, f64::sin;
     /// The cosine.
     cos = single::cos, f64::cos;
+    /// The tangent.
+    tan = single::tan, f64::tan;
+    /// The inverse sine.
+    asin = single::asin, f64::asin;
+    /// The inverse cosine.
+    acos = single::acos, f64::acos;
+    /// The inverse tangent.
+    atan = single::atan, f64::atan;
+    /// `2^x`.
+    exp2 = single::exp2, f64::exp2;
+    /// The logarithm to base 2.
+    log2 = single::log2, f64::log2;
+    /// The logarithm to base 10.
+    log10 = single::log10, f64::log10;
+    /// The inverse of [`erf`].
+    erfinv = single::erfinv, crate::special::erfinv;
+}
+
+/// The angle of the point `(x, y)`.
+#[inline(always)]
+pub fn atan2<T: Real>(y: T, x: T) -> T {
+    if T::DTYPE == DType::Float32 {
+        single::atan2(y.cast(), x.cast()).cast()
+    } else {
+        f64::atan2(y.cast(), x.cast()).cast()
+    }
 }
 
 #[inline(always)]

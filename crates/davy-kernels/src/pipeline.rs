@@ -91,7 +91,7 @@ impl Pipeline {
                 }
             });
         };
-        map_with(output, &sources, self.lane, AnyLoop { run: &run, result });
+        map_with(output, &sources, self.lane, AnyLoop { run: &run, update: None, result });
     }
 
     fn run_strip(&self, inputs: &[&[u8]], start: usize, len: usize, strips: &mut [Strip], output: &mut [u8]) {

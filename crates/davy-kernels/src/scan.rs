@@ -11,7 +11,7 @@ use crate::reduce::strips::{STRIP, TASK, for_each_strip, for_each_strip_of};
 use crate::reduce::{End, Extents};
 use crate::with_element;
 
-/// Lines that advance together, since each step of one waits for the step before.
+/// Lines that advance together, since each step of one waits for the step before. Integers hardly wait.
 const CHAINS: usize = 4;
 /// Columns that advance together: enough that the prefetcher follows each row.
 const WIDE_STRIP: usize = 512;
@@ -99,7 +99,7 @@ fn accumulate<T: Element, A: Number, const N: usize>(
             let mut done = 0;
             while done < output.len() {
                 let (inputs, rest) = (inputs.map(|input| &input[done..]), &mut output[done..]);
-                done += if rest.len() < CHAINS * len {
+                done += if rest.len() < CHAINS * len || T::DTYPE == DType::Int64 {
                     chains::<T, A, N, 1>(inputs, len, reverse, rest, identity, &step)
                 } else {
                     chains::<T, A, N, CHAINS>(inputs, len, reverse, rest, identity, &step)

@@ -58,6 +58,22 @@ impl Level {
     }
 }
 
+/// Runs `work` with AVX2 if the current level has it. For loops that gain from wide vectors, but are not
+/// worth a copy for each level. As under [`dispatch!`](crate::dispatch), only inlined code gains.
+#[inline(always)]
+pub fn with_wide_vectors<R>(work: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if let Level::Avx2(_) | Level::Avx512(_) = Level::current() {
+        #[target_feature(enable = "avx2,fma")]
+        fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: both of these levels include AVX2 and FMA.
+        return unsafe { with_avx2(work) };
+    }
+    work()
+}
+
 /// Starts to fetch a cache line. Any address will do.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {

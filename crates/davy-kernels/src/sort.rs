@@ -14,6 +14,8 @@ use crate::reduce::Extents;
 use crate::reduce::number::Ordered;
 
 const TASK: usize = 1 << 12;
+/// Up to this many leaders are kept in order as a line goes by.
+const FEW: usize = 32;
 
 /// Which places of each sorted line are wanted.
 #[derive(Clone, Debug)]
@@ -167,9 +169,16 @@ fn select_lines<T: Keyed, E: Entry>(
                     median_rank(len, items.clone().filter(|x| x.is_nan()).count(), skip_nan)
                 }
             };
-            let all =
-                items.enumerate().map(|(index, item)| E::new(item.key().wrapping_sub(base) ^ flip, index));
-            let kept = keep_least(all, wanted.end, &mut entries);
+            let entry = |(index, item): (usize, T)| E::new(item.key().wrapping_sub(base) ^ flip, index);
+            let kept = if inner == 1 && wanted.end <= FEW.min(len / 16) {
+                let (line, few) = (&data[..len], &mut entries[..wanted.end]);
+                match flip {
+                    0 => keep_few(line, few, entry, |item, bar| item >= bar),
+                    _ => keep_few(line, few, entry, |item, bar| item <= bar),
+                }
+            } else {
+                keep_least(items.enumerate().map(entry), wanted.end, &mut entries)
+            };
             for (rank, entry) in order(kept, wanted).iter().enumerate() {
                 let at = (matrix * count + rank) * inner + column;
                 // SAFETY: each line has its own places in the outputs.
@@ -212,6 +221,44 @@ fn keep_least<E: Entry>(all: impl ExactSizeIterator<Item = E>, least: usize, roo
         }
     }
     &mut room[..held]
+}
+
+/// Fills `few` with the least entries of `line`. A later element that `trails` the last of them is not
+/// one, which rules out most stretches with a few vector comparisons.
+#[inline]
+fn keep_few<'a, T: Copy, E: Entry>(
+    line: &[T],
+    few: &'a mut [E],
+    entry: impl Fn((usize, T)) -> E,
+    trails: impl Fn(T, T) -> bool,
+) -> &'a mut [E] {
+    const STRETCH: usize = 16;
+    few.fill(E::LAST);
+    let last = few.len() - 1;
+    let mut offer = |index: usize| {
+        let (new, mut place) = (entry((index, line[index])), last);
+        if new < few[last] {
+            while place > 0 && new < few[place - 1] {
+                (few[place], place) = (few[place - 1], place - 1);
+            }
+            few[place] = new;
+        }
+        few[last].index()
+    };
+    // The first elements fill every place, and leave whole stretches.
+    let head = last + 1 + (line.len() - last - 1) % STRETCH;
+    let mut bar = line[(0..head).fold(0, |_, index| offer(index))];
+    for (stretch, start) in line[head..].as_chunks::<STRETCH>().0.iter().zip((head..).step_by(STRETCH)) {
+        if !stretch.iter().fold(true, |all, &item| all & trails(item, bar)) {
+            let mut rivals =
+                (0..STRETCH).fold(0_u32, |rivals, at| rivals | u32::from(!trails(stretch[at], bar)) << at);
+            while rivals != 0 {
+                bar = line[offer(start + rivals.trailing_zeros() as usize)];
+                rivals &= rivals - 1;
+            }
+        }
+    }
+    few
 }
 
 /// The entries that have the `wanted` ranks, in order.

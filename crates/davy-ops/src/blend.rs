@@ -18,7 +18,7 @@ impl BlendOps for Tensor {
     ) -> Result<Tensor> {
         let operands = [self.into(), tensor1.into(), tensor2.into(), value.into()];
         pointwise!(addcmul(x, a, b, scale) -> Numeric {
-            real | complex => x + scale * a * b,
+            common | complex => x + scale * a * b,
             int => x.wrapping_add(scale.wrapping_mul(a).wrapping_mul(b)),
         } backward(grad, result) {
             x: [] => Ok(grad.clone()),
@@ -41,7 +41,7 @@ impl BlendOps for Tensor {
     ) -> Result<Tensor> {
         let operands = [self.into(), tensor1.into(), tensor2.into(), value.into()];
         pointwise!(addcdiv(x, a, b, scale) -> Numeric {
-            real | complex => x + scale * a / b,
+            common | complex => x + scale * a / b,
         } backward(grad, result) {
             x: [] => Ok(grad.clone()),
             a: [b, scale] => grad.mul(&scale.div(b)?.conj()?),
@@ -56,7 +56,7 @@ impl BlendOps for Tensor {
         ensure!(self.dtype() == end.dtype(), Runtime, "end must be {}, not {}", self.dtype(), end.dtype());
         // Counting from the nearer end makes weights of 0 and 1 exact.
         pointwise!(lerp(x, y, w) -> Numeric {
-            real => if w.abs() < 0.5 { x + w * (y - x) } else { y - (y - x) * (1.0 - w) },
+            common => if w.abs() < 0.5 { x + w * (y - x) } else { y - (y - x) * (1.0 - w) },
             complex => x + w * (y - x),
         } backward(grad, result) {
             x: [w] => grad.mul(&w.rsub(1)?.conj()?),

@@ -80,7 +80,7 @@ impl ElementaryOps for Tensor {
     /// 2 to the power of each element.
     #[op(function, method, special, inplace_function, out)]
     fn exp2(&self, dest: Dest) -> Result<Tensor> {
-        pointwise!(exp2(x) -> Floating { real | complex => x.exp2() } backward(grad, result) {
+        pointwise!(exp2(x) -> Floating { real => math::exp2(x), complex => x.exp2() } backward(grad, result) {
             x: [result] => grad.mul(&result.conj()?.mul(LN_2)?),
         })
         .apply(dest, [self.into()])
@@ -110,7 +110,7 @@ impl ElementaryOps for Tensor {
     /// The logarithm to base 2.
     #[op(function, method, inplace_function, out)]
     fn log2(&self, dest: Dest) -> Result<Tensor> {
-        pointwise!(log2(x) -> Floating { real | complex => x.log2() } backward(grad, result) {
+        pointwise!(log2(x) -> Floating { real => math::log2(x), complex => x.log2() } backward(grad, result) {
             x: [x] => grad.div(&x.conj()?.mul(LN_2)?),
         })
         .apply(dest, [self.into()])
@@ -119,7 +119,7 @@ impl ElementaryOps for Tensor {
     /// The logarithm to base 10.
     #[op(function, method, inplace_function, out)]
     fn log10(&self, dest: Dest) -> Result<Tensor> {
-        pointwise!(log10(x) -> Floating { real | complex => x.log10() } backward(grad, result) {
+        pointwise!(log10(x) -> Floating { real => math::log10(x), complex => x.log10() } backward(grad, result) {
             x: [x] => grad.div(&x.conj()?.mul(LN_10)?),
         })
         .apply(dest, [self.into()])
@@ -227,7 +227,7 @@ impl ElementaryOps for Tensor {
     #[op(function, method, inplace_function)]
     fn relu(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(relu(x) -> Numeric {
-            real => if x < 0.0 { 0.0 } else { x },
+            common => if x < 0.0 { 0.0 } else { x },
             int => x.max(0),
         } backward(grad, result) {
             x: [result] => RELU_BACKWARD.call([grad.into(), result.into()]),
@@ -253,7 +253,7 @@ impl ElementaryOps for Tensor {
     /// `1 - erf(x)`, accurate where that is small.
     #[op(function, method, special, inplace_function, out)]
     fn erfc(&self, dest: Dest) -> Result<Tensor> {
-        pointwise!(erfc(x) -> Floating { real => libm::erfc(x as f64) } backward(grad, result) {
+        pointwise!(erfc(x) -> Floating { wide => libm::erfc(x) } backward(grad, result) {
             x: [x] => grad.mul(&x.square()?.neg()?.exp()?.mul(-FRAC_2_SQRT_PI)?),
         })
         .apply(dest, [self.into()])

@@ -59,7 +59,7 @@ impl Picking {
         }
     }
 
-    fn select(self, tensor: &Layout, indices: &[View]) -> Result<Selection> {
+    fn select<'a>(self, tensor: &Layout, indices: &[View<'a>]) -> Result<Selection<'a>> {
         let (selection, kind) = match self {
             Picking::Blocks { first, wraps } => {
                 (Selection::blocks(tensor, first, indices, wraps), ErrorKind::Index)

@@ -45,19 +45,19 @@ impl LogicOps for Tensor {
     /// The bits that both elements have.
     #[op(function, method, inplace, out)]
     fn bitwise_and(input: Operand, other: Operand, dest: Dest) -> Result<Tensor> {
-        pointwise!(bitwise_and(x, y) -> Promoted { int => x & y }).apply_to_pair(dest, input, other)
+        pointwise!(bitwise_and(x, y) -> Promoted { ints | bool => x & y }).apply_to_pair(dest, input, other)
     }
 
     /// The bits that either element has.
     #[op(function, method, inplace, out)]
     fn bitwise_or(input: Operand, other: Operand, dest: Dest) -> Result<Tensor> {
-        pointwise!(bitwise_or(x, y) -> Promoted { int => x | y }).apply_to_pair(dest, input, other)
+        pointwise!(bitwise_or(x, y) -> Promoted { ints | bool => x | y }).apply_to_pair(dest, input, other)
     }
 
     /// The bits that exactly one of the elements has.
     #[op(function, method, inplace, out)]
     fn bitwise_xor(input: Operand, other: Operand, dest: Dest) -> Result<Tensor> {
-        pointwise!(bitwise_xor(x, y) -> Promoted { int => x ^ y }).apply_to_pair(dest, input, other)
+        pointwise!(bitwise_xor(x, y) -> Promoted { ints | bool => x ^ y }).apply_to_pair(dest, input, other)
     }
 
     /// Inverts each bit, or each bool.

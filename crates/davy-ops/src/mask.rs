@@ -1,9 +1,11 @@
 //! Ops that take a mask, or find where one is true.
 
+use bytemuck::{cast_slice, cast_slice_mut};
+use davy_core::kernels::masks;
 use davy_core::prelude::*;
 
 use crate::forms::choosing::owners;
-use crate::{Index, IndexingOps, RangeOps};
+use crate::{Index, IndexingOps};
 
 /// The positions of the `count` true elements of a mask.
 #[derive(Serialize, Deserialize)]
@@ -26,17 +28,8 @@ impl Primitive for Positions {
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        let (sizes, mask) = (inputs[0].sizes(), inputs[0].dense::<Bool>()?);
-        let mut found = mask.iter().enumerate().filter(|(_, flag)| flag.get());
-        for row in outputs[0].data::<i64>().chunks_mut(sizes.len().max(1)) {
-            let Some((mut position, _)) = found.next() else {
-                bail!(Runtime, "the tensor changed while it was being read")
-            };
-            for (index, size) in row.iter_mut().zip(sizes).rev() {
-                *index = (position % size) as i64;
-                position /= size;
-            }
-        }
+        let fits = masks::positions(&inputs[0].dense()?, inputs[0].sizes(), outputs[0].data());
+        ensure!(fits, Runtime, "the tensor changed while it was being read");
         Ok(())
     }
 
@@ -58,20 +51,46 @@ fn check_mask(mask: &Tensor) -> Result<()> {
 }
 
 /// Keeps the elements on or below a diagonal if `lower`, and else on or above it.
-fn triangle(input: &Tensor, diagonal: i64, lower: bool, dest: Dest) -> Result<Tensor> {
-    let [.., rows, columns] = input.shape() else {
-        bail!(Runtime, "the tensor must have at least 2 dimensions, but has shape {:?}", input.shape());
-    };
-    if input.numel() == 0 {
-        return if dest == Dest::New { input.copy() } else { Ok(input.clone()) };
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Triangle {
+    diagonal: i64,
+    lower: bool,
+}
+
+#[typetag::serde(name = "triangle")]
+impl Primitive for Triangle {
+    fn name(&self) -> &'static str {
+        if self.lower { "tril" } else { "triu" }
     }
-    let offsets = Tensor::positions(columns, input.device())?
-        .sub(&Tensor::positions(rows, input.device())?.unsqueeze(1)?)?;
-    let dropped = if lower { offsets.gt(diagonal) } else { offsets.lt(diagonal) }?;
-    if dest == Dest::New {
-        input.contiguous()?.masked_fill(&dropped, 0)
-    } else {
-        input.masked_fill_(&dropped, 0)
+
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        let shape = inputs[0].shape();
+        ensure!(
+            shape.len() >= 2,
+            Runtime,
+            "the tensor must have at least 2 dimensions, but has shape {shape:?}"
+        );
+        Spec::like(inputs[0]).only()
+    }
+
+    fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let (input, dtype) = (inputs[0], inputs[0].dtype());
+        let &[.., rows, columns] = input.sizes() else { unreachable!("the shape rule has checked the rank") };
+        let run = |from: &[u8], to: &mut [u8]| {
+            masks::triangle(from, [rows, columns, dtype.size()], self.diagonal, self.lower, to)
+        };
+        with_element!(dtype, T => run(cast_slice(&input.dense::<T>()?), cast_slice_mut(&mut outputs[0].overwrite::<T>()?)));
+        Ok(())
+    }
+
+    fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
+        let (input, rank) = (call.inputs[0], call.shape().len());
+        let offsets = input.positions(rank - 1) - input.positions(rank - 2);
+        input.when(if self.lower { offsets.le(self.diagonal) } else { offsets.ge(self.diagonal) }, 0).only()
+    }
+
+    fn backward(&self, call: &Backward) -> Result<Grads> {
+        call.each(|_| apply(*self, &[call.grad()]))
     }
 }
 
@@ -88,7 +107,7 @@ impl MaskOps for Tensor {
         let shape = value.tensor().map_or(&[][..], Tensor::shape);
         ensure!(shape.is_empty(), Runtime, "the value must have no dimensions, but has shape {shape:?}");
         pointwise!(masked_fill(x, mask, value) -> Promoted {
-            real | int | complex => if mask != T::default() { value } else { x },
+            common | ints | complex => if mask != T::default() { value } else { x },
         } backward(grad, result) {
             x: [mask] => mask.choose(0, grad),
             value: [mask] => mask.choose(grad, 0),
@@ -143,13 +162,13 @@ impl MaskOps for Tensor {
 
     /// Zeroes what lies above a diagonal of each matrix.
     #[op(function, method, inplace, out)]
-    fn tril(&self, #[default(0)] diagonal: i64, dest: Dest) -> Result<Tensor> {
-        triangle(self, diagonal, true, dest)
+    fn tril(&self, #[default(0)] diagonal: i64) -> Result<Tensor> {
+        apply(Triangle { diagonal, lower: true }, &[self])
     }
 
     /// Zeroes what lies below a diagonal of each matrix.
     #[op(function, method, inplace, out)]
-    fn triu(&self, #[default(0)] diagonal: i64, dest: Dest) -> Result<Tensor> {
-        triangle(self, diagonal, false, dest)
+    fn triu(&self, #[default(0)] diagonal: i64) -> Result<Tensor> {
+        apply(Triangle { diagonal, lower: false }, &[self])
     }
 }

@@ -10,25 +10,25 @@ use crate::LogicOps;
 // Bounds that are numbers. An element that lies on one gets no gradient, and neither does a NaN.
 
 static CLAMP_MIN: &Function = pointwise!(#[key = "clamp_min"] clamp(x, low) -> Promoted {
-    real => if x < low || low.is_nan() { low } else { x },
-    int => x.max(low),
+    common => if x < low || low.is_nan() { low } else { x },
+    ints => x.max(low),
 } backward(grad, result) {
     x: [x, low] => x.gt(low)?.choose(grad, 0),
 });
 
 static CLAMP_MAX: &Function = pointwise!(#[key = "clamp_max"] clamp(x, high) -> Promoted {
-    real => if x > high || high.is_nan() { high } else { x },
-    int => x.min(high),
+    common => if x > high || high.is_nan() { high } else { x },
+    ints => x.min(high),
 } backward(grad, result) {
     x: [x, high] => x.lt(high)?.choose(grad, 0),
 });
 
 static CLAMP: &Function = pointwise!(clamp(x, low, high) -> Promoted {
-    real => {
+    common => {
         let raised = if x < low || low.is_nan() { low } else { x };
         if raised > high || high.is_nan() { high } else { raised }
     },
-    int => x.max(low).min(high),
+    ints => x.max(low).min(high),
 } backward(grad, result) {
     x: [x, low, high] => x.gt(low)?.logical_and(&x.lt(high)?)?.choose(grad, 0),
 });
@@ -37,7 +37,7 @@ static CLAMP: &Function = pointwise!(clamp(x, low, high) -> Promoted {
 
 static MAXIMUM: &Function = pointwise!(maximum(x, y) -> Promoted {
     real => if x < y || y.is_nan() { y } else { x },
-    int => x.max(y),
+    ints => x.max(y),
 } backward(grad, result) {
     x: [x, y] => share(grad, &x.lt(y)?, &x.eq(y)?),
     y: [x, y] => share(grad, &x.gt(y)?, &x.eq(y)?),
@@ -45,7 +45,7 @@ static MAXIMUM: &Function = pointwise!(maximum(x, y) -> Promoted {
 
 static MINIMUM: &Function = pointwise!(minimum(x, y) -> Promoted {
     real => if x > y || y.is_nan() { y } else { x },
-    int => x.min(y),
+    ints => x.min(y),
 } backward(grad, result) {
     x: [x, y] => share(grad, &x.gt(y)?, &x.eq(y)?),
     y: [x, y] => share(grad, &x.lt(y)?, &x.eq(y)?),

@@ -36,7 +36,7 @@ impl TrigonometryOps for Tensor {
     /// The tangent.
     #[op(function, method, inplace_function, out)]
     fn tan(&self, dest: Dest) -> Result<Tensor> {
-        pointwise!(tan(x) -> Floating { real | complex => x.tan() } backward(grad, result) {
+        pointwise!(tan(x) -> Floating { real => math::tan(x), complex => x.tan() } backward(grad, result) {
             x: [result] => grad.mul(&result.square()?.add(1)?.conj()?),
         })
         .apply(dest, [self.into()])
@@ -45,7 +45,7 @@ impl TrigonometryOps for Tensor {
     /// The inverse sine.
     #[op(function, method, inplace_function, out, alias = "arcsin")]
     fn asin(&self, dest: Dest) -> Result<Tensor> {
-        pointwise!(asin(x) -> Floating { real | complex => x.asin() } backward(grad, result) {
+        pointwise!(asin(x) -> Floating { real => math::asin(x), complex => x.asin() } backward(grad, result) {
             x: [x] => grad.mul(&x.square()?.rsub(1)?.rsqrt()?.conj()?),
         })
         .apply(dest, [self.into()])
@@ -54,7 +54,7 @@ impl TrigonometryOps for Tensor {
     /// The inverse cosine.
     #[op(function, method, inplace_function, out, alias = "arccos")]
     fn acos(&self, dest: Dest) -> Result<Tensor> {
-        pointwise!(acos(x) -> Floating { real | complex => x.acos() } backward(grad, result) {
+        pointwise!(acos(x) -> Floating { real => math::acos(x), complex => x.acos() } backward(grad, result) {
             x: [x] => grad.neg()?.mul(&x.square()?.rsub(1)?.rsqrt()?.conj()?),
         })
         .apply(dest, [self.into()])
@@ -63,7 +63,7 @@ impl TrigonometryOps for Tensor {
     /// The inverse tangent.
     #[op(function, method, inplace_function, out, alias = "arctan")]
     fn atan(&self, dest: Dest) -> Result<Tensor> {
-        pointwise!(atan(x) -> Floating { real | complex => x.atan() } backward(grad, result) {
+        pointwise!(atan(x) -> Floating { real => math::atan(x), complex => x.atan() } backward(grad, result) {
             x: [x] => grad.div(&x.square()?.add(1)?.conj()?),
         })
         .apply(dest, [self.into()])
@@ -90,7 +90,7 @@ impl TrigonometryOps for Tensor {
     /// The inverse hyperbolic sine.
     #[op(function, method, inplace_function, out, alias = "arcsinh")]
     fn asinh(&self, dest: Dest) -> Result<Tensor> {
-        pointwise!(asinh(x) -> Floating { real => libm::asinh(x as f64), complex => x.asinh() } backward(grad, result) {
+        pointwise!(asinh(x) -> Floating { wide => libm::asinh(x), complex => x.asinh() } backward(grad, result) {
             x: [x] => grad.mul(&x.square()?.add(1)?.rsqrt()?.conj()?),
         })
         .apply(dest, [self.into()])
@@ -99,7 +99,7 @@ impl TrigonometryOps for Tensor {
     /// The inverse hyperbolic cosine.
     #[op(function, method, inplace_function, out, alias = "arccosh")]
     fn acosh(&self, dest: Dest) -> Result<Tensor> {
-        pointwise!(acosh(x) -> Floating { real => if x < 1.0 { f64::NAN } else { libm::acosh(x as f64) }, complex => x.acosh() } backward(grad, result) {
+        pointwise!(acosh(x) -> Floating { wide => if x < 1.0 { f64::NAN } else { libm::acosh(x) }, complex => x.acosh() } backward(grad, result) {
             x: [result] => grad.div(&result.sinh()?.conj()?),
         })
         .apply(dest, [self.into()])
@@ -108,7 +108,7 @@ impl TrigonometryOps for Tensor {
     /// The inverse hyperbolic tangent.
     #[op(function, method, inplace_function, out, alias = "arctanh")]
     fn atanh(&self, dest: Dest) -> Result<Tensor> {
-        pointwise!(atanh(x) -> Floating { real => libm::atanh(x as f64), complex => x.atanh() } backward(grad, result) {
+        pointwise!(atanh(x) -> Floating { wide => libm::atanh(x), complex => x.atanh() } backward(grad, result) {
             x: [x] => grad.div(&x.square()?.rsub(1)?.conj()?),
         })
         .apply(dest, [self.into()])
@@ -117,7 +117,7 @@ impl TrigonometryOps for Tensor {
     /// The angle of the point (`other`, this tensor).
     #[op(function, method, inplace, out, alias = "arctan2")]
     fn atan2(&self, other: &Tensor, dest: Dest) -> Result<Tensor> {
-        pointwise!(atan2(y, x) -> Floating { real => y.atan2(x) } backward(grad, result) {
+        pointwise!(atan2(y, x) -> Floating { real => math::atan2(y, x) } backward(grad, result) {
             y: [y, x] => over_squares(grad, x, x, y),
             x: [y, x] => over_squares(grad, y, x, y)?.neg(),
         })

@@ -5,7 +5,7 @@ use crate::prelude::*;
 
 /// `x + scale * y`, the general form of `add` and `sub`.
 static ADD_SCALED: &Function = pointwise!(#[key = "add_scaled"] add(x, y, scale) -> Promoted {
-    real | complex => x + scale * y,
+    common | complex => x + scale * y,
     int => x.wrapping_add(scale.wrapping_mul(y)),
 } backward(grad, result) {
     x: [] => Ok(grad.clone()),
@@ -13,7 +13,7 @@ static ADD_SCALED: &Function = pointwise!(#[key = "add_scaled"] add(x, y, scale)
 });
 
 static DIV: &Function = pointwise!(div(x, y) -> Floating {
-    real => x / y,
+    common => x / y,
     complex => complex_quotient(x, y),
 } backward(grad, result) {
     x: [y] => grad.div(&y.conj()?),
@@ -39,7 +39,7 @@ static TRUNC_DIV: &Function = pointwise!(#[key = "trunc_div"] div(x, y) -> Numer
 } refuses(y == 0, "ZeroDivisionError: an integer divisor is zero") backward(grad, result) {});
 
 static WHERE: &Function = pointwise!(#[key = "where"] r#where(condition, x, y) -> Promoted {
-    real | int | complex => if condition != T::default() { x } else { y },
+    real | ints | complex => if condition != T::default() { x } else { y },
 } backward(grad, result) {
     x: [condition] => condition.choose(grad, 0),
     y: [condition] => condition.choose(0, grad),
@@ -82,8 +82,8 @@ impl Tensor {
             );
         }
         pointwise!(add(x, y) -> Promoted {
-            real | complex => x + y,
-            int => x.wrapping_add(y),
+            common | complex => x + y,
+            ints => x.wrapping_add(y),
         } backward(grad, result) {
             x: [] => Ok(grad.clone()),
             y: [] => Ok(grad.clone()),
@@ -118,8 +118,8 @@ impl Tensor {
             );
         }
         pointwise!(sub(x, y) -> Numeric {
-            real | complex => x - y,
-            int => x.wrapping_sub(y),
+            common | complex => x - y,
+            ints => x.wrapping_sub(y),
         } backward(grad, result) {
             x: [] => Ok(grad.clone()),
             y: [] => grad.neg(),
@@ -143,8 +143,8 @@ impl Tensor {
     #[op(function, method, inplace, out, alias = "multiply")]
     fn mul(input: Operand, other: Operand, dest: Dest) -> Result<Tensor> {
         pointwise!(mul(x, y) -> Promoted {
-            real | complex => x * y,
-            int => x.wrapping_mul(y),
+            common | complex => x * y,
+            ints => x.wrapping_mul(y),
         } backward(grad, result) {
             x: [y] => grad.mul(&y.conj()?),
             y: [x] => grad.mul(&x.conj()?),
@@ -230,37 +230,39 @@ impl Tensor {
     /// Compares with `==`.
     #[op(function, method, inplace, out)]
     fn eq(&self, other: Operand, dest: Dest) -> Result<Tensor> {
-        pointwise!(eq(x, y) -> Predicate { real | int | complex => x == y }).apply(dest, [self.into(), other])
+        pointwise!(eq(x, y) -> Predicate { real | ints | bool | complex => x == y })
+            .apply(dest, [self.into(), other])
     }
 
     /// Compares with `!=`.
     #[op(function, method, inplace, out, alias = "not_equal")]
     fn ne(&self, other: Operand, dest: Dest) -> Result<Tensor> {
-        pointwise!(ne(x, y) -> Predicate { real | int | complex => x != y }).apply(dest, [self.into(), other])
+        pointwise!(ne(x, y) -> Predicate { real | ints | bool | complex => x != y })
+            .apply(dest, [self.into(), other])
     }
 
     /// Compares with `<`.
     #[op(function, method, inplace, out, alias = "less")]
     fn lt(&self, other: Operand, dest: Dest) -> Result<Tensor> {
-        pointwise!(lt(x, y) -> Predicate { real | int => x < y }).apply(dest, [self.into(), other])
+        pointwise!(lt(x, y) -> Predicate { real | ints => x < y }).apply(dest, [self.into(), other])
     }
 
     /// Compares with `<=`.
     #[op(function, method, inplace, out, alias = "less_equal")]
     fn le(&self, other: Operand, dest: Dest) -> Result<Tensor> {
-        pointwise!(le(x, y) -> Predicate { real | int => x <= y }).apply(dest, [self.into(), other])
+        pointwise!(le(x, y) -> Predicate { real | ints => x <= y }).apply(dest, [self.into(), other])
     }
 
     /// Compares with `>`.
     #[op(function, method, inplace, out, alias = "greater")]
     fn gt(&self, other: Operand, dest: Dest) -> Result<Tensor> {
-        pointwise!(gt(x, y) -> Predicate { real | int => x > y }).apply(dest, [self.into(), other])
+        pointwise!(gt(x, y) -> Predicate { real | ints => x > y }).apply(dest, [self.into(), other])
     }
 
     /// Compares with `>=`.
     #[op(function, method, inplace, out, alias = "greater_equal")]
     fn ge(&self, other: Operand, dest: Dest) -> Result<Tensor> {
-        pointwise!(ge(x, y) -> Predicate { real | int => x >= y }).apply(dest, [self.into(), other])
+        pointwise!(ge(x, y) -> Predicate { real | ints => x >= y }).apply(dest, [self.into(), other])
     }
 
     /// Divides by a size, which may be symbolic.

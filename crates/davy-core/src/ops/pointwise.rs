@@ -74,6 +74,8 @@ inventory::collect!(Registered);
 ///
 /// A `real` body is compiled for `f32`, vectorised for each SIMD level, and for `f64`; `T` names the
 /// type. An `int` body sees `i64` and serves bools too, and a `complex` one sees `Complex64`.
+/// For the commonest functions, `common` is `real` with a further loop that updates `f32` in place, `ints` is
+/// `int` with loops for `i32` and `u8` too, and a `bool` body sees `bool`.
 /// A `wide` body takes the place of `real` in a rare function: it sees `f64`, and is compiled once.
 /// Each partial derivative lists the operands, or the result, that it reads as tensors, and just
 /// those are saved. `refuses(y == 0, "message")` before `backward` makes some integers an error.
@@ -119,7 +121,10 @@ macro_rules! pointwise {
     (@option) => { None };
     (@option $value:expr) => { Some($value) };
     (@lane real $operands:tt $body:expr) => {
-        &[$crate::pointwise!(@loop f32, vectorised, $operands $body), $crate::pointwise!(@loop f64, plain, $operands $body)]
+        &[$crate::pointwise!(@loop f32, vectorised, $operands $body), $crate::pointwise!(@loop f64, widely, $operands $body)]
+    };
+    (@lane common $operands:tt $body:expr) => {
+        &[$crate::pointwise!(@loop f32, vectorised, $operands $body, update), $crate::pointwise!(@loop f64, widely, $operands $body)]
     };
     (@lane wide ($($operand:ident),+) $body:expr) => {{
         use $crate::DType::{Float32, Float64};
@@ -130,15 +135,28 @@ macro_rules! pointwise {
             $body
         }
         &[
-            (Float32, Loop { run: |to, from| each_widened(to, &from[..ARITY], Float32, body), result: Float32 }),
-            (Float64, Loop { run: |to, from| each_widened(to, &from[..ARITY], Float64, body), result: Float64 }),
+            (Float32, Loop { run: |to, from| each_widened(to, &from[..ARITY], Float32, body), update: None, result: Float32 }),
+            (Float64, Loop { run: |to, from| each_widened(to, &from[..ARITY], Float64, body), update: None, result: Float64 }),
         ]
     }};
     (@lane int $operands:tt $body:expr) => { &[$crate::pointwise!(@loop i64, plain, $operands $body)] };
+    (@lane ints $operands:tt $body:expr) => {
+        &[
+            $crate::pointwise!(@loop i64, widely, $operands $body),
+            $crate::pointwise!(@loop i32, widely, $operands $body),
+            $crate::pointwise!(@loop u8, plain, $operands $body),
+        ]
+    };
+    (@lane bool ($($operand:ident),+) $body:expr) => {
+        &[$crate::pointwise!(@loop $crate::kernels::dtype::Bool, plain, ($($operand),+) {
+            $(let $operand = $operand.get();)+
+            $body
+        })]
+    };
     (@lane complex $operands:tt $body:expr) => {
         &[$crate::pointwise!(@loop $crate::kernels::dtype::Complex64, plain, $operands $body)]
     };
-    (@loop $type:ty, $how:ident, ($($operand:ident),+) $body:expr) => {{
+    (@loop $type:ty, $how:ident, ($($operand:ident),+) $body:expr $(, $update:ident)?) => {{
         use $crate::kernels::elementwise::{Loop, Outcome, each, result_of};
         type T = $type;
         #[inline(always)]
@@ -147,8 +165,12 @@ macro_rules! pointwise {
             $body
         }
         let run = |output: &mut [u8], inputs: &[&[u8]]| $crate::pointwise!(@$how each(output, inputs, #[inline(always)] |values| body(values)));
-        (<T as $crate::Element>::DTYPE, Loop { run, result: result_of(&body) })
+        (<T as $crate::Element>::DTYPE, Loop { run, update: $crate::pointwise!(@option $($crate::pointwise!(@$update body))?), result: result_of(&body) })
     }};
+    (@update $body:ident) => {
+        |output, inputs| $crate::pointwise!(@widely $crate::kernels::elementwise::each_in_place(output, inputs, #[inline(always)] |values| $body(values)))
+    };
+    (@widely $work:expr) => { $crate::kernels::simd::with_wide_vectors(#[inline(always)] || $work) };
     (@plain $work:expr) => { $work };
     (@vectorised $work:expr) => { $crate::kernels::dispatch!($crate::kernels::simd::Level::current(), _ => $work) };
 }
@@ -158,13 +180,14 @@ impl Function {
         inventory::iter::<Registered>().map(|entry| entry.0)
     }
 
-    /// The loop that serves operands which meet in `dtype`.
+    /// The loop that serves operands which meet in `dtype`, with the type that it reads.
     #[inline]
-    fn kernel(&self, dtype: DType) -> Result<Loop> {
+    fn kernel(&self, dtype: DType) -> Result<&'static (DType, Loop)> {
         let takes_bools = !matches!(self.typing, Typing::Numeric | Typing::Magnitude);
-        let found = self.loops.iter().copied().flatten().find(|(lane, _)| *lane == dtype.lane());
+        let reading = |wanted: DType| self.loops.iter().copied().flatten().find(|(lane, _)| *lane == wanted);
+        let found = reading(dtype).or_else(|| reading(dtype.lane()));
         match found.filter(|_| takes_bools || dtype != DType::Bool) {
-            Some(&(_, kernel)) => Ok(kernel),
+            Some(found) => Ok(found),
             None => bail!(NotImplemented, "this op is not defined for {dtype}"),
         }
     }
@@ -226,7 +249,7 @@ impl Serialize for Function {
 struct Pointwise {
     function: &'static Function,
     #[serde(skip)]
-    kernel: Loop,
+    kernel: &'static (DType, Loop),
     /// The type in which the operands meet.
     dtype: DType,
     /// For each operand, its value if it is a number and not the next input.
@@ -269,7 +292,7 @@ impl Pointwise {
 
     #[inline]
     fn run<'a>(&self, output: &mut ViewMut, mut tensors: impl Iterator<Item = Source<'a>>) -> Result<()> {
-        let lane = self.dtype.lane();
+        let &(lane, kernel) = self.kernel;
         let mut sources = SmallVec::<[Source; MAX_OPERANDS]>::new();
         for number in &self.numbers {
             sources.push(match number {
@@ -288,7 +311,7 @@ impl Pointwise {
             };
             ensure!(!refused, Runtime, "{message}");
         }
-        map(output, &sources, lane, self.kernel);
+        map(output, &sources, lane, kernel);
         Ok(())
     }
 }
@@ -329,9 +352,9 @@ impl Primitive for Pointwise {
     }
 
     fn formula(&self) -> Option<Formula> {
-        let lane = self.dtype.lane();
+        let &(lane, kernel) = self.kernel;
         let numbers = self.numbers.iter().map(|number| number.map(|number| number.constant(lane))).collect();
-        (!self.is_fallible()).then_some(Formula { kernel: self.kernel, lane, numbers })
+        (!self.is_fallible()).then_some(Formula { kernel, lane, numbers })
     }
 
     fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {

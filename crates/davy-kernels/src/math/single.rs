@@ -3,7 +3,7 @@
 //! Coefficients are weighted minimax fits (Lawson's iteration), lowest power first. Each was rounded
 //! to its type before the higher ones were fitted again.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_PI_2, LN_2, LOG2_E, PI};
 
 use super::Real;
 
@@ -45,6 +45,19 @@ fn reduce(x: f32, bias: f32) -> (f32, u32) {
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
     let (r, biased) = reduce(x.at_least(EXP_FLOOR).at_most(EXP_CEILING), 2.0 * EXPONENT_BIAS);
+    scaled_exp(r, biased)
+}
+
+#[inline(always)]
+pub fn exp2(x: f32) -> f32 {
+    let x = x.at_least(-160.0).at_most(129.0);
+    let shifted = x + (ROUNDER + 2.0 * EXPONENT_BIAS);
+    scaled_exp((x - (shifted - (ROUNDER + 2.0 * EXPONENT_BIAS))) * LN_2, shifted.to_bits())
+}
+
+/// `e^r` times the power of two whose exponent, biased twice, is in the low bits.
+#[inline(always)]
+fn scaled_exp(r: f32, biased: u32) -> f32 {
     // One factor could reach neither the subnormals nor the largest results.
     let half = biased >> 1;
     polynomial(r, EXP).mul_add(r, 1.0) * power_of_two(half) * power_of_two(biased - half)
@@ -131,8 +144,9 @@ pub fn normal_cdf(x: f32) -> f32 {
     if x > 0.0 { 1.0 - tail } else { tail }
 }
 
+/// `n`, `f` and `c`, such that `x = 2^n (1 + f)` and `ln(1 + f) = f + c f²`.
 #[inline(always)]
-pub fn ln(x: f32) -> f32 {
+fn logarithm_parts(x: f32) -> [f32; 3] {
     /// `(ln(1 + f) - f) / f²` for `1 + f` between `1 / √2` and `√2`.
     const LN: [f32; 9] = [
         -0.49999988,
@@ -148,8 +162,35 @@ pub fn ln(x: f32) -> f32 {
     let (normal, shift) = if x < f32::MIN_POSITIVE { (x * 8_388_608.0, 23) } else { (x, 0) };
     let exponent = normal.to_bits().wrapping_sub(FRAC_1_SQRT_2.to_bits()).cast_signed() >> 23;
     let f = f32::from_bits(normal.to_bits().wrapping_sub((exponent << 23).cast_unsigned())) - 1.0;
-    let n = (exponent - shift) as f32;
-    let result = n.mul_add(LN_2, polynomial(f, LN).mul_add(f * f, n * LN_2_REST) + f);
+    [(exponent - shift) as f32, f, polynomial(f, LN)]
+}
+
+#[inline(always)]
+pub fn ln(x: f32) -> f32 {
+    let [n, f, c] = logarithm_parts(x);
+    logarithm_or_limit(x, n.mul_add(LN_2, c.mul_add(f * f, n * LN_2_REST) + f))
+}
+
+/// The parts are joined in `f64`, so that whole powers of the base give whole numbers.
+#[inline(always)]
+fn logarithm_to_base(x: f32, log_of_e: f64) -> f32 {
+    let [n, f, c] = logarithm_parts(x);
+    let natural = f64::from(n).mul_add(std::f64::consts::LN_2, f64::from(f) + f64::from(c * f * f));
+    logarithm_or_limit(x, (natural * log_of_e) as f32)
+}
+
+#[inline(always)]
+pub fn log2(x: f32) -> f32 {
+    logarithm_to_base(x, std::f64::consts::LOG2_E)
+}
+
+#[inline(always)]
+pub fn log10(x: f32) -> f32 {
+    logarithm_to_base(x, std::f64::consts::LOG10_E)
+}
+
+#[inline(always)]
+fn logarithm_or_limit(x: f32, result: f32) -> f32 {
     let result = if x < f32::INFINITY { result } else { x };
     let result = if x == 0.0 { f32::NEG_INFINITY } else { result };
     if x < 0.0 { f32::NAN } else { result }
@@ -166,7 +207,7 @@ pub fn ln_1p(x: f32) -> f32 {
 
 /// `sin(x + π phase)`, computed in `f64`.
 #[inline(always)]
-fn wave(x: f32, phase: f64) -> f32 {
+fn wave(x: f32, phase: f64) -> f64 {
     const WIDE_ROUNDER: f64 = (3_u64 << 51) as f64;
     /// `sin(π r) / r` in `r²`, for `|r| <= 0.6`.
     const SINE: [f64; 6] = [
@@ -189,16 +230,96 @@ fn wave(x: f32, phase: f64) -> f32 {
     let half_turns = x.mul_add(high, phase) + WIDE_ROUNDER;
     let r = x.mul_add(low, x.mul_add(high, phase - (half_turns - WIDE_ROUNDER)));
     let sign = half_turns.to_bits() << 63;
-    f64::from_bits((r * polynomial(r * r, SINE)).to_bits() ^ sign) as f32
+    f64::from_bits((r * polynomial(r * r, SINE)).to_bits() ^ sign)
 }
 
 #[inline(always)]
 pub fn sin(x: f32) -> f32 {
-    let result = wave(x, 0.0);
+    let result = wave(x, 0.0) as f32;
     if x == 0.0 { x } else { result }
 }
 
 #[inline(always)]
 pub fn cos(x: f32) -> f32 {
-    wave(x, 0.5)
+    wave(x, 0.5) as f32
+}
+
+#[inline(always)]
+pub fn tan(x: f32) -> f32 {
+    let result = (wave(x, 0.0) / wave(x, 0.5)) as f32;
+    if x == 0.0 { x } else { result }
+}
+
+#[inline(always)]
+pub fn atan2(y: f32, x: f32) -> f32 {
+    /// `(atan(t) - t) / t³` in `t²`, up to 1.
+    const ATAN: [f32; 9] = [
+        -0.333333,
+        0.19998534,
+        -0.14264102,
+        0.10951506,
+        -0.08401582,
+        0.05792723,
+        -0.031148937,
+        0.0108996965,
+        -0.0017904058,
+    ];
+    /// What `FRAC_PI_2` lacks of a right angle.
+    const RIGHT_REST: f32 = -4.371139e-8;
+    let (rise, run) = (y.abs(), x.abs());
+    let (steep, back) = (rise > run, x.is_sign_negative());
+    let slope = (if steep { run } else { rise }) / (if steep { rise } else { run });
+    // Two zeros, or two infinities, have no quotient.
+    let slope = if rise == run { f32::from(rise != 0.0) } else { slope };
+    let angle = (polynomial(slope * slope, ATAN) * (slope * slope)).mul_add(slope, slope);
+    let (axis, rest) = if back { (PI, 2.0 * RIGHT_REST) } else { (0.0, 0.0) };
+    let (axis, rest) = if steep { (FRAC_PI_2, RIGHT_REST) } else { (axis, rest) };
+    (axis + (rest + if steep == back { angle } else { -angle })).copysign(y)
+}
+
+#[inline(always)]
+pub fn atan(x: f32) -> f32 {
+    atan2(x, 1.0)
+}
+
+#[inline(always)]
+pub fn asin(x: f32) -> f32 {
+    atan2(x, x.mul_add(-x, 1.0).sqrt())
+}
+
+#[inline(always)]
+pub fn acos(x: f32) -> f32 {
+    atan2(x.mul_add(-x, 1.0).sqrt(), x)
+}
+
+#[inline(always)]
+pub fn erfinv(x: f32) -> f32 {
+    /// `erfinv(x) / x` in `w - 2.5`, where `w = -ln(1 - x²)` is up to 5.
+    const NEAR: [f32; 10] = [
+        1.5014094,
+        0.24664028,
+        -0.004177666,
+        -0.0012527552,
+        2.1857496e-4,
+        -4.94393e-6,
+        -3.5230473e-6,
+        4.6007315e-7,
+        2.8138608e-8,
+        -8.246936e-9,
+    ];
+    /// The same in `√w - 3`, for `w` from 5 to 16, which the last number below 1 nearly reaches.
+    const FAR: [f32; 10] = [
+        2.8329768,
+        1.0016752,
+        0.009445346,
+        -0.007641144,
+        0.0056847213,
+        -0.003581573,
+        0.0014928052,
+        -8.259284e-5,
+        -3.1646623e-4,
+        1.3066625e-4,
+    ];
+    let w = -ln(x.mul_add(-x, 1.0));
+    x * if w < 5.0 { polynomial(w - 2.5, NEAR) } else { polynomial(w.sqrt() - 3.0, FAR) }
 }

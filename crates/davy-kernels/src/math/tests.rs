@@ -58,7 +58,7 @@ macro_rules! case {
     };
 }
 
-const CASES: [Case; 11] = [
+const CASES: [Case; 19] = [
     case!(exp, ulps <= 1.1, |x| x),
     case!(exp_nonpositive, ulps <= 1.1, |x| -x.abs()),
     case!(expm1, ulps <= 1.7, |x| x),
@@ -69,6 +69,14 @@ const CASES: [Case; 11] = [
     case!(erf, ulps <= 1.3, |x| x),
     case!(sin, ulps <= 0.6, |x| x),
     case!(cos, ulps <= 0.6, |x| x),
+    case!(tan, ulps <= 0.6, |x| x),
+    case!(asin, ulps <= 3.0, |x| x),
+    case!(acos, ulps <= 3.0, |x| x),
+    case!(atan, ulps <= 3.0, |x| x),
+    case!(exp2, ulps <= 1.5, |x| x),
+    case!(log2, ulps <= 1.5, |x| x),
+    case!(log10, ulps <= 1.5, |x| x),
+    case!(erfinv, ulps <= 4.0, |x| x),
     case!(normal_cdf, absolute <= 1.2e-7, |x| x),
 ];
 

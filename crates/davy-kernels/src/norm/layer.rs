@@ -67,7 +67,8 @@ impl<T: Real> LayerNorm<'_, T> {
         let width = self.width;
         let weight = &*Parameter::new(self.weight, width, T::ONE)?;
         // Each block has its own partial sums, which should stay small beside the input.
-        let block = rows::per_task(input.len() / width, width).clamp(16, 256) * width;
+        let block =
+            rows::per_task(input.len() / width, width).max(input.len() / width / 32).clamp(16, 256) * width;
         let partial_len = input.len().div_ceil(block) * width;
         let mut partials = Scratch::zeroed(2 * partial_len)?;
         let shared = SharedSlice::new(&mut partials);

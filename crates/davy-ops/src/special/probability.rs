@@ -20,7 +20,7 @@ impl ProbabilityOps for Tensor {
     /// The inverse of `erf`.
     #[op(function, method, special, inplace, out)]
     fn erfinv(&self, dest: Dest) -> Result<Tensor> {
-        pointwise!(erfinv(x) -> Floating { wide => special::erfinv(x) } backward(grad, result) {
+        pointwise!(erfinv(x) -> Floating { real => math::erfinv(x) } backward(grad, result) {
             x: [result] => grad.mul(&result.square()?.exp()?.div(FRAC_2_SQRT_PI)?),
         })
         .apply(dest, [self.into()])
@@ -104,7 +104,7 @@ impl ProbabilityOps for Tensor {
     #[op(function, method, special, inplace_function, out)]
     fn logit(&self, eps: Option<f64>, dest: Dest) -> Result<Tensor> {
         let Some(eps) = eps.filter(|&eps| eps >= 0.0) else {
-            return pointwise!(logit(x) -> Floating { wide => (x / (1.0 - x)).ln() } backward(grad, result) {
+            return pointwise!(logit(x) -> Floating { real => math::ln(x / (1.0 - x)) } backward(grad, result) {
                 x: [x] => x.lt(0)?.logical_or(&x.gt(1)?)?.choose(f64::NAN, &grad.div(&x.mul(&x.rsub(1)?)?)?),
             })
             .apply(dest, [self.into()]);
