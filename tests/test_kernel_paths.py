@@ -83,7 +83,7 @@ def test_narrow_integers(name, dtype):
 )
 def test_updates_in_place(update):
     x, y = (values(71, 613, dtype="float32", seed=seed) for seed in (0, 1))
-    check(lambda lib, x, y: update(x.clone(), y), x, y)
+    check(lambda lib, x, y: update(x.clone(), y), x, y, order=0)
 
 
 @pytest.mark.parametrize("seed", range(18))
