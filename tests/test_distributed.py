@@ -114,6 +114,7 @@ def test_the_first_error_comes_last(subtests):
     for (fault, (expected, words)), (status, output) in zip(FAULTS.items(), ends, strict=True):
         with subtests.test(fault):
             assert status == expected and re.search(f"{words}$", output.splitlines()[-1]), output
+            assert not any(map(os.path.exists, re.findall(r"/dev/shm/\w+", output)))
 
 
 def is_running(pid):
@@ -141,7 +142,7 @@ SHOW = """
 import json, os, sys, torch
 names = "RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE".split()
 facts = [[int(os.environ[name]) for name in names], torch.get_num_threads(), sys.argv[1:]]
-json.dump([*facts, input() if facts[0][0] == 0 else None], open(os.environ["RANK"], "w"))
+json.dump([*facts, len(sys.stdin.read())], open(os.environ["RANK"], "w"))
 """
 
 
@@ -150,9 +151,10 @@ def test_ranks_get_their_place_and_the_arguments_as_typed(tmp_path, monkeypatch)
         monkeypatch.delenv(name, raising=False)
     (tmp_path / "a b.py").write_text(SHOW)
     arguments = ["", ":", "--nproc", "-n", "$(touch x); `touch x` 'a' \"b\" * \\", "é\n\udcff", "x" * 100_000]
-    subprocess.run([*DAVY, "--nproc", "2", "a b.py", *arguments], cwd=tmp_path, input=b"typed\n", check=True)
+    command = [*DAVY, "--nproc", "2", "a b.py", *arguments]
+    subprocess.run(command, cwd=tmp_path, input=b"x" * 1_000_000, check=True, timeout=240)
     threads = max(int(subprocess.check_output([*DAVY[:-1], "info"]).split()[-1]) // 2, 1)
-    for rank, typed in enumerate(["typed", None]):
+    for rank, typed in enumerate([1_000_000, 0]):
         assert json.loads((tmp_path / str(rank)).read_text()) == [
             [rank, 2, rank, 2],
             threads,
@@ -181,8 +183,10 @@ def test_other_launchers(tmp_path):
     torchrun = [*DAVY, "-m", "torch.distributed.run", "--standalone", "--nproc_per_node=2"]
     assert "rank 1 on" in succeed(*mpiexec, RANKS / "resuming.py", tmp_path)
     for launcher, fault in [(mpiexec, "raise"), (mpiexec, "before"), (torchrun, "before")]:
-        status, output = run(*launcher, RANKS / "faults.py", fault)
+        status, output = run(*launcher, RANKS / "faults.py", fault, "--m")
         assert status == 1 and output.splitlines()[-1] == BAD_ROW, output
+    assert run(*mpiexec, RANKS / "faults.py", "exit")[0] == 3
+    assert run(*mpiexec, RANKS / "faults.py", "early") == (1, "the data is missing\n")
 
 
 def test_a_program_that_spawns_its_ranks(tmp_path):

@@ -213,6 +213,7 @@ def bad_arguments_are_refused_at_once():
         (ValueError, "already", lambda: dist.init_process_group("gloo")),
         (ValueError, "device_ids", lambda: DistributedDataParallel(nn.Linear(1, 1), [0])),
         (NotImplementedError, "device_mesh", lambda: DistributedDataParallel(nn.Linear(1, 1), device_mesh=1)),
+        (TypeError, "find_unused", lambda: DistributedDataParallel(nn.Linear(1, 1), find_unused=False)),
     ]:
         with raises(kind, pattern):
             call()
@@ -228,6 +229,21 @@ def a_stall_names_the_rank():
             dist.barrier(group)
         with raises(dist.DistBackendError, "waiting for rank 1"):
             dist.irecv(torch.ones(1), 1).wait(timedelta(seconds=0.05))
+
+
+@check
+def a_message_times_out_only_while_it_is_waited_for():
+    group, x = dist.new_group(timeout=timedelta(seconds=0.01)), of(rank, 2)
+    if rank == 0:
+        work = dist.irecv(x, 1, group)
+        time.sleep(0.2)
+        assert not work.is_completed()
+    dist.barrier()
+    if rank == 1:
+        time.sleep(0.2)
+        dist.isend(x, 0, group).wait(timedelta(seconds=60))
+    if rank == 0:
+        assert work.wait(timedelta(seconds=60)) and torch.equal(x, of(1, 2))
 
 
 def assert_averaged(shared, wrap=lambda x: x):
@@ -255,10 +271,30 @@ def a_model_that_is_compiled_thawed_or_converted():
 
 @check
 def buckets_leave_before_the_pass_ends():
-    shared, seen = DistributedDataParallel(model(), bucket_cap_mb=1e-5), []
-    shared.module[0].weight.register_hook(lambda _: seen.append(shared.reducer.buckets[0].work))
-    shared(of(rank, 5, 3)).sum().backward()
-    assert seen[0] is not None
+    def leaves_early(module, **settings):
+        shared, seen = DistributedDataParallel(module, bucket_cap_mb=1e-5, **settings), []
+        module[0].weight.register_hook(lambda _: seen.append(shared.reducer.buckets[0].work))
+        shared(of(rank, 5, 3)).sum().backward()
+        return seen[0] is not None
+
+    assert leaves_early(model())
+    assert leaves_early(model().eval(), find_unused_parameters=True, process_group=dist.new_group())
+
+
+@check
+def batch_norm_behind_a_layer_that_one_rank_skips():
+    module = model().append(nn.Linear(2, 2))
+    if rank == 1:
+        module[-1].forward = lambda x: x
+    settings = {"find_unused_parameters": True, "bucket_cap_mb": 1e-5, "process_group": dist.new_group()}
+    module[1].process_group = settings["process_group"]
+    shared = DistributedDataParallel(module, **settings)
+    alone = copy.deepcopy(module)
+    for each in (shared, alone):
+        each(of(rank, 5, 3).sin()).square().sum().backward()
+    for ours, own in zip(shared.parameters(), alone.parameters(), strict=True):
+        dist.all_reduce(total := torch.zeros_like(own) if own.grad is None else own.grad)
+        torch.testing.assert_close(ours.grad, total / size)
 
 
 @check

@@ -185,6 +185,23 @@ def unused_parameters(rank):
 
 
 @case
+def a_model_behind_one_whose_use_differs(rank):
+    trunk = DistributedDataParallel(nn.Linear(4, 4))
+    trunk.load_state_dict({"module.weight": torch.eye(4), "module.bias": torch.ones(4)})
+    head = DistributedDataParallel(Net(), find_unused_parameters=True)
+    head(trunk(own(6, 4)), skips=rank == 1)["output"][0].square().mean().backward()
+    yield state(trunk), state(head)
+
+
+@case
+def tied_weights(rank):
+    model = Net()
+    model.wide = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8)).double()
+    model.wide[2].weight = model.wide[0].weight
+    yield train(DistributedDataParallel(model, bucket_cap_mb=1e-4))
+
+
+@case
 def checkpoints(rank):
     for repeats, reentrant in ((1, True), (2, False), (2, True)):
         model = DistributedDataParallel(Net(), static_graph=repeats > 1 and reentrant, bucket_cap_mb=1e-4)

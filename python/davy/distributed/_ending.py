@@ -13,6 +13,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from davy.distributed._errors import DistError
+from davy.distributed._exit_status import on_failing_exit
 
 if TYPE_CHECKING:
     from davy.distributed._engine import Engine
@@ -29,7 +30,7 @@ _LONGEST_REPORT = 1 << 16
 _engine: Engine | None = None
 _watch: Watch | None = None
 _aborts = os.environ.get(BARE_RANK) == str(os.getpid())
-_owner, _finalizes, _has_failed = os.getpid(), True, False
+_owner, _finalizes, _has_failed, _status = os.getpid(), True, False, 1
 
 
 def _keeper() -> int | None:
@@ -85,11 +86,11 @@ def _abort() -> None:
     time.sleep(0.1)  # the launcher drops the output that it has not yet read
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI would print a line after the error
     if _engine is not None:
-        _engine.mpi.COMM_WORLD.Abort(1)
+        _engine.mpi.COMM_WORLD.Abort(_status)
     elif "PMI_FD" in os.environ:
         # MPI has not started here, and `mpiexec` would leave the others waiting for that.
         with contextlib.suppress(OSError):
-            os.write(int(os.environ["PMI_FD"]), b"cmd=abort exitcode=1\n")
+            os.write(int(os.environ["PMI_FD"]), b"cmd=abort exitcode=%d\n" % _status)
 
 
 def _is_fatal(trace: TracebackType | None) -> bool:
@@ -101,6 +102,23 @@ def _is_fatal(trace: TracebackType | None) -> bool:
     return has_left and not hasattr(sys, "ps1")
 
 
+def _abort_soon() -> None:
+    if _aborts and _owner == os.getpid():
+        # Python waits for the program's other threads before it runs `_end`.
+        timer = threading.Timer(CLEAN_UP, _abort)
+        timer.daemon = True
+        timer.start()
+
+
+def _hear_exit(code: object) -> None:
+    global _status
+    _status = code % 256 if isinstance(code, int) else 1
+    if _watch is not None and _owner == os.getpid():
+        _watch.leave_word(f"SystemExit: {code}")
+    fail()
+    _abort_soon()
+
+
 def _watch_exceptions() -> None:
     previous = sys.excepthook
 
@@ -110,12 +128,7 @@ def _watch_exceptions() -> None:
         fail()
         if not _report(error) or previous is not sys.__excepthook__:
             previous(kind, error, trace)
-        if _aborts and _owner == os.getpid():
-            # Python waits for the program's other threads before it runs `_end`.
-            timer = threading.Timer(CLEAN_UP, _abort)
-            timer.daemon = True
-            timer.start()
-        return None
+        return _abort_soon()
 
     sys.excepthook = hook
 
@@ -160,6 +173,8 @@ def adopt(engine: Engine, watch: Watch | None, is_managed: bool, finalizes: bool
     if not tell_keeper("joined"):
         if not _aborts:
             _watch_exceptions()
+            if engine.mpi.COMM_WORLD.size > 1:
+                on_failing_exit(_hear_exit)
         _aborts = is_managed
     if "multiprocessing" in sys.modules and sys.modules["multiprocessing"].parent_process() is not None:
         from multiprocessing import util
@@ -171,6 +186,7 @@ def adopt(engine: Engine, watch: Watch | None, is_managed: bool, finalizes: bool
 atexit.register(_end)
 if _aborts or _keeper() is not None:
     _watch_exceptions()
+    on_failing_exit(_hear_exit)
     # Its output is a pipe. Whole lines come promptly, and do not mix with those of other ranks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)

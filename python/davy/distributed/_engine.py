@@ -185,6 +185,8 @@ class Engine:
             return f"{named(gone)} came to the end of the program without making the matching call"
         if still < work._timeout and work._asked_at is None:
             return None
+        if work._number is None and not work._is_awaited:
+            return None  # an `irecv` may stand open all through a run
         late = f"timed out after {work._timeout:g} s"
         if work._number is None:
             return f"it {late}, waiting for {'any rank' if work._peer is None else named(peers)}"

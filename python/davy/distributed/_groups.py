@@ -150,7 +150,7 @@ def _get_default_group() -> ProcessGroup:
 def _refuse(caller: str, **arguments: Any) -> None:
     for name, value in arguments.items():
         if value is not None:
-            raise NotImplementedError(f"{caller}: davy's groups are MPI's, and take no {name}")
+            raise NotImplementedError(f"{caller}: davy does not support the argument {name}")
 
 
 def init_process_group(

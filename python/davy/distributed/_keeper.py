@@ -20,7 +20,7 @@ import termios
 import time
 from typing import Any
 
-from davy.distributed import _ending, _environment
+from davy.distributed import _ending, _environment, _shared_files
 
 # A write to a pipe of up to 4,096 bytes is never torn.
 _PIECE, _TAIL_BYTES, _TAIL_LINES = 3000, 1 << 14, 40
@@ -51,11 +51,12 @@ def _wait_until_read(descriptor: int) -> None:
 class _Keeper:
     def __init__(self, mark: str, rank: int) -> None:
         self.mark, self.rank, self.parent = mark, rank, os.getppid()
-        self.is_in_mpi, self.tail, self.unread = False, b"", b""
+        self.stage, self.tail, self.unread = "started", b"", b""
 
     def report(self, facts: dict[str, Any]) -> None:
         """Writes into an empty pipe, so that `mpiexec` cannot cut a piece in two."""
-        self.is_in_mpi = {"joining": True, "finished": False}.get(facts["kind"], self.is_in_mpi)
+        if facts["kind"] in ("joining", "joined", "finished"):
+            self.stage = facts["kind"]
         text = encode(facts | {"host": socket.gethostname()}) + "."
         _wait_until_read(1)
         for start in range(0, len(text), _PIECE):
@@ -80,18 +81,21 @@ class _Keeper:
                     self.report(json.loads(line))
         return bool(ready)
 
-    def run(self, command: list[str]) -> None:
+    def run(self, command: list[str], stdin: int) -> None:
         (errors, errors_end), (notes, notes_end) = os.pipe(), os.pipe()
         os.set_inheritable(notes_end, True)
         os.environ[_ending.KEEPER] = f"{os.getpid()}:{notes_end}"
         # The program inherits the launcher's connection, through which MPI starts.
-        program = subprocess.Popen(command, stderr=errors_end, close_fds=False)
+        program = subprocess.Popen(command, stdin=stdin, stderr=errors_end, close_fds=False)
         os.close(errors_end)
         os.close(notes_end)
-        open_ends = [errors, notes]
+        open_ends, files = [errors, notes], set()
         while program.poll() is None:
             self.relay(errors, notes, open_ends, 0.1 if open_ends else 0.005)
+            if self.stage == "joining":  # it may wait there for a rank that fails
+                files |= _shared_files.mapped_by(program.pid)
             self.end_if_orphaned()
+        _shared_files.remove(files)
         # Its children may keep the pipes open, and go on writing.
         for _ in range(8):
             self.relay(errors, notes, open_ends, 0)
@@ -99,7 +103,7 @@ class _Keeper:
         self.report({"kind": "ended", "status": program.returncode, "tail": tail})
         # At an untidy exit `mpiexec` would kill the other ranks and print its own account. That is the
         # launcher's to decide.
-        while program.returncode or self.is_in_mpi:
+        while program.returncode or self.stage in ("joining", "joined"):
             time.sleep(0.1)
             self.end_if_orphaned()
 
@@ -115,8 +119,10 @@ def main() -> None:
         signal.signal(number, lambda *_: None)
     os.chdir(job["folder"])
     _environment.export(place)
+    # A terminal serves a debugger on any rank. What `mpiexec` gives the other ranks may never end.
+    stdin = job["stdin"] if place.rank == 0 or os.isatty(job["stdin"]) else subprocess.DEVNULL
     try:
-        _Keeper(job["mark"], place.rank).run(job["command"])
+        _Keeper(job["mark"], place.rank).run(job["command"], stdin)
     except BrokenPipeError:
         os.killpg(0, signal.SIGKILL)
 

@@ -16,6 +16,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from davy.distributed import _environment, _keeper, _library
 from davy.distributed._errors import name_ranks
@@ -59,7 +60,13 @@ def _own_address(hosts: Sequence[str]) -> str | None:
     return None
 
 
-def _mpiexec(hosts: dict[str, int]) -> list[str]:
+class _Mpiexec(NamedTuple):
+    command: list[str]
+    # The descriptor at which the ranks find the standard input: 0 if `mpiexec` has to carry it.
+    stdin: int = 0
+
+
+def _mpiexec(hosts: dict[str, int]) -> _Mpiexec:
     program = _library.launcher()
     about = subprocess.run([program, "--version"], capture_output=True, text=True, errors="replace").stdout
     command = [program, "-n", str(sum(hosts.values()))]
@@ -70,11 +77,13 @@ def _mpiexec(hosts: dict[str, int]) -> list[str]:
             os.environ.setdefault("MPI4PY_LIBMPI", library)
         names = [name for name in os.environ if name.isidentifier() and not name.startswith("OMPI_")]
         passed = [word for name in names for word in ("-x", name)]
-        return [*command, "--host", listed, "--oversubscribe", "--bind-to", "none", *passed]
+        return _Mpiexec([*command, "--host", listed, "--oversubscribe", "--bind-to", "none", *passed])
     if list(hosts) == ["localhost"]:
-        return [*command, "-hosts", listed, "-launcher", "fork"]
+        # MPICH's reads ahead, and dies if the rank does not keep up. But it passes descriptors on.
+        stdin = os.dup(0) if "HYDRA" in about and sys.stdin is not None else 0
+        return _Mpiexec([*command, "-hosts", listed, "-launcher", "fork"], stdin)
     own = None if "HYDRA_IFACE" in os.environ else _own_address(list(hosts))
-    return [*command, "-hosts", listed, *(["-localhost", own] if own else [])]
+    return _Mpiexec([*command, "-hosts", listed, *(["-localhost", own] if own else [])])
 
 
 def _end_with_parent() -> None:
@@ -114,15 +123,20 @@ class _Stream:
             print(file=sys.stderr)
 
 
-def _attempt(mpiexec: list[str], command: list[str], size: int, signals: list[int]) -> tuple[int, str]:
+def _attempt(mpiexec: _Mpiexec, command: list[str], size: int, signals: list[int]) -> tuple[int, str]:
     mark, verdict = os.urandom(8).hex(), Verdict(size)
     # Encoded, since `mpiexec` gives a meaning to some arguments, such as ":".
-    job = _keeper.encode({"command": command, "folder": os.getcwd(), "mark": mark})
+    job = _keeper.encode({"command": command, "folder": os.getcwd(), "mark": mark, "stdin": mpiexec.stdin})
     pieces = [job[start : start + 8000] for start in range(0, len(job), 8000)]
     keeper = [sys.executable, "-P", "-m", _keeper.__name__, *pieces]
     # In a session of its own, it gets a terminal's Ctrl-C once, from here.
     process = subprocess.Popen(
-        [*mpiexec, *keeper], stderr=subprocess.PIPE, start_new_session=True, preexec_fn=_end_with_parent
+        [*mpiexec.command, *keeper],
+        stdin=subprocess.DEVNULL if mpiexec.stdin else None,
+        stderr=subprocess.PIPE,
+        pass_fds=[mpiexec.stdin] if mpiexec.stdin else [],
+        start_new_session=True,
+        preexec_fn=_end_with_parent,
     )
     assert process.stderr is not None
     errors, stream, deadline, forwarded = process.stderr.fileno(), _Stream(mark, verdict), math.inf, 0

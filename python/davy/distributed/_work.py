@@ -33,7 +33,7 @@ class Work:
         # A collective has a number in its group. Other calls have a peer, or None for any.
         self._number: int | None = None
         self._peer: int | None = None
-        self._is_receiving = False
+        self._is_receiving = self._is_awaited = False
         # Once it has stalled: when the other ranks were asked where they are, and their answers.
         self._asked_at: float | None = None
         self._answers: dict[int, int] = {}
@@ -45,8 +45,11 @@ class Work:
 
     def wait(self, timeout: datetime.timedelta | None = None) -> bool:
         """Returns True once the tensors hold the result, or raises the call's error."""
-        if timeout is not None and not self._is_done:
-            self._timeout, self._moved_at = min(self._timeout, seconds(timeout, "wait")), time.monotonic()
+        if timeout is not None or self._number is None:
+            self._moved_at = time.monotonic()
+        if timeout is not None:
+            self._timeout = seconds(timeout, "wait")
+        self._is_awaited = True
         self._channel.engine.wait(self)
         while self._uploads:
             self._uploads.pop()()

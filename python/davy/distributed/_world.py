@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import faulthandler
 import os
-import re
 import sys
-from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from davy.distributed import _ending, _environment, _library, _rendezvous
+from davy.distributed import _ending, _environment, _library, _rendezvous, _shared_files
 from davy.distributed._channel import Channel
 from davy.distributed._engine import Engine
 from davy.distributed._errors import Disagreement, DistError
@@ -41,13 +38,6 @@ def _initialize(mpi: Any, timeout: float | None) -> None:
         mpi.Init_thread(mpi.THREAD_MULTIPLE)
     finally:
         faulthandler.cancel_dump_traceback_later()
-
-
-def _unlink_shared_memory() -> None:
-    """MPICH removes its files only when it is finalised, so each job that fails would leave megabytes."""
-    with contextlib.suppress(OSError), open("/proc/self/maps") as maps:
-        for path in set(re.findall(r"/dev/shm/mpich_\w+$", maps.read(), re.MULTILINE)):
-            Path(path).unlink(missing_ok=True)
 
 
 def _start(method: str, rank: int | None, size: int | None, timeout: float) -> Engine:
@@ -114,7 +104,7 @@ def connect(method: str, given_rank: int, given_size: int, timeout: float) -> Ch
     everyone = _lobbies[comm.size]
     steps = everyone.gather_bytes(str(own).encode(), None)
     (work := _engine.submit(Work(everyone, "init_process_group", steps, timeout), True)).wait()
-    _unlink_shared_memory()  # every rank has mapped it by now
+    _shared_files.remove(_shared_files.mapped_by(os.getpid()))  # every rank has mapped them by now
     ranks = [int(part.tobytes()) for part in work._value]
     if sorted(ranks) != list(range(len(ranks))):
         raise Disagreement(f"init_process_group: each process needs its own rank, but they gave {ranks}")

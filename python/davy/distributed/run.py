@@ -15,8 +15,11 @@ __all__ = ["main"]
 
 def main(args: Sequence[str] | None = None) -> None:
     """Starts the ranks as `davy run --nproc` does, and exits with the job's status."""
-    parser = argparse.ArgumentParser(prog="torch.distributed.run", description=__doc__)
-    parser.add_argument("--nproc-per-node", "--nproc_per_node", default="1", help="a number, cpu or auto")
+    # With abbreviations, a script's own `--m` would be refused as ambiguous.
+    parser = argparse.ArgumentParser(prog="torch.distributed.run", description=__doc__, allow_abbrev=False)
+    parser.add_argument(
+        "--nproc-per-node", "--nproc_per_node", "--nproc", default="1", help="a number, cpu or auto"
+    )
     parser.add_argument("--max-restarts", "--max_restarts", default="0")
     parser.add_argument(
         "--nnodes", default="1", choices=["1", "1:1"], help="for more, use `davy run --hosts`"

@@ -79,10 +79,14 @@ def _remove(handles: list[Any]) -> None:
         handle.remove()
 
 
+_reducers: weakref.WeakSet[Reducer] = weakref.WeakSet()
+
+
 class Reducer:
     """Every rank sends every bucket, in one order, in each pass that a forward call has armed.
 
-    So a parameter that some rank did not use cannot make another wait.
+    So a parameter that some rank did not use cannot make another wait. It does delay that rank's buckets. If
+    the pass has other collectives, those would then come in another order, so all ranks send at the end.
     """
 
     def __init__(
@@ -106,7 +110,8 @@ class Reducer:
         self._reduced: set[int] = set()
         self._arrived: set[int] = set()
         self._is_armed = self._is_in_pass = self._is_outermost = False
-        self._sent = 0
+        self._sent, self._has_company = 0, False
+        _reducers.add(self)
         handles = []
         for index, parameter in enumerate(self.parameters):
             hook = functools.partial(_arrive, weakref.ref(self), index)
@@ -142,8 +147,9 @@ class Reducer:
                 f"gave no gradient to {listed}\nhint: find_unused_parameters=True allows that"
             )
 
-    def arm(self, output: Any) -> None:
+    def arm(self, output: Any, has_communicated: bool) -> None:
         self._is_armed = True
+        self._has_company |= has_communicated or sum(each.group is self.group for each in _reducers) > 1
         if not self._is_in_pass:
             self._reduced = set()
         # A parameter's hook may run in a checkpoint's nested pass, but an output's runs in the outermost.
@@ -177,7 +183,7 @@ class Reducer:
             return
         self._arrived.add(index)
         bucket.awaited -= 1
-        while self._sent < len(self.buckets):
+        while self._sent < len(self.buckets) and not (self.allows_unused and self._has_company):
             if (following := self.buckets[self._sent]).awaited or following.leaves_last:
                 break
             self._send(following, "")

@@ -65,14 +65,27 @@ class DistributedDataParallel(Module):
         check_reduction: bool = False,
         gradient_as_bucket_view: bool = False,
         static_graph: bool = False,
-        *,
+        delay_all_reduce_named_params: Any = None,
+        param_to_hook_all_reduce: Any = None,
+        mixed_precision: Any = None,
+        device_mesh: Any = None,
+        skip_all_reduce_unused_params: bool = False,
         bucket_cap_mb_list: Sequence[float] | None = None,
+        batched_grad_copy: bool = False,
         forward_sync_buffers: bool | None = None,
-        **others: Any,
+        lazy_bucket_allocation: bool = False,
     ) -> None:
         super().__init__()
-        if unsupported := [name for name, value in others.items() if value not in (None, False)]:
-            raise NotImplementedError(f"{_NAME}: davy does not support {', '.join(unsupported)}")
+        _groups._refuse(
+            _NAME,
+            delay_all_reduce_named_params=delay_all_reduce_named_params,
+            param_to_hook_all_reduce=param_to_hook_all_reduce,
+            mixed_precision=mixed_precision,
+            device_mesh=device_mesh,
+            skip_all_reduce_unused_params=skip_all_reduce_unused_params or None,
+            batched_grad_copy=batched_grad_copy or None,
+            lazy_bucket_allocation=lazy_bucket_allocation or None,
+        )
         self.module, self.process_group = module, _groups._resolve(_NAME, process_group)
         self.parameters_to_ignore = set(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
         parameters = self._shared(module.named_parameters())
@@ -174,10 +187,11 @@ class DistributedDataParallel(Module):
             self._sync_buffers(root)
         if self.device_ids:
             inputs, kwargs = _moved((inputs, kwargs), self.device)
+        issued = self.process_group._channel.issued
         output = self.module(*inputs, **kwargs)
         self.require_forward_param_sync = reduces
         if reduces:
-            self.reducer.arm(output)
+            self.reducer.arm(output, has_communicated=self.process_group._channel.issued != issued)
         return output
 
     @contextlib.contextmanager
