@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
+use crate::dtype::convert;
 use crate::elementwise::{Loop, Source, map};
 use crate::layout::Offsets;
 use crate::pool::{self, SharedSlice};
@@ -46,6 +47,13 @@ pub fn copy(target: &mut ViewMut, source: View) {
         if walk.step(0) == 1 {
             return with_width!(dtype, T => copy_rows::<T>(target.data(), source.data(), &walk));
         }
+    }
+    if target.is_contiguous() && source.is_contiguous() && source.numel() == target.numel() {
+        let (bytes, read) = (source.data::<u8>(), source.dtype().size());
+        return pool::for_each_chunk(target.data(), GRAIN / 4 * dtype.size(), |at, part| {
+            let given = &bytes[at / dtype.size() * read..][..part.len() / dtype.size() * read];
+            convert(given, source.dtype(), part, dtype);
+        });
     }
     map(target, &[Source::View(source)], dtype, Loop::identity(dtype));
 }

@@ -3,14 +3,21 @@
 //! It does broadcasting, strides, conversion and threading, and hands the op's [`Loop`] contiguous
 //! tiles of one type. An operand that does not lie so goes through a small buffer.
 
+mod by_rows;
+mod loops;
+
 use std::cell::RefCell;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
+use self::loops::Run;
+pub use self::loops::{
+    Loop, Outcome, arity_of, each, each_in_place, each_widened, each_with_number, result_of,
+};
 use crate::copy::gather;
-use crate::dtype::{Bool, Complex64, DType, Element, convert};
+use crate::dtype::{Complex64, DType, Element, convert};
 use crate::pool::{self, SharedSlice};
 use crate::simd::{prefetch, with_wide_vectors};
 use crate::stream::{self, Stream};
@@ -24,116 +31,6 @@ const GRAIN: usize = 1 << 14;
 const TILE_BYTES: usize = 8192;
 /// Tiles end with rows of at least this many elements, which can then be used where they lie.
 const LONG_ROW: usize = 512;
-
-type Run = fn(output: &mut [u8], inputs: &[&[u8]]);
-
-/// An inner loop over contiguous elements.
-#[derive(Clone, Copy)]
-pub struct Loop {
-    pub run: Run,
-    /// The same, but its first operand is the output, and the first of `inputs` is not read.
-    pub update: Option<Run>,
-    /// The type that it writes.
-    pub result: DType,
-}
-
-impl Loop {
-    pub fn identity(dtype: DType) -> Loop {
-        Loop { run: |output, inputs| output.copy_from_slice(inputs[0]), update: None, result: dtype }
-    }
-}
-
-/// What the body of a loop may evaluate to.
-pub trait Outcome {
-    type Stored: Element;
-    fn stored(self) -> Self::Stored;
-}
-
-impl<T: Element> Outcome for T {
-    type Stored = T;
-
-    #[inline(always)]
-    fn stored(self) -> T {
-        self
-    }
-}
-
-impl Outcome for bool {
-    type Stored = Bool;
-
-    #[inline(always)]
-    fn stored(self) -> Bool {
-        Bool::new(self)
-    }
-}
-
-/// The type that a loop with this body writes.
-pub const fn result_of<T, U: Outcome, const N: usize>(_: &impl Fn([T; N]) -> U) -> DType {
-    U::Stored::DTYPE
-}
-
-/// The plain loop from which [`Loop`]s are made, shaped so that the compiler vectorises it.
-#[inline(always)]
-#[allow(clippy::needless_range_loop)]
-pub fn each<T: Pod, U: Outcome, const N: usize>(
-    output: &mut [u8],
-    inputs: &[&[u8]],
-    body: impl Fn([T; N]) -> U,
-) {
-    let output: &mut [U::Stored] = cast_slice_mut(output);
-    let len = output.len();
-    let mut typed: [&[T]; N] = [&[]; N];
-    for k in 0..N {
-        typed[k] = &cast_slice(inputs[k])[..len];
-    }
-    #[inline(always)]
-    fn at<T: Pod, const N: usize>(inputs: &[&[T]; N], i: usize) -> [T; N] {
-        let mut values = [T::zeroed(); N];
-        for k in 0..N {
-            // SAFETY: `i` is below `len`, to which every input was cut. A check here would leave a scalar
-            // tail on each tile.
-            values[k] = unsafe { *inputs[k].get_unchecked(i) };
-        }
-        values
-    }
-    if const { N == 1 && size_of::<T>() == 4 } {
-        // The long formulas are among these. Two at a time hide each other's latency.
-        let (front, back) = output.split_at_mut(len / 2);
-        for (i, (first, second)) in front.iter_mut().zip(back).enumerate() {
-            (*first, *second) = (body(at(&typed, i)).stored(), body(at(&typed, len / 2 + i)).stored());
-        }
-        if len % 2 == 1 {
-            output[len - 1] = body(at(&typed, len - 1)).stored();
-        }
-        return;
-    }
-    for i in 0..len {
-        output[i] = body(at(&typed, i)).stored();
-    }
-}
-
-/// As [`each`], for [`Loop::update`].
-#[inline(always)]
-#[allow(clippy::needless_range_loop)]
-pub fn each_in_place<U: Outcome, const N: usize>(
-    output: &mut [u8],
-    inputs: &[&[u8]],
-    body: impl Fn([f32; N]) -> U,
-) {
-    let output: &mut [f32] = cast_slice_mut(output);
-    let mut typed: [&[f32]; N] = [&[]; N];
-    for k in 1..N {
-        typed[k] = &cast_slice(inputs[k])[..output.len()];
-    }
-    for i in 0..output.len() {
-        let mut values = [output[i]; N];
-        for k in 1..N {
-            // SAFETY: as in `each`.
-            values[k] = unsafe { *typed[k].get_unchecked(i) };
-        }
-        output[i] = body(values).stored().cast();
-    }
-}
 
 /// One element of any type.
 #[derive(Clone, Copy)]
@@ -174,21 +71,11 @@ thread_local! {
     static TILES: RefCell<Box<[Tile]>> = RefCell::new(vec![Tile::zeroed(); MAX_OPERANDS + 2].into());
 }
 
-/// As [`each`], for a function of `f64`s, which serves `dtype`, `f32` or `f64`, through its pointer.
-pub fn each_widened(output: &mut [u8], inputs: &[&[u8]], dtype: DType, body: fn(&[f64]) -> f64) {
-    crate::with_real!(dtype, T => {
-        let mut typed: [&[T]; MAX_OPERANDS] = [&[]; MAX_OPERANDS];
-        typed.iter_mut().zip(inputs).for_each(|(typed, input)| *typed = cast_slice(input));
-        let mut values = [0.0; MAX_OPERANDS];
-        for (i, slot) in cast_slice_mut::<_, T>(output).iter_mut().enumerate() {
-            values.iter_mut().zip(&typed[..inputs.len()]).for_each(|(value, input)| *value = input[i].cast());
-            *slot = body(&values).cast();
-        }
-    });
-}
-
 /// Runs `kernel`, which reads elements of type `lane`, over `sources` broadcast to `output`.
 pub fn map(output: &mut ViewMut, sources: &[Source], lane: DType, kernel: Loop) {
+    if by_rows::run(output, sources, lane, &kernel).is_some() {
+        return;
+    }
     map_with(
         output,
         sources,

@@ -87,6 +87,13 @@ impl PyProgram {
         guarded(|| Ok(self.0.run(&tensors(inputs))?.into_iter().map(Handle).collect()))
     }
 
+    /// The first of `state` whose storage is not the one with its number, and whether any requires gradients.
+    #[staticmethod]
+    fn survey(state: Vec<Handle>, storages: Vec<usize>) -> (Option<usize>, bool) {
+        let moved = state.iter().zip(storages).position(|(tensor, id)| tensor.0.storage().id() != id);
+        (moved, state.iter().any(|tensor| tensor.0.requires_grad()))
+    }
+
     /// The values with these names. Nothing is written.
     fn fetch(&self, inputs: Vec<Handle>, names: Vec<String>) -> PyResult<Vec<Handle>> {
         let names = Vec::from_iter(names.iter().map(String::as_str));

@@ -142,18 +142,19 @@ class _ProgramModule(_Holder):
         self._exported = exported
         for name, tensor in exported.state_dict.items():
             self._hold(name, tensor)
-        self._held = exported.state_dict
-        self._storages = [tensor._storage_id() for tensor in self._held.values()]
-        self._weights = list(self.parameters())
+        self._held = list(exported.state_dict.values())
+        self._storages = [tensor._storage_id() for tensor in self._held]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         exported, signature = self._exported, self._exported._signature
-        if (storages := list(map(Tensor._storage_id, self._held.values()))) != self._storages:
-            name = next(n for n, a, b in zip(self._held, storages, self._storages, strict=True) if a != b)
+        moved, learns = exported._program.survey(self._held, self._storages)
+        if moved is not None:
+            name = list(exported.state_dict)[moved]
             raise RuntimeError(f"'{name}' was converted or given other memory; export the module again")
         inputs = exported._inputs(args, kwargs)
         outputs = exported._program.run(inputs)
-        if _C.is_grad_enabled() and (sources := [x for x in inputs + self._weights if x.requires_grad]):
+        candidates = inputs + self._held if learns else inputs
+        if _C.is_grad_enabled() and (sources := [x for x in candidates if x.requires_grad]):
             # The recording knows which results depend on what required gradients then, but no more.
             unforeseen = any(
                 x.requires_grad > was for x, was in zip(inputs, signature["tracked_inputs"], strict=True)

@@ -74,8 +74,8 @@ inventory::collect!(Registered);
 ///
 /// A `real` body is compiled for `f32`, vectorised for each SIMD level, and for `f64`; `T` names the
 /// type. An `int` body sees `i64` and serves bools too, and a `complex` one sees `Complex64`.
-/// For the commonest functions, `common` is `real` with a further loop that updates `f32` in place, `ints` is
-/// `int` with loops for `i32` and `u8` too, and a `bool` body sees `bool`.
+/// For the commonest functions, `common` is `real` with loops for `f32` in place and beside a number, `ints`
+/// is `int` with loops for `i32` and `u8` too, and a `bool` body sees `bool`.
 /// A `wide` body takes the place of `real` in a rare function: it sees `f64`, and is compiled once.
 /// Each partial derivative lists the operands, or the result, that it reads as tensors, and just
 /// those are saved. `refuses(y == 0, "message")` before `backward` makes some integers an error.
@@ -135,8 +135,8 @@ macro_rules! pointwise {
             $body
         }
         &[
-            (Float32, Loop { run: |to, from| each_widened(to, &from[..ARITY], Float32, body), update: None, result: Float32 }),
-            (Float64, Loop { run: |to, from| each_widened(to, &from[..ARITY], Float64, body), update: None, result: Float64 }),
+            (Float32, Loop::plain(|to, from| each_widened(to, &from[..ARITY], Float32, body), Float32)),
+            (Float64, Loop::plain(|to, from| each_widened(to, &from[..ARITY], Float64, body), Float64)),
         ]
     }};
     (@lane int $operands:tt $body:expr) => { &[$crate::pointwise!(@loop i64, plain, $operands $body)] };
@@ -144,11 +144,11 @@ macro_rules! pointwise {
         &[
             $crate::pointwise!(@loop i64, widely, $operands $body),
             $crate::pointwise!(@loop i32, widely, $operands $body),
-            $crate::pointwise!(@loop u8, plain, $operands $body),
+            $crate::pointwise!(@loop u8, widely, $operands $body),
         ]
     };
     (@lane bool ($($operand:ident),+) $body:expr) => {
-        &[$crate::pointwise!(@loop $crate::kernels::dtype::Bool, plain, ($($operand),+) {
+        &[$crate::pointwise!(@loop $crate::kernels::dtype::Bool, widely, ($($operand),+) {
             $(let $operand = $operand.get();)+
             $body
         })]
@@ -165,10 +165,25 @@ macro_rules! pointwise {
             $body
         }
         let run = |output: &mut [u8], inputs: &[&[u8]]| $crate::pointwise!(@$how each(output, inputs, #[inline(always)] |values| body(values)));
-        (<T as $crate::Element>::DTYPE, Loop { run, update: $crate::pointwise!(@option $($crate::pointwise!(@$update body))?), result: result_of(&body) })
+        let plain = Loop::plain(run, result_of(&body));
+        (<T as $crate::Element>::DTYPE, Loop { $(
+            update: $crate::pointwise!(@$update body),
+            with_number: $crate::pointwise!(@with_number body),
+        )? ..plain })
     }};
     (@update $body:ident) => {
-        |output, inputs| $crate::pointwise!(@widely $crate::kernels::elementwise::each_in_place(output, inputs, #[inline(always)] |values| $body(values)))
+        Some(|output, inputs| $crate::pointwise!(@widely
+            $crate::kernels::elementwise::each_in_place(output, inputs, #[inline(always)] |values| $body(values))
+        ))
+    };
+    (@with_number $body:ident) => {
+        if $crate::kernels::elementwise::arity_of(&$body) == 2 {
+            Some(|output, first, second| $crate::pointwise!(@widely
+                $crate::kernels::elementwise::each_with_number(output, first, second, #[inline(always)] |values| $body(values))
+            ))
+        } else {
+            None
+        }
     };
     (@widely $work:expr) => { $crate::kernels::simd::with_wide_vectors(#[inline(always)] || $work) };
     (@plain $work:expr) => { $work };

@@ -13,7 +13,6 @@
 mod depthwise;
 mod integer;
 pub(crate) mod lanes;
-mod packing;
 mod plan;
 mod pointwise;
 mod product;
@@ -31,7 +30,6 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use serde::{Deserialize, Serialize};
 
 use self::lanes::Float;
-pub use self::packing::{pack, packed_len};
 use self::plan::{Method, Plan};
 use crate::dtype::DType;
 use crate::memory::OutOfMemory;
@@ -75,8 +73,6 @@ pub enum Order {
     ChannelsFirst,
     /// Dimension 1 is the innermost. Not for integers.
     ChannelsLast,
-    /// As [`pack`] leaves a weight.
-    Packed,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -153,10 +149,7 @@ pub fn convolve(
 ) -> Result<(), OutOfMemory> {
     static WINOGRAD: LazyLock<bool> =
         LazyLock::new(|| std::env::var_os("DAVY_WINOGRAD").is_none_or(|value| value != "0"));
-    let mut lens = geometry.lens(pass);
-    if geometry.orders.weight == Order::Packed {
-        lens[1] = packed_len(level, geometry, pass, dtype).expect("only a weight with a packed form has one");
-    }
+    let lens = geometry.lens(pass);
     assert_eq!([operands[0].len(), operands[1].len(), result.len()].map(|len| len / dtype.size()), lens);
     assert!(bias.is_none() || pass != Pass::WeightGradient);
     if lens.contains(&0) || dtype == DType::Int64 {
@@ -171,9 +164,7 @@ pub fn convolve(
     let geometry = &geometry.settled();
     with_real!(dtype, T => {
         let (operands, bias, result) = (operands.map(cast_slice), bias.map(cast_slice), cast_slice_mut(result));
-        if packing::multiplies_pixels::<T>(level, geometry, pass) {
-            packing::multiply_pixels::<T>(level, geometry.sides(pass).map(|side| side.0), operands, bias, result, finish)
-        } else if let Some(products) = pointwise::Products::of(geometry, pass) {
+        if let Some(products) = pointwise::Products::of(geometry, pass) {
             products.run::<T>(level, operands, bias, result, finish)
         } else if depthwise::suits::<T>(level, geometry) {
             depthwise::run::<T>(level, geometry, pass, operands, bias, result, finish)
@@ -185,6 +176,7 @@ pub fn convolve(
 }
 
 /// No operand may be empty.
+#[allow(clippy::too_many_arguments)]
 fn run<T: Float>(
     level: Level,
     geometry: &Geometry,

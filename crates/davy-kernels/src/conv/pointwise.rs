@@ -47,7 +47,7 @@ impl Products {
         if groups == 1 && plane > 1 && geometry.has_one_window() && orders.input == orders.weight {
             spread = if last[0] { 1 } else { plane };
             (inputs, plane, last) = (inputs * plane, 1, [true; 2]);
-        } else if !geometry.is_pointwise() || orders.weight == Order::Packed {
+        } else if !geometry.is_pointwise() {
             return None;
         }
         if last == [true; 2] {

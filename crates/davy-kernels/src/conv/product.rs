@@ -3,7 +3,7 @@
 use fearless_simd::Simd;
 use fearless_simd::prelude::*;
 
-use super::lanes::{Float, LINE, MAX_LANES, Vector, lanes_of, load, store};
+use super::lanes::{Float, LINE, Vector, lanes_of, load, store};
 use crate::dispatch;
 use crate::simd::Level;
 use crate::simd::prefetch;
@@ -67,10 +67,6 @@ pub struct Ahead {
 }
 
 impl Ahead {
-    pub fn of<T>(values: &[T]) -> Ahead {
-        Ahead { start: values.as_ptr().addr(), rows: values.len().min(1), len: size_of_val(values), pitch: 0 }
-    }
-
     /// Fetches up to `lines` more cache lines, of which `done` bytes of the first row have been.
     #[inline(always)]
     fn fetch(&mut self, lines: usize, done: &mut usize) {
@@ -105,35 +101,21 @@ pub struct Product<'a> {
 
 impl Product<'_> {
     pub fn run<T: Float>(&self, level: Level, a: &[T], b: &[T], c: &mut [T]) {
-        // Adding minus zero changes nothing, not even the sign of a zero.
-        // SAFETY: `c` is borrowed whole.
-        unsafe { self.run_plus(level, [a, b, &[-T::default(); 2 * MAX_LANES]], c) }
-    }
-
-    /// As [`Product::run`] on `a`, `b` and a bias, which is added to each row unless `c` is.
-    ///
-    /// # Safety
-    /// `c` must be valid, and no other thread may use its rows.
-    pub unsafe fn run_plus<T: Float>(&self, level: Level, operands: [&[T]; 3], c: *mut [T]) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match (self.vectors, self.lanewise) {
-                (1, false) => dispatch!(level, simd => self.run_as::<_, T, 1, false>(simd, operands, c)),
-                (1, true) => dispatch!(level, simd => self.run_as::<_, T, 1, true>(simd, operands, c)),
-                (_, false) => dispatch!(level, simd => self.run_as::<_, T, 2, false>(simd, operands, c)),
-                (_, true) => dispatch!(level, simd => self.run_as::<_, T, 2, true>(simd, operands, c)),
-            }
+        match (self.vectors, self.lanewise) {
+            (1, false) => dispatch!(level, simd => self.run_as::<_, T, 1, false>(simd, a, b, c)),
+            (1, true) => dispatch!(level, simd => self.run_as::<_, T, 1, true>(simd, a, b, c)),
+            (_, false) => dispatch!(level, simd => self.run_as::<_, T, 2, false>(simd, a, b, c)),
+            (_, true) => dispatch!(level, simd => self.run_as::<_, T, 2, true>(simd, a, b, c)),
         }
     }
 
-    /// # Safety
-    /// As for [`Product::run_plus`].
     #[inline(always)]
-    unsafe fn run_as<S: Simd, T: Float, const VECTORS: usize, const LANEWISE: bool>(
+    fn run_as<S: Simd, T: Float, const VECTORS: usize, const LANEWISE: bool>(
         &self,
         simd: S,
-        [a, b, bias]: [&[T]; 3],
-        c: *mut [T],
+        a: &[T],
+        b: &[T],
+        c: &mut [T],
     ) {
         let lanes = lanes_of::<S, T>(simd);
         let lens = [a.len(), b.len(), c.len()].map(|len| len / self.parts);
@@ -141,7 +123,6 @@ impl Product<'_> {
         assert!(
             self.terms.most[1] + VECTORS * lanes <= lens[1] && self.rows.most[1] + VECTORS * lanes <= lens[2]
         );
-        let bias = bias[..VECTORS * lanes].as_ptr();
         let (mut ahead, mut done) = (self.ahead, 0);
         let tiles = self.parts * self.rows.pairs.len().div_ceil(6);
         let lines = (ahead.rows * (ahead.len / LINE + 2)).div_ceil(tiles.max(1)).min(self.terms.pairs.len());
@@ -150,15 +131,15 @@ impl Product<'_> {
             // SAFETY: the largest offsets are within a part, as checked above.
             unsafe {
                 let (a, b) = (a.as_ptr().add(part * lens[0]), b.as_ptr().add(part * lens[1]));
-                let c = c.cast::<T>().add(part * lens[2]);
+                let c = c.as_mut_ptr().add(part * lens[2]);
                 // Sixes and fours make up any even number from four on.
                 while rows.len() > 8 || matches!(rows.len(), 5 | 6) {
                     ahead.fetch(lines, &mut done);
-                    rows = self.tile::<S, T, 6, VECTORS, LANEWISE>(simd, rows, [a, b, bias], c);
+                    rows = self.tile::<S, T, 6, VECTORS, LANEWISE>(simd, rows, a, b, c);
                 }
                 while !rows.is_empty() {
                     ahead.fetch(lines, &mut done);
-                    rows = self.tile::<S, T, 4, VECTORS, LANEWISE>(simd, rows, [a, b, bias], c);
+                    rows = self.tile::<S, T, 4, VECTORS, LANEWISE>(simd, rows, a, b, c);
                 }
             }
         }
@@ -173,7 +154,8 @@ impl Product<'_> {
         &self,
         simd: S,
         rows: &'r [[usize; 2]],
-        [a, b, bias]: [*const T; 3],
+        a: *const T,
+        b: *const T,
         c: *mut T,
     ) -> &'r [[usize; 2]] {
         let (lanes, zero) = (lanes_of::<S, T>(simd), Vector::<S, T>::splat(simd, T::default()));
@@ -200,10 +182,9 @@ impl Product<'_> {
             }
             for (index, sums) in sums.into_iter().enumerate() {
                 let Some(row) = rows.get(index) else { break };
-                let to = c.add(row[1]);
-                let addend = if self.accumulate { to.cast_const() } else { bias };
                 for (vector, sum) in sums.into_iter().enumerate() {
-                    store::<S, T>(sum + load(simd, addend.add(vector * lanes)), to.add(vector * lanes));
+                    let to = c.add(row[1] + vector * lanes);
+                    store::<S, T>(if self.accumulate { sum + load(simd, to.cast_const()) } else { sum }, to);
                 }
             }
         }

@@ -19,8 +19,6 @@ use crate::view::Finish;
 
 /// A task of fewer cycles than this does not pay for its start.
 pub const TASK_COST: usize = 20_000;
-/// More weights than this do not stay in the second-level cache, and are fetched ahead of their use.
-pub const CACHED_WEIGHTS: usize = 1 << 16;
 
 /// Shares out `jobs` of `cost` cycles each. A task gets a run of them, and buffers of the given `lens`.
 fn share<T: Float, const N: usize>(
@@ -103,18 +101,9 @@ impl Plan {
         finish: Option<&Finish>,
     ) -> Result<bool, OutOfMemory> {
         let Plan { bundles, panels, blocks, ref lens, .. } = *self;
-        let count = if self.has_packed_weights() { 0 } else { bundles * panels * blocks };
-        let packed = prepare(self, count, lens.packed, |job, packed, spare| {
+        let packed = prepare(self, bundles * panels * blocks, lens.packed, |job, packed, spare| {
             self.pack(self.panel(job / blocks), job % blocks, weight, packed, spare)
         })?;
-        let weights = |job: usize| match count {
-            0 => self.packed_block(self.panel(job / blocks), job % blocks, weight),
-            _ => &packed[job * lens.packed..][..lens.packed],
-        };
-        let ahead = |next: usize| match count == 0 && weight.len() > CACHED_WEIGHTS {
-            true => self.weights_ahead(self.panel(next / blocks), next % blocks, weight),
-            false => Ahead::default(),
-        };
         let pieces = self.patches() * bundles;
         let buffers = [blocks * lens.staged, lens.sums, lens.spare];
         share(pieces * parts, self.cost() * panels / parts, buffers, |jobs, [staged, sums, spare]| {
@@ -128,8 +117,9 @@ impl Plan {
                 for index in part(panels, parts, job % parts) {
                     let panel = Panel { bundle, index };
                     for (block, staged) in staged.chunks(lens.staged).enumerate() {
-                        let at = (bundle * panels + index) * blocks + block;
-                        self.multiply(&tables, panel, block, staged, weights(at), sums, ahead(at + 1));
+                        let weights = &packed[((bundle * panels + index) * blocks + block) * lens.packed..]
+                            [..lens.packed];
+                        self.multiply(&tables, panel, block, staged, weights, sums, Ahead::default());
                     }
                     // SAFETY: each patch of each panel belongs to one job.
                     finite &= unsafe { self.store(&tables, panel, sums, bias, target, spare) };
@@ -176,12 +166,7 @@ impl Plan {
                 for (job, panel) in jobs.map(|job| (job, self.panel(job))) {
                     let staged = staged[panel.bundle * blocks * lens.staged..].chunks(lens.staged);
                     for (block, staged) in staged.take(blocks).enumerate() {
-                        let packed = if self.has_packed_weights() {
-                            self.packed_block(panel, block, weight)
-                        } else {
-                            self.pack(panel, block, weight, packed, spare);
-                            &*packed
-                        };
+                        self.pack(panel, block, weight, packed, spare);
                         let next = job * blocks + block + 1;
                         let ahead = self.weights_ahead(self.panel(next / blocks), next % blocks, weight);
                         self.multiply(&tables, panel, block, staged, packed, sums, ahead);

@@ -193,18 +193,6 @@ impl Plan {
         finite != Some(false)
     }
 
-    /// Whether the weights come as the products read them.
-    pub fn has_packed_weights(&self) -> bool {
-        self.weight_order == Order::Packed && self.points == 1
-    }
-
-    /// One block of weights that are in [`Order::Packed`].
-    pub fn packed_block<'a, T>(&self, panel: Panel, block: usize, weight: &'a [T]) -> &'a [T] {
-        let first = (panel.bundle * self.panels + panel.index) * self.sources + block * self.block;
-        let filter = self.taps * self.width;
-        &weight[first * filter..][..self.channels(block) * filter]
-    }
-
     pub fn pack<T: Float>(
         &self,
         panel: Panel,
@@ -215,22 +203,13 @@ impl Plan {
     ) {
         let kind = if self.transposed { Transform::FlippedFilter } else { Transform::Filter };
         let transform = (self.points > 1).then(|| (self.filter_tiles(block), kind));
-        match transform {
-            Some((tiles, kind)) if self.weight_order == Order::Packed => {
-                let filters = cast_slice(self.packed_block(panel, block, weight));
-                tiles.transform(self.level, kind, filters, cast_slice_mut(packed));
-            }
-            _ => self.gather(self.weight_planes(panel, block), weight, transform, packed, spare),
-        }
+        self.gather(self.weight_planes(panel, block), weight, transform, packed, spare);
     }
 
     /// The memory that [`Plan::pack`] will read for a block, if it is worth fetching early.
     pub fn weights_ahead<T>(&self, panel: Panel, block: usize, weight: &[T]) -> Ahead {
         if self.method == Method::AcrossGroups || panel.bundle == self.bundles {
             return Ahead::default();
-        }
-        if self.weight_order == Order::Packed {
-            return Ahead::of(self.packed_block(panel, block, weight));
         }
         let [group, target, source, tap] = self.weight_pitches().map(|pitch| pitch * size_of::<T>());
         let first = panel.index * self.width;

@@ -4,7 +4,7 @@ use super::{Parameter, add_partials};
 use crate::math::Real;
 use crate::memory::{OutOfMemory, Scratch};
 use crate::pool::{self, SharedSlice};
-use crate::simd::Level;
+use crate::simd::{Level, prefetch};
 use crate::{dispatch, rows};
 
 /// A layer norm over rows of `width` elements.
@@ -19,6 +19,8 @@ pub struct LayerNorm<'a, T> {
 
 /// Rows whose moments are found together, so that their chains of latencies overlap.
 const GROUP: usize = 8;
+/// The elements between two bursts of prefetches.
+const STRETCH: usize = 128;
 
 impl<T: Real> LayerNorm<'_, T> {
     pub fn forward(
@@ -106,8 +108,17 @@ impl<T: Real> LayerNorm<'_, T> {
         dispatch!(level, _ => for (row, input_grad) in input_grad.chunks_mut(width).enumerate() {
             let ([grad, x], [mean, scale]) = (rows::cut([grad, input], row * width, width), moments[row]);
             let [sum, tilt] = rows::sums([grad, x, weight], |[g, x, w]| [g * w, g * w * (x - mean)]);
-            rows::update([grad, x], weight_grad, |sum, [g, x]| sum + g * ((x - mean) * scale));
-            rows::update([grad], bias_grad, |sum, [g]| sum + g);
+            for first in (0..width).step_by(STRETCH) {
+                let (len, ahead) = (STRETCH.min(width - first), first + input.len());
+                // These passes work in the cache, so the next group can come from memory meanwhile.
+                for at in (ahead..ahead + len).step_by(64 / size_of::<T>()) {
+                    prefetch(grad.as_ptr().wrapping_add(at));
+                    prefetch(x.as_ptr().wrapping_add(at));
+                }
+                let [grad, x] = rows::cut([grad, x], first, len);
+                rows::update([grad, x], &mut weight_grad[first..][..len], |sum, [g, x]| sum + g * ((x - mean) * scale));
+                rows::update([grad], &mut bias_grad[first..][..len], |sum, [g]| sum + g);
+            }
             let shift = if self.centred { sum * share } else { T::ZERO };
             let slope = tilt * share * scale * scale;
             rows::map([grad, x, weight], input_grad, |[g, x, w]| (g * w - shift - (x - mean) * slope) * scale);

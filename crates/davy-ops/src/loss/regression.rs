@@ -8,7 +8,7 @@ use super::Reduction;
 use crate::activation::{activate, activation};
 use crate::*;
 
-static SQUARE: &Function = activation!(mse_loss(x) { real => x * x }
+static SQUARE: &Function = activation!(mse_loss(x) { common => x * x }
     backward(grad) => 2.0 * x * grad,
     curvature => x.full_like(2),
 );
@@ -79,7 +79,10 @@ impl RegressionLosses for Tensor {
         weight: Option<&Tensor>,
     ) -> Result<Tensor> {
         let reduction = Reduction::new(size_average, reduce, reduction)?;
-        reduce_weighted(reduction, activate(SQUARE, &difference(self, target)?, &[], false)?, self, weight)
+        let gaps = difference(self, target)?;
+        // Only a derivative would read the differences again.
+        let in_place = !gaps.requires_grad() && !davy_core::capture::is_tracing();
+        reduce_weighted(reduction, activate(SQUARE, &gaps, &[], in_place)?, self, weight)
     }
 
     /// The absolute difference from `target`.
