@@ -306,7 +306,7 @@ REFUSED = [
     (lambda: Ragged(X.values, []), ValueError, "at least one level"),
     (lambda: Ragged(X.values, [0, 3]), TypeError, "must be a tensor"),
     (lambda: Ragged(davy.ones(()), ints([0])), RuntimeError, "dimension of rows"),
-    (lambda: Ragged(X.values.to("meta"), ints([0, 3])), RuntimeError, "one device"),
+    (lambda: Ragged(X.values.to("meta"), ints([0, 3])), RuntimeError, "same device"),
     (lambda: pack(X.values, [[4, -1]]), ValueError, "sequence 1 is -1"),
     (lambda: pack(X.values, [[2**63 - 1, 2**63 - 1, 5]]), ValueError, "overflows"),
     (lambda: X.with_values(davy.ones(4)), RuntimeError, r"3 rows.*\[4\]"),
