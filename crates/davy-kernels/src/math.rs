@@ -3,17 +3,16 @@
 //! For `f32` they have no branches or calls, so a plain loop over them under
 //! [`dispatch!`](crate::dispatch) is vectorised, and they give the same bits at every level. Outside
 //! `dispatch!`, and at the sse2 level, each fused multiply-add is a call, which is right but slow.
-//! `f64` goes to the standard library and `libm`.
+//! For `f64` that holds of `exp`, `ln`, `tanh` and `sigmoid`; the rest go to the standard library and `libm`.
 //!
 //! `docs/tensors.md` gives each one's error bound. NaN gives NaN, and infinities, signed zeros and
 //! subnormals are honoured.
 
+mod double;
 mod real;
 mod single;
 #[cfg(test)]
 mod tests;
-
-use std::f64::consts::FRAC_1_SQRT_2;
 
 pub use real::Real;
 
@@ -31,23 +30,23 @@ macro_rules! functions {
 
 functions! {
     /// `e^x`.
-    exp = single::exp, f64::exp;
+    exp = single::exp, double::exp;
     /// A quicker [`exp`] with the same bound, for `x <= 0` or NaN. Other results are arbitrary.
-    exp_nonpositive = single::exp_nonpositive, f64::exp;
+    exp_nonpositive = single::exp_nonpositive, double::exp;
     /// `e^x - 1`.
     expm1 = single::expm1, f64::exp_m1;
     /// The natural logarithm.
-    ln = single::ln, f64::ln;
+    ln = single::ln, double::ln;
     /// `ln(1 + x)`.
     ln_1p = single::ln_1p, f64::ln_1p;
     /// The hyperbolic tangent.
-    tanh = single::tanh, f64::tanh;
+    tanh = single::tanh, double::tanh;
     /// `1 / (1 + e^-x)`.
-    sigmoid = single::sigmoid, double_sigmoid;
+    sigmoid = single::sigmoid, double::sigmoid;
     /// The error function.
     erf = single::erf, libm::erf;
     /// `(1 + erf(x / √2)) / 2` in half the time.
-    normal_cdf = single::normal_cdf, double_normal_cdf;
+    normal_cdf = single::normal_cdf, double::normal_cdf;
     /// The sine.
     sin = single::sin, f64::sin;
     /// The cosine.
@@ -66,6 +65,8 @@ functions! {
     log2 = single::log2, f64::log2;
     /// The logarithm to base 10.
     log10 = single::log10, f64::log10;
+    /// `1 - erf(x)`.
+    erfc = single::erfc, libm::erfc;
     /// The inverse of [`erf`].
     erfinv = single::erfinv, crate::special::erfinv;
 }
@@ -78,15 +79,4 @@ pub fn atan2<T: Real>(y: T, x: T) -> T {
     } else {
         f64::atan2(y.cast(), x.cast()).cast()
     }
-}
-
-#[inline(always)]
-fn double_sigmoid(x: f64) -> f64 {
-    let decay = (-x.abs()).exp();
-    (if x < 0.0 { decay } else { 1.0 }) / (1.0 + decay)
-}
-
-#[inline(always)]
-fn double_normal_cdf(x: f64) -> f64 {
-    0.5 * libm::erfc(-x * FRAC_1_SQRT_2)
 }

@@ -253,7 +253,7 @@ impl ElementaryOps for Tensor {
     /// `1 - erf(x)`, accurate where that is small.
     #[op(function, method, special, inplace_function, out)]
     fn erfc(&self, dest: Dest) -> Result<Tensor> {
-        pointwise!(erfc(x) -> Floating { wide => libm::erfc(x) } backward(grad, result) {
+        pointwise!(erfc(x) -> Floating { real => math::erfc(x) } backward(grad, result) {
             x: [x] => grad.mul(&x.square()?.neg()?.exp()?.mul(-FRAC_2_SQRT_PI)?),
         })
         .apply(dest, [self.into()])

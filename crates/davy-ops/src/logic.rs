@@ -156,9 +156,15 @@ impl LogicOps for Tensor {
                 self.view_as_real()?.nan_to_num_with(nan, posinf, neginf)?.view_as_complex()
             }
             dtype if dtype.is_float() => {
-                let bounded = self.isposinf()?.choose(posinf.unwrap_or(largest(dtype)), self)?;
-                let bounded = self.isneginf()?.choose(neginf.unwrap_or(-largest(dtype)), &bounded)?;
-                self.isnan()?.choose(nan.unwrap_or(0.0), &bounded)
+                let numbers =
+                    [nan.unwrap_or(0.0), posinf.unwrap_or(largest(dtype)), neginf.unwrap_or(-largest(dtype))];
+                let [nan, high, low] = numbers.map(Operand::from);
+                pointwise!(nan_to_num(x, nan, high, low) -> Promoted {
+                    real => if x.is_finite() { x } else if x > 0.0 { high } else if x < 0.0 { low } else { nan },
+                } backward(grad, result) {
+                    x: [x] => x.isfinite()?.choose(grad, 0),
+                })
+                .apply_in(dtype, Dest::New, &[self.into(), nan, high, low])
             }
             _ => self.copy(),
         }

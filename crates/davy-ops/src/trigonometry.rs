@@ -108,7 +108,10 @@ impl TrigonometryOps for Tensor {
     /// The inverse hyperbolic tangent.
     #[op(function, method, inplace_function, out, alias = "arctanh")]
     fn atanh(&self, dest: Dest) -> Result<Tensor> {
-        pointwise!(atanh(x) -> Floating { wide => libm::atanh(x), complex => x.atanh() } backward(grad, result) {
+        pointwise!(atanh(x) -> Floating {
+            real => (0.5 * math::ln_1p(2.0 * x.abs() / (1.0 - x.abs()))).copysign(x),
+            complex => x.atanh(),
+        } backward(grad, result) {
             x: [x] => grad.div(&x.square()?.rsub(1)?.conj()?),
         })
         .apply(dest, [self.into()])

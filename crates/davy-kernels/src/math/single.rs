@@ -6,6 +6,7 @@
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_PI_2, LN_2, LOG2_E, PI};
 
 use super::Real;
+use super::double::{self, ROUNDER as WIDE_ROUNDER};
 
 /// What `LN_2` lacks of the true logarithm.
 const LN_2_REST: f32 = -1.9046542e-9;
@@ -127,6 +128,28 @@ pub fn erf(x: f32) -> f32 {
 }
 
 #[inline(always)]
+pub fn erfc(x: f32) -> f32 {
+    /// `exp(x²) erfc(x) / t` in `t = 3 / (3 + x)`, by least squares up to 10.1, beyond which the result is zero.
+    const SCALED: [f64; 11] = [
+        0.18803953261194328,
+        0.1886035766489727,
+        0.17220870232388968,
+        0.1878814699537163,
+        0.01282599545513368,
+        0.3695274920999672,
+        -0.3882686920997983,
+        0.4806988761339086,
+        -0.2555085200812103,
+        0.04159641407584082,
+        0.0023951544501294615,
+    ];
+    let size = f64::from(x.abs());
+    let t = 3.0 / (3.0 + size);
+    let tail = t * polynomial(t, SCALED) * double::exp(-size * size);
+    (if x < 0.0 { 2.0 - tail } else { tail }) as f32
+}
+
+#[inline(always)]
 pub fn normal_cdf(x: f32) -> f32 {
     /// `log2` of the area beyond `x`, from 0 to 6. It falls ever faster beyond.
     const TAIL: [f32; 9] = [
@@ -205,10 +228,9 @@ pub fn ln_1p(x: f32) -> f32 {
     if x == 0.0 { x } else { result }
 }
 
-/// `sin(x + π phase)`, computed in `f64`.
+/// `sin(|x| + π phase)`, computed in `f64`.
 #[inline(always)]
 fn wave(x: f32, phase: f64) -> f64 {
-    const WIDE_ROUNDER: f64 = (3_u64 << 51) as f64;
     /// `sin(π r) / r` in `r²`, for `|r| <= 0.6`.
     const SINE: [f64; 6] = [
         3.1415926529417,
@@ -220,8 +242,8 @@ fn wave(x: f32, phase: f64) -> f64 {
     ];
     // 1/π as a sum of two. A huge `x` is a multiple of a large power of two, so the leading bits of
     // 1/π only add whole turns, and are left out to make room for later ones.
-    let x = f64::from(x);
-    let beyond = |exponent: u32| x.abs() >= (1_u128 << exponent) as f64;
+    let x = f64::from(x.abs());
+    let beyond = |exponent: u32| x >= (1_u128 << exponent) as f64;
     let (high, low) = (std::f64::consts::FRAC_1_PI, -1.9678676675182486e-17);
     let (high, low) = if beyond(50) { (-2.0598845603958264e-9, 1.4188110088932633e-25) } else { (high, low) };
     let (high, low) = if beyond(76) { (-7.518982790644032e-17, 5.090832193749855e-33) } else { (high, low) };
@@ -233,10 +255,15 @@ fn wave(x: f32, phase: f64) -> f64 {
     f64::from_bits((r * polynomial(r * r, SINE)).to_bits() ^ sign)
 }
 
+/// An odd function of `x`, from its value at `|x|`.
+#[inline(always)]
+fn odd(x: f32, value: f32) -> f32 {
+    f32::from_bits(value.to_bits() ^ x.to_bits() & 1 << 31)
+}
+
 #[inline(always)]
 pub fn sin(x: f32) -> f32 {
-    let result = wave(x, 0.0) as f32;
-    if x == 0.0 { x } else { result }
+    odd(x, wave(x, 0.0) as f32)
 }
 
 #[inline(always)]
@@ -246,8 +273,7 @@ pub fn cos(x: f32) -> f32 {
 
 #[inline(always)]
 pub fn tan(x: f32) -> f32 {
-    let result = (wave(x, 0.0) / wave(x, 0.5)) as f32;
-    if x == 0.0 { x } else { result }
+    odd(x, (wave(x, 0.0) / wave(x, 0.5)) as f32)
 }
 
 #[inline(always)]

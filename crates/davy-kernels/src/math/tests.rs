@@ -58,7 +58,7 @@ macro_rules! case {
     };
 }
 
-const CASES: [Case; 19] = [
+const CASES: [Case; 20] = [
     case!(exp, ulps <= 1.1, |x| x),
     case!(exp_nonpositive, ulps <= 1.1, |x| -x.abs()),
     case!(expm1, ulps <= 1.7, |x| x),
@@ -76,6 +76,7 @@ const CASES: [Case; 19] = [
     case!(exp2, ulps <= 1.5, |x| x),
     case!(log2, ulps <= 1.5, |x| x),
     case!(log10, ulps <= 1.5, |x| x),
+    case!(erfc, ulps <= 0.6, |x| x),
     case!(erfinv, ulps <= 4.0, |x| x),
     case!(normal_cdf, absolute <= 1.2e-7, |x| x),
 ];
@@ -116,4 +117,17 @@ fn a_sample_of_inputs_keeps_the_bounds_at_every_level() {
 fn all_inputs_keep_the_bounds() {
     let block = |high: usize| (0..1 << 12).map(|low| f32::from_bits((high as u32) << 12 | low)).collect();
     check(Level::current(), 1 << 20, block);
+}
+
+#[test]
+fn doubles_are_close_to_the_standard_library() {
+    let spread = (0..=u64::MAX).step_by((1 << 47) + 12_345_678_901).map(f64::from_bits);
+    let near = (-80_000..80_000).flat_map(|step| [0.009_431, 1.7e-5].map(|gap| 1.0 + f64::from(step) * gap));
+    let edges = [0.0, 5e-324, 1.0, 709.782712893384, 709.79, 745.2, f64::MAX, f64::INFINITY, f64::NAN];
+    for x in spread.chain(near).chain(edges).chain(edges.map(|x| -x)) {
+        for (got, expected, bound) in [(exp(x), x.exp(), 1), (ln(x), x.ln(), 1), (tanh(x), x.tanh(), 4)] {
+            let close = got.to_bits().abs_diff(expected.to_bits()) <= bound * u64::from(expected.is_finite());
+            assert!(close || (got.is_nan() && expected.is_nan()), "{got:e} for {expected:e} at {x:e}");
+        }
+    }
 }
