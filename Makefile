@@ -27,10 +27,8 @@ lint: .venv/.test .venv/.lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-bench: build .venv/.test
-	$(BIN)/python benchmarks/compare.py
-	$(BIN)/python benchmarks/graphs.py
-	$(BIN)/python benchmarks/ragged.py
+bench: build .venv/.test .venv/.bench
+	$(BIN)/python benchmarks/report.py
 
 build: .venv/.base extension
 	$(BIN)/python -m compileall -q python

@@ -34,7 +34,7 @@ CONTESTS = {
     "onnx": Contest("workloads", INFERENCE, [("torch", "onnx"), ("davy", "exported")], 11),
     "transformers": Contest(
         "language",
-        ["distilgpt2", "smollm2", "smollm2_bfloat16", "distilbert_train"],
+        ["distilgpt2", "smollm2", "smollm2_bfloat16", "distilbert_8x32", "distilbert_8x64"],
         [("torch", "eager"), ("davy", "eager")],
         5,
     ),

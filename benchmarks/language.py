@@ -28,12 +28,12 @@ def generation(name: str, dtype: torch.dtype, wrap: Wrap) -> Step:
     return step
 
 
-def fine_tuning(wrap: Wrap) -> Step:
-    """Batches of 8 by 64 tokens, some of them padding, with dropout and AdamW."""
+def fine_tuning(length: int, wrap: Wrap) -> Step:
+    """Batches of 8 sequences, up to half of each padding, with dropout and AdamW."""
     torch.manual_seed(0)
     model = AutoModelForSequenceClassification.from_pretrained("distilbert/distilbert-base-uncased").train()
-    tokens, labels = torch.randint(1000, 20000, (8, 64)), torch.randint(2, (8,))
-    mask = torch.arange(64) < torch.randint(32, 65, (8, 1))
+    tokens, labels = torch.randint(1000, 20000, (8, length)), torch.randint(2, (8,))
+    mask = torch.arange(length) < torch.randint(length // 2, length + 1, (8, 1))
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-6)
     return training(optimizer, lambda: model(tokens, attention_mask=mask.long(), labels=labels).loss)
 
@@ -42,5 +42,6 @@ WORKLOADS: dict[str, Callable[[Wrap], Step]] = {
     "distilgpt2": partial(generation, "distilbert/distilgpt2", torch.float32),
     "smollm2": partial(generation, "HuggingFaceTB/SmolLM2-135M-Instruct", torch.float32),
     "smollm2_bfloat16": partial(generation, "HuggingFaceTB/SmolLM2-135M-Instruct", torch.bfloat16),
-    "distilbert_train": fine_tuning,
+    "distilbert_8x32": partial(fine_tuning, 32),
+    "distilbert_8x64": partial(fine_tuning, 64),
 }

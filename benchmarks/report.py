@@ -79,7 +79,7 @@ PARTS: dict[str, Callable[[], Any]] = {
     "machine": machine,
     "demands": lambda: importlib.import_module("demands").measure(),
     **{name: partial(compare.measure, contest) for name, contest in compare.CONTESTS.items()},
-    **{script: partial(sweep, script) for script in ("shapes", "ops")},
+    **{script: partial(sweep, script) for script in ("shapes", "ops", "rare_ops")},
     "memory": memory,
     "threads": threads,
 }
@@ -136,8 +136,22 @@ def losses(data: dict[str, Any]) -> Iterator[tuple[float, str, str]]:
     }
     for contest, peer in peers.items():
         yield from ((min(result["speed_up"][1:]), name, peer) for name, result in data[contest].items())
-    for case in data["shapes"] + data["ops"]:
+    for case in data["shapes"]:
         yield case["torch_ms"] / case["davy_ms"], case["name"], "PyTorch"
+
+
+def op_losses(cases: list[dict[str, Any]]) -> str:
+    ratios: dict[str, dict[str, float]] = {}
+    for case in cases:
+        expression, _, size = case["name"].rpartition(", ")
+        ratios.setdefault(expression, {})[size] = case["torch_ms"] / case["davy_ms"]
+    worst_first = sorted(ratios.items(), key=lambda item: min(item[1].values()))
+    rows = (
+        [f"`{expression}`", *(f"{by_size[size]:.2f}x" for size in ("small", "medium", "large"))]
+        for expression, by_size in worst_first
+        if round(min(by_size.values()), 2) < 1
+    )
+    return table(["Expression", "Small", "Medium", "Large"], rows)
 
 
 def sections(data: dict[str, Any]) -> dict[str, str]:
@@ -145,7 +159,8 @@ def sections(data: dict[str, Any]) -> dict[str, str]:
     sweeps = {
         "Matrix products": [case for case in shapes if case["name"].startswith("gemm/")],
         "Convolutions": [case for case in shapes if case["name"].startswith("conv/")],
-        "Ops": data["ops"],
+        "Common ops": data["ops"],
+        "Rarer ops and types": data["rare_ops"],
     }
     header = [
         "Workload",
@@ -158,8 +173,9 @@ def sections(data: dict[str, Any]) -> dict[str, str]:
     ]
     return {
         "machine": (
-            f"{about['cores']} cores ({about['cpu']}), which reach {about['operations'] / 1e9:.0f} GFLOP/s and read "
-            f"{about['bytes'] / 1e9:.0f} GB/s.\nPython {about['python']}, PyTorch {about['torch']}, "
+            f"{about['cores']} cores ({about['cpu']}), which reach {about['operations'] / 1e9:.0f} GFLOP/s "
+            f"and read {about['bytes'] / 1e9:.0f} GB/s.\n"
+            f"Python {about['python']}, PyTorch {about['torch']}, "
             f"ONNX Runtime {about['onnxruntime']} and transformers {about['transformers']}."
         ),
         "eager": table(header, eager_rows(data)),
@@ -171,8 +187,14 @@ def sections(data: dict[str, Any]) -> dict[str, str]:
         ),
         "losses": table(
             ["Case", "Against", "Speed"],
-            ([name, peer, f"{ratio:.2f}x"] for ratio, name, peer in sorted(losses(data)) if ratio < 1),
+            (
+                [name, peer, f"{ratio:.2f}x"]
+                for ratio, name, peer in sorted(losses(data))
+                if round(ratio, 2) < 1
+            ),
         ),
+        "common_losses": op_losses(data["ops"]),
+        "rare_losses": op_losses(data["rare_ops"]),
         "memory": table(
             ["Workload", "PyTorch, MiB", "davy, MiB"],
             ([name, *(f"{peak:.0f}" for peak in peaks)] for name, peaks in data["memory"].items()),

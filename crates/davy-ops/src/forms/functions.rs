@@ -98,9 +98,6 @@ fn arithmetic<'a>(key: &str, operands: &[Array<'a>]) -> Option<Array<'a>> {
         ("gt", &[x, y]) => x.gt(y),
         ("ge", &[x, y]) => x.ge(y),
         ("one_unless_zero", &[x]) => x.ne(0),
-        ("nan_to_num", &[x, nan, high, low]) => {
-            nan.when(x.ne(x), high.when(x.gt(0), low).when(is_infinite(x), x))
-        }
         ("isinf", &[x]) if whole => x.ne(x),
         ("isinf", &[x]) if complex => is_infinite(x.real()) | is_infinite(x.imag()),
         ("isinf", &[x]) => is_infinite(x),
