@@ -28,6 +28,8 @@ HERE = Path(__file__).resolve().parent
 PAGE, STORE = HERE.parent / "docs" / "performance.md", HERE.parent / "target" / "benchmarks"
 # A step that moves fewer bytes than this can keep them in a cache.
 CACHED_BYTES = 32 << 20
+# From here a ratio prints as 1.00x.
+LEVEL = 0.995
 
 
 def machine() -> dict[str, Any]:
@@ -149,7 +151,7 @@ def op_losses(cases: list[dict[str, Any]]) -> str:
     rows = (
         [f"`{expression}`", *(f"{by_size[size]:.2f}x" for size in ("small", "medium", "large"))]
         for expression, by_size in worst_first
-        if round(min(by_size.values()), 2) < 1
+        if min(by_size.values()) < LEVEL
     )
     return table(["Expression", "Small", "Medium", "Large"], rows)
 
@@ -187,11 +189,7 @@ def sections(data: dict[str, Any]) -> dict[str, str]:
         ),
         "losses": table(
             ["Case", "Against", "Speed"],
-            (
-                [name, peer, f"{ratio:.2f}x"]
-                for ratio, name, peer in sorted(losses(data))
-                if round(ratio, 2) < 1
-            ),
+            ([name, peer, f"{ratio:.2f}x"] for ratio, name, peer in sorted(losses(data)) if ratio < LEVEL),
         ),
         "common_losses": op_losses(data["ops"]),
         "rare_losses": op_losses(data["rare_ops"]),

@@ -226,8 +226,8 @@ impl Plan<'_> {
                 });
             }
             match (self.writing, &stream) {
-                // SAFETY: see `exchange`.
                 (Writing::InPlace(update), _) => {
+                    // SAFETY: see `exchange`.
                     update(unsafe { self.output.slice(start * width..part.end * width) }, &inputs)
                 }
                 (_, Some(stream)) => self.store_streaming(stream, &inputs, &part, result),

@@ -6,6 +6,7 @@ use super::MAX_OPERANDS;
 use crate::dtype::{Bool, DType, Element};
 
 pub type Run = fn(output: &mut [u8], inputs: &[&[u8]]);
+type RunWithNumber = fn(output: &mut [u8], first: &[u8], second: f32);
 
 /// An inner loop over contiguous elements.
 #[derive(Clone, Copy)]
@@ -14,7 +15,7 @@ pub struct Loop {
     /// The same, but its first operand is the output, and the first of `inputs` is not read.
     pub update: Option<Run>,
     /// The same for two `f32` operands, of which the second is one number.
-    pub with_number: Option<fn(output: &mut [u8], first: &[u8], second: f32)>,
+    pub with_number: Option<RunWithNumber>,
     /// The type that it writes.
     pub result: DType,
 }

@@ -119,6 +119,7 @@ fn stray_indices_are_reported() {
     for index in [-2, 3, i64::MAX] {
         let result = max_backward(
             2,
+            1,
             DType::Float32,
             cast_slice(&[1f32; 2]),
             &[0, index],
