@@ -49,7 +49,9 @@ def launch(side: str, case: str, small: bool) -> subprocess.CompletedProcess[str
     launcher = ["-m", "davy", "run"] if side in ("davy", "h100") else []
     command = [sys.executable, *launcher, __file__, "--side", side, case, *["--small"] * small]
     result = subprocess.run(command, stdout=subprocess.PIPE, text=True)
-    return result if result.returncode == 0 else sys.exit(f"{case}: the side {side} failed")
+    if result.returncode != 0:
+        sys.exit(f"{case}: the side {side} ended with status {result.returncode}")
+    return result
 
 
 def ask(side: str, case: str, small: bool) -> Any:

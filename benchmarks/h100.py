@@ -49,7 +49,7 @@ class Recording:
 
     def compile(self, text: str) -> int:
         self.texts.append(text)
-        return len(parse(text).body.operations[0].attributes["function_type"].value.results)
+        return re.findall(r"@main.* -> (.*)", text)[0].count("tensor<")
 
     def serialize(self, results: int) -> bytes:
         return b""
@@ -95,6 +95,6 @@ def compile_step(case: str, small: bool) -> str:
     memory = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
     memory += sizes.temp_size_in_bytes
     optimised = compiled.hlo_modules()[0].to_string()
-    calls = collections.Counter(re.findall(r'(?:custom_call_target=|"kind":)"__([\w$]+)', optimised))
+    calls = collections.Counter(re.findall(r'(?:custom_call_target=|"kind":)"__([a-z]+)', optimised))
     named = ", ".join(f"{count} {name}" for name, count in sorted(calls.items()))
     return f"| {case} | {len(text.splitlines())} | {seconds:.0f} | {memory / 2**30:.1f} | {named} |"

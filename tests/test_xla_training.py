@@ -131,6 +131,5 @@ def test_the_workloads_need_no_host_and_few_compilations():
 
 
 def test_the_gpu_benchmark_runs_small_on_the_cpu():
-    assert "| gpt2/bfloat16 |" in output_of(
-        ROOT / "benchmarks/gpu.py", "--small", "--no-compile", "gpt2/bfloat16"
-    )
+    said = output_of(ROOT / "benchmarks/gpu.py", "--small", "--no-compile", "gpt2/bfloat16")
+    assert "| gpt2/bfloat16 |" in said
