@@ -35,9 +35,15 @@ impl Patches {
         Ok(Patches { axes: [axis(0), axis(1)], image, folds })
     }
 
+    /// How far the first window can move.
+    fn slack(&self, at: usize) -> Dim {
+        let Axis { kernel, padding, dilation, .. } = self.axes[at];
+        &self.image[at] + padding + padding - 1 - reach(kernel, dilation)
+    }
+
     fn windows(&self, at: usize) -> Result<Dim> {
         let (Axis { kernel, stride, padding, dilation, .. }, size) = (self.axes[at], &self.image[at]);
-        let slack = size + padding + padding - 1 - reach(kernel, dilation);
+        let slack = self.slack(at);
         ensure!(
             kernel.min(stride).min(dilation) > 0 && size.require_ge(1) && slack.require_ge(0),
             Runtime,
@@ -97,7 +103,8 @@ impl Primitive for Patches {
     }
 
     fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {
-        windows::patches(call, &self.axes, [self.windows(0)?, self.windows(1)?], self.folds).only()
+        let counts = [0, 1].map(|at| self.slack(at).floor_div(self.axes[at].stride) + 1);
+        windows::patches(call, &self.axes, counts, self.folds).only()
     }
 
     fn backward(&self, call: &Backward) -> Result<Grads> {
