@@ -76,6 +76,16 @@ def test_views_writes_and_gradients():
     check_on_xla(program)
 
 
+def test_indices_of_every_kind_and_place():
+    def program(lib, device):
+        x, mask = lib.arange(8.0, device=device).view(4, 2), lib.tensor([True, False, True, False])
+        x[mask] = 9
+        x[x[:, 0].argmin()].mul_(2)
+        return x, x[mask], x[np.array([0, 1])], x[: x[:, 1].argmin()]
+
+    check_on_xla(program)
+
+
 def test_factories():
     def program(lib, device):
         with lib.device(device):

@@ -24,12 +24,31 @@ def test_a_shape_error_is_raised_at_the_call():
 def test_a_bad_index_is_named_at_the_next_read():
     table = davy.ones(5, 2, device="xla")
     first, second = functional.embedding(indices(7770) + 1, table), table.index_select(0, indices(8882))
-    with pytest.raises(IndexError, match=r"(embedding|index_select).*7771.*test_xla_errors.py:\d+"):
+    with pytest.raises(IndexError, match=r"^embedding: .*7771.*test_xla_errors.py:\d+"):
         first.sum().item()
     for use in (first.tolist, first.neg, second.cpu):
         with pytest.raises(RuntimeError, match=r"no values.*7771"):
             use()
     assert table.sum().item() == 10 and first.zero_().tolist() == [[0, 0]]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, at: x.index_add(0, at, x[:1]),
+        lambda x, at: functional.one_hot(at, 2),
+        lambda x, at: functional.cross_entropy(x[:1], at),
+        lambda x, at: davy.linalg.inv(x),
+        lambda x, at: at // 0,
+    ],
+)
+def test_an_error_reads_as_it_does_on_the_cpu(call):
+    with pytest.raises((IndexError, RuntimeError)) as eager:
+        call(davy.ones(2, 2), davy.tensor([5]))
+    result = call(davy.ones(2, 2).to("xla"), indices(5))
+    with pytest.raises(eager.type) as deferred:
+        result.cpu()
+    assert str(deferred.value).startswith(f"{eager.value} (recorded at {__file__}")
 
 
 @pytest.mark.parametrize("between", [lambda x: x, lambda x: davy.linalg.eigvals(x.diag()).abs()])

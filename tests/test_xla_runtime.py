@@ -75,7 +75,8 @@ def test_a_cuda_device_is_called_cuda(tmp_path):
             end.record()
         assert y.dtype == davy.float16 and start.elapsed_time(end) > 0 and davy.xla.metrics()["runs"] == 1
 
-        states = cuda.get_rng_state_all()
+        assert cuda.memory.memory_allocated() == 100 and cuda.streams.Event is cuda.Event
+        states = cuda.random.get_rng_state_all()
         first = davy.rand(3, device="cuda")
         cuda.set_rng_state_all(states)
         assert davy.rand(3, device="cuda").tolist() == first.tolist()

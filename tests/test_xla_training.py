@@ -115,6 +115,18 @@ def test_slices_at_changing_places_compile_twice():
     assert count("compilations") == 2
 
 
+def test_a_view_that_moves_meets_one_that_stays():
+    def program(lib, device):
+        cache, seen = lib.zeros(2, 4).to(device), []
+        for index in (1, 2, 3, 1, 0):
+            cache[:, index] += lib.randn(2).to(device)
+            cache.view(lib.uint8)[0, 4 * index] = 0
+            seen.append((cache[:, index] + 3 * cache[:, 2]).tolist())
+        return seen, cache
+
+    check_on_xla(program, 1e-4)
+
+
 def output_of(*arguments):
     flags = "" if THOROUGH else " ".join(f"--{name}={value}".lower() for name, value in QUICK.items())
     environment = os.environ | {"XLA_FLAGS": flags}

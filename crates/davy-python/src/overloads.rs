@@ -221,6 +221,7 @@ impl Overloads {
             if let Some((_, out)) = out {
                 overload.take_dtype_from(out, &mut values);
             }
+            let _called = davy_core::capture::lazy::Called::enter(self.name);
             let result = match watched {
                 false => (overload.schema.run)(&values),
                 true => watch::run(self.name, overload.schema, &values, out.is_some()),

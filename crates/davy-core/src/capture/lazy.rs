@@ -1,5 +1,6 @@
 //! The lazy device. Its ops, from all threads, wait in one recorder until an [`Accelerator`] takes them.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -40,16 +41,45 @@ pub trait Accelerator: Send + Sync {
 /// The nodes that have been recorded since the last batch.
 pub struct Batch {
     pub nodes: Vec<Node>,
-    /// For each node, what it drew from its generator when it was recorded, or else 0.
-    pub seeds: Vec<u64>,
+    /// One for each node.
+    pub occasions: Vec<Occasion>,
     pub buffers: Vec<Buffer>,
     pub value_count: usize,
+}
+
+/// What was known of a node only when it was recorded.
+pub struct Occasion {
+    /// What it drew from its generator, or else 0.
+    pub seed: u64,
+    /// The op that the program called, after which the node's error is named.
+    pub name: &'static str,
+}
+
+thread_local! {
+    static CALLED: Cell<Option<&'static str>> = const { Cell::new(None) };
+}
+
+/// While it lives, this thread's nodes are parts of one op.
+pub struct Called(Option<&'static str>);
+
+impl Called {
+    /// `None` in a program that has no device.
+    #[inline]
+    pub fn enter(name: &'static str) -> Option<Called> {
+        is_attached().then(|| Called(CALLED.replace(Some(name))))
+    }
+}
+
+impl Drop for Called {
+    fn drop(&mut self) {
+        CALLED.set(self.0);
+    }
 }
 
 #[derive(Default)]
 struct Pending {
     recorder: Recorder,
-    seeds: Vec<u64>,
+    occasions: Vec<Occasion>,
 }
 
 static ACCELERATOR: OnceLock<&'static dyn Accelerator> = OnceLock::new();
@@ -65,6 +95,7 @@ pub fn attach(accelerator: &'static dyn Accelerator) {
     ACCELERATOR.get_or_init(|| accelerator);
 }
 
+#[inline]
 pub fn is_attached() -> bool {
     ACCELERATOR.get().is_some()
 }
@@ -80,10 +111,10 @@ fn accelerator() -> Result<&'static dyn Accelerator> {
 
 pub fn take_pending() -> Batch {
     let mut pending = pending();
-    let Pending { recorder, seeds } = std::mem::take(&mut *pending);
+    let Pending { recorder, occasions } = std::mem::take(&mut *pending);
     recorder.buffers.iter().for_each(|buffer| buffer.storage.set_awaited(false));
     UPLOADED.store(0, Relaxed);
-    Batch { nodes: recorder.nodes, seeds, buffers: recorder.buffers, value_count: recorder.value_count }
+    Batch { nodes: recorder.nodes, occasions, buffers: recorder.buffers, value_count: recorder.value_count }
 }
 
 /// Whether a pending node writes `storage`.
@@ -100,17 +131,18 @@ pub(super) fn record(op: Arc<dyn Primitive>, call: &Call, results: &mut Tensors)
     for (index, input) in call.inputs.iter().enumerate().filter(|(_, input)| input.device() == Device::Cpu) {
         moved.push((index, as_operand(input)?));
     }
-    if pending().seeds.len() >= MAX_PENDING {
+    if pending().occasions.len() >= MAX_PENDING {
         accelerator.launch()?;
     }
     let origin = op.is_fallible().then(host::origin).flatten();
     let seed = op.generator().map_or(0, |generator| {
         if generator.is_global() { Generator::of_device() } else { generator }.draw(Engine::next_u64)
     });
+    let name = CALLED.get().unwrap_or(op.name());
     let mut pending = pending();
     pending.recorder.is_on_device = true;
     pending.recorder.add(op, call, &moved, origin, true, results)?;
-    pending.seeds.push(seed);
+    pending.occasions.push(Occasion { seed, name });
     Ok(())
 }
 
@@ -149,7 +181,7 @@ pub(crate) fn transfer(op: &dyn Primitive, call: &Call, results: &mut Tensors) -
             let len = storage.nbytes();
             let bytes = std::mem::replace(&mut storage, Storage::on_device(len));
             accelerator.upload(&storage, bytes, *dtype)?;
-            let (nodes, bytes) = (pending().seeds.len(), UPLOADED.fetch_add(len, Relaxed));
+            let (nodes, bytes) = (pending().occasions.len(), UPLOADED.fetch_add(len, Relaxed));
             if !placement.shape.is_empty() && (nodes >= CUT_AT_UPLOAD.0 || bytes >= CUT_AT_UPLOAD.1) {
                 accelerator.launch()?;
             }

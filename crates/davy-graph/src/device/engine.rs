@@ -62,10 +62,6 @@ pub struct Engine {
     pub metrics: Metrics,
 }
 
-fn blame(error: Error, node: &Node) -> Error {
-    error.in_node(node.op.name(), node.origin.as_deref())
-}
-
 impl Engine {
     pub fn new(runtime: Box<dyn Runtime>) -> Engine {
         Engine {
@@ -141,7 +137,7 @@ impl Engine {
     }
 
     fn fail(&mut self, work: &mut Work, node: usize, error: Error) {
-        let error = blame(error, &work.nodes[node]);
+        let error = error.in_node(work.occasions[node].name, work.nodes[node].origin.as_deref());
         work.abandon(node, &error);
         self.failure = Error::first_of::<()>(self.failure.take().map_or(Ok(()), Err), Err(error)).err();
     }
@@ -283,7 +279,7 @@ impl Engine {
             };
             inputs.push(input.tensor(bytes.clone()));
         }
-        let results = Generator::redirect_all(&Generator::new(work.seeds[work.started]), || {
+        let results = Generator::redirect_all(&Generator::new(work.occasions[work.started].seed), || {
             if !node.updates {
                 let kernel: &graph::Kernel = &|inputs, outputs| node.op.cpu(inputs, outputs);
                 return graph::compute(&inputs, &node.outputs, node.zeroed, kernel);

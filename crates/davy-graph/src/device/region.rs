@@ -147,7 +147,7 @@ impl Region {
     pub fn words(&self, work: &Work, fixed: &Offsets) -> Vec<i64> {
         let mut words = Vec::new();
         for index in self.range.clone() {
-            stablehlo::words(&*work.nodes[index].op, &mut || [work.seeds[index], 0], &mut words);
+            stablehlo::words(&*work.nodes[index].op, &mut || [work.occasions[index].seed, 0], &mut words);
         }
         words.extend(
             self.offsets.iter().zip(fixed).filter_map(|(&own, fixed)| fixed.is_none().then_some(own)),

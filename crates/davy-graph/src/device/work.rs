@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use davy_core::Error;
-use davy_core::capture::lazy::Batch;
+use davy_core::capture::lazy::{Batch, Occasion};
 use davy_core::graph::{Node, Ref};
 use davy_core::storage::Storage;
 
@@ -21,7 +21,7 @@ pub struct Slot {
 
 pub struct Work {
     pub nodes: Vec<Node>,
-    pub seeds: Vec<u64>,
+    pub occasions: Vec<Occasion>,
     pub slots: Vec<Slot>,
     /// By value number.
     slot_of: Vec<usize>,
@@ -34,7 +34,7 @@ pub struct Work {
 }
 
 impl Work {
-    pub fn new(Batch { nodes, seeds, buffers, value_count }: Batch) -> Work {
+    pub fn new(Batch { nodes, occasions, buffers, value_count }: Batch) -> Work {
         let mut slot_of = vec![0; value_count];
         buffers.iter().enumerate().for_each(|(slot, buffer)| slot_of[buffer.first] = slot);
         for node in nodes.iter().filter(|node| node.updates) {
@@ -45,7 +45,7 @@ impl Work {
         let slot = |storage: Storage| Slot { is_kept: storage.holders() > 1, storage, used_until: 0 };
         let slots = buffers.into_iter().map(|buffer| slot(buffer.storage)).collect();
         let mut work =
-            Work { nodes, seeds, slots, slot_of, started: 0, cuts: Vec::new(), doomed: Vec::new() };
+            Work { nodes, occasions, slots, slot_of, started: 0, cuts: Vec::new(), doomed: Vec::new() };
         work.find_last_uses();
         work
     }
@@ -114,9 +114,9 @@ impl Work {
         }
         let lost = (0..self.slots.len()).filter(|&slot| is_new[slot] && is_spoilt[slot]);
         self.doomed.extend(lost.map(|slot| (slot, cause.clone())));
-        let (mut for_nodes, mut for_seeds) = (stays.iter(), stays.iter());
+        let (mut for_nodes, mut for_occasions) = (stays.iter(), stays.iter());
         self.nodes.retain(|_| for_nodes.next() == Some(&true));
-        self.seeds.retain(|_| for_seeds.next() == Some(&true));
+        self.occasions.retain(|_| for_occasions.next() == Some(&true));
         self.cuts.clear();
         self.find_last_uses();
     }
