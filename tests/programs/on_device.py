@@ -78,7 +78,7 @@ def distilbert():
         )
     mask = (torch.arange(12) < torch.tensor([[12], [9], [5], [7]])).long()
     data = torch.randint(words, (4, 12)), mask, torch.tensor([0, 1, 1, 0])
-    rate = 2e-5 if options.pretrained else 1e-2
+    rate = 5e-5 if options.pretrained else 1e-2
 
     def loss(model, tokens, mask, labels):
         return model(tokens, attention_mask=mask, labels=labels).loss
