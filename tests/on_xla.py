@@ -8,7 +8,7 @@ import torch
 from oracle import assert_same
 
 import davy
-from davy.xla import _device, _runtime
+from davy.xla import _runtime
 
 # With this set, XLA optimises as it does for users, and every op is also exported. That takes minutes.
 THOROUGH = bool(os.environ.get("DAVY_THOROUGH_XLA"))
@@ -32,8 +32,8 @@ def fresh_device(monkeypatch):
 def quick_compiler(monkeypatch):
     """Most of a small compilation is spent on improving machine code, which says nothing about davy."""
     if not THOROUGH:
-        options = _runtime.compile_options(**QUICK)
-        monkeypatch.setattr(_device.runtime(), "_options", options)
+        usual = _runtime.settings
+        monkeypatch.setattr(_runtime, "settings", lambda: usual() | QUICK)
 
 
 def check_on_xla(program, tolerance=None):

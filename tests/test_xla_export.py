@@ -112,7 +112,7 @@ def test_what_stablehlo_cannot_express_is_named():
             davy.export.export(Calls(), (davy.ones(2, 2), picks)).to_stablehlo()
 
 
-QUICK_KEYS = ["slices", "write_slices", "any_width", "along_the_batch", "recurrent.0"]
+QUICK_KEYS = ["slices", "write_slices", "any_width", "patches_of_any_width", "recurrent.0"]
 
 
 @pytest.mark.parametrize("key", sorted(SAMPLES.keys() - NOT_EXPORTED) if THOROUGH else QUICK_KEYS)

@@ -107,6 +107,16 @@ def test_an_executable_is_kept_on_disk_for_its_owner_alone(cache):
     assert [path.stat().st_mode & 0o777 for path in (cache, *cache.iterdir())] == [0o700, 0o600]
 
 
+def test_asking_for_determinism_compiles_anew(cache):
+    as_in_a_new_process()
+    try:
+        davy.use_deterministic_algorithms(True)
+        assert davy.ones(3).to("xla").neg().tolist() == [-1] * 3 and count("compilations") == 2
+    finally:
+        davy.use_deterministic_algorithms(False)
+    assert as_in_a_new_process() == (0, 1)
+
+
 def flip_a_bit(path, other):
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 1

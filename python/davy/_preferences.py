@@ -1,7 +1,9 @@
-"""Requests that always hold already: davy is deterministic, and multiplies float32 in full precision."""
+"""Requests that only a GPU needs: the CPU is deterministic, and multiplies float32 in full precision."""
 
 import warnings
 from types import SimpleNamespace
+
+from davy import _C
 
 _PRECISIONS = ("highest", "high", "medium")
 _DEBUG_MODES = ("default", "warn", "error")
@@ -11,7 +13,10 @@ _asked = SimpleNamespace(
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Records the request. Every op is deterministic with or without it."""
+    """Has XLA compile for repeatable results on a GPU. On the CPU every op is deterministic anyway."""
+    if bool(mode) != _asked.deterministic and _C._xla_is_running():
+        _C._xla_sync(False)
+        _C._xla_forget_executables()
     _asked.deterministic, _asked.warn_only = bool(mode), bool(warn_only)
 
 

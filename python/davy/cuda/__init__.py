@@ -8,13 +8,13 @@ from typing import Any, Self
 from davy import _C, xla
 from davy._C import OutOfMemoryError
 from davy.cuda import amp
+from davy.cuda._which import gpu as _gpu
 from davy.cuda.memory import *  # noqa: F403
 from davy.cuda.memory import __all__ as _memory_names
 from davy.cuda.random import *  # noqa: F403
 from davy.cuda.random import __all__ as _random_names
 from davy.cuda.streams import *  # noqa: F403
 from davy.cuda.streams import __all__ as _stream_names
-from davy.cuda._which import gpu as _gpu
 from davy.xla import _device
 
 __all__ = [

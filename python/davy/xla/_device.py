@@ -33,8 +33,10 @@ class _Backend:
         self.capacity = runtime.memory().get("bytes_limit", host_memory)
 
     def load(self, text: str) -> Executable:
-        runtime, compiled = self._runtime, None
-        if (stored := self._cache.read(text)) is not None:
+        from davy.xla._runtime import settings
+
+        runtime, compiled, key = self._runtime, None, f"{settings()}{text}"
+        if (stored := self._cache.read(key)) is not None:
             with contextlib.suppress(RuntimeError):
                 compiled = runtime.deserialize(stored)
                 counts["disk_hits"] += 1
@@ -42,7 +44,7 @@ class _Backend:
             compiled = runtime.compile(text)
             counts["compilations"] += 1
             with contextlib.suppress(RuntimeError):
-                self._cache.write(text, runtime.serialize(compiled))
+                self._cache.write(key, runtime.serialize(compiled))
         # A run that finds this out has already consumed the buffers that were donated to it.
         if (needed := runtime.bytes_needed(compiled)) > self.capacity:
             raise MemoryError(f"the ops need {needed} bytes, and the device has {self.capacity}")

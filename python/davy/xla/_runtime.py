@@ -7,16 +7,24 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from davy import _preferences
+
 Executable = Callable[[list[Any]], list[Any]]
 
-# XLA would otherwise skip a rounding that the program asks for, as in `x.half().float()`.
-_OPTIONS = {"xla_allow_excess_precision": False}
+
+def settings() -> dict[str, Any]:
+    """XLA's options for the next compilation."""
+    return {
+        # XLA would otherwise skip a rounding that the program asks for, as in `x.half().float()`.
+        "xla_allow_excess_precision": False,
+        "xla_gpu_deterministic_ops": _preferences.are_deterministic_algorithms_enabled(),
+    }
 
 
-def compile_options(**others: object) -> Any:
+def compile_options() -> Any:
     import jax.extend.backend as backends
 
-    return backends.get_compile_options(1, 1, env_options_overrides=_OPTIONS | others)
+    return backends.get_compile_options(1, 1, env_options_overrides=settings())
 
 
 class Runtime:
@@ -38,23 +46,22 @@ class Runtime:
         except RuntimeError:
             self._client, self.is_cuda = backends.get_backend("cpu"), False
         self._jax, self._device = jax, self._client.local_devices()[0]
-        self._options = compile_options()
         self.name = str(self._device.device_kind)
         self.capability = str(getattr(self._device, "compute_capability", "0.0"))
-        self.version = f"jaxlib {jaxlib.__version__} on {self._client.platform_version} with {_OPTIONS}"
+        self.version = f"jaxlib {jaxlib.__version__} on {self._client.platform_version}"
 
     def memory(self) -> dict[str, int]:
         """The allocator's figures, of which the CPU has none."""
         return dict(self._device.memory_stats() or {})
 
     def compile(self, text: str) -> Any:
-        return self._client.compile_and_load(text, [self._device], self._options)
+        return self._client.compile_and_load(text, [self._device], compile_options())
 
     def serialize(self, compiled: Any) -> bytes:
         return bytes(self._client.serialize_executable(compiled))
 
     def deserialize(self, data: bytes) -> Any:
-        return self._client.deserialize_executable(data, [self._device], self._options)
+        return self._client.deserialize_executable(data, [self._device], compile_options())
 
     def bytes_needed(self, compiled: Any) -> int:
         """The memory that a run takes beside its arguments."""
