@@ -3,8 +3,8 @@
 //! A batch's last region is only started. Whether one of its checks failed is asked when a value is read
 //! or the next batch comes, so the device works while the next step is recorded.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::sync::Arc;
@@ -57,7 +57,8 @@ pub struct Engine {
     latest: Option<Handle>,
     failure: Option<Error>,
     recompiles: Recompiles,
-    has_warned_of_refusal: bool,
+    /// The ops that XLA has refused, each of which gets one warning.
+    refused: HashSet<&'static str>,
     pub warnings: Vec<String>,
     pub metrics: Metrics,
 }
@@ -72,7 +73,7 @@ impl Engine {
             latest: None,
             failure: None,
             recompiles: Recompiles::default(),
-            has_warned_of_refusal: false,
+            refused: HashSet::new(),
             warnings: Vec::new(),
             metrics: Metrics::default(),
         }
@@ -225,8 +226,8 @@ impl Engine {
             // Halving finds the node that this platform has no code for.
             Err(_) if nodes.len() > 1 => Ok(Plan::Cut(vec![nodes.len() / 2])),
             Err(error) => {
-                if !std::mem::replace(&mut self.has_warned_of_refusal, true) {
-                    let name = nodes[0].op.name();
+                let name = nodes[0].op.name();
+                if self.refused.insert(name) {
                     self.warnings.push(format!("{name} runs on the host, since XLA refused it: {error}"));
                 }
                 Ok(Plan::OnHost)
