@@ -15,6 +15,10 @@ pub fn only(dim: usize) -> DimSet {
     DimSet::from_iter([dim])
 }
 
+pub fn zeros_like(array: Array) -> Array {
+    array.builder.full(array.dtype(), &array.shape(), 0)
+}
+
 /// The elements less their greatest along `dim`, and the sum of the exponentials of those.
 pub fn shifted_and_total(scores: Array, dim: usize) -> [Array; 2] {
     let shifted = scores - scores.fold(Fold::Max, [dim]);

@@ -53,7 +53,7 @@ pub fn ctc<'a>(call: &Lowering<'a>, blank: i64) -> Arrays<'a> {
     let each_frame =
         builder.full(scores.dtype(), &[&scores.shape()[..1], &states.shape()].concat(), IMPOSSIBLE);
 
-    let forward = builder.for_each(frames, &[only_at(last & 0), each_frame], &|frame, state| {
+    let forward = builder.for_each(frames, &[only_at(last.alike(0)), each_frame], &|frame, state| {
         let arrived = log_of_sum(log_of_sum(state[0], moved(state[0], 1)), moved(state[0], 2) + bars);
         let row = (arrived + emitted(frame)).when(frame.lt(lengths), state[0]);
         vec![row, state[1].update(0, frame, arrived.unsqueeze(0))]

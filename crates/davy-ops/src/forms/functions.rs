@@ -5,6 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LN_10, PI};
 use davy_core::prelude::*;
 
 use super::special::special;
+use super::zeros_like;
 use crate::activation::{CUBIC, LINEAR, PEAK};
 
 hlo::submit!(hlo::Functions(form));
@@ -39,7 +40,7 @@ fn floor_quotient<'a>(x: Array<'a>, y: Array<'a>) -> Array<'a> {
 }
 
 fn integer_power<'a>(base: Array<'a>, exponent: Array<'a>) -> Array<'a> {
-    let zeros = (base ^ exponent) & 0;
+    let zeros = zeros_like(base ^ exponent);
     let square = |state: &[Array<'a>]| {
         let [power, base, bits] = [state[0], state[1], state[2]];
         vec![(power * base).when((bits & 1).eq(1), power), base * base, bits.zip("shift_right_logical", 1)]
@@ -50,7 +51,7 @@ fn integer_power<'a>(base: Array<'a>, exponent: Array<'a>) -> Array<'a> {
 }
 
 fn common_divisor<'a>(x: Array<'a>, y: Array<'a>) -> Array<'a> {
-    let zeros = (x ^ y) & 0;
+    let zeros = zeros_like(x ^ y);
     let reduce = |pair: &[Array<'a>]| {
         let done = pair[1].eq(0);
         vec![pair[0].when(done, pair[1]), (pair[0] % pair[1]).unless(done, 0)]

@@ -50,7 +50,11 @@ impl Primitive for Cholesky {
         let order = rows.alike(&a.size(last)).when(failed, 0);
         Ok(vec![
             lower,
-            call.builder.repeat(&[order & 0, order], &|bounds| (bounds[1] - bounds[0]).gt(1), &halve)[1],
+            call.builder.repeat(
+                &[forms::zeros_like(order), order],
+                &|bounds| (bounds[1] - bounds[0]).gt(1),
+                &halve,
+            )[1],
         ])
     }
 
