@@ -116,9 +116,11 @@ impl BinaryLosses for Tensor {
     ) -> Result<Tensor> {
         let reduction = Reduction::new(size_average, reduce, reduction)?;
         check_target(self, target)?;
-        let logits = self.to_dtype(self.dtype().lane())?;
-        let emphasis = pos_weight.map(|factor| target.mul(&factor.sub(1)?)?.add(1)).transpose()?;
-        let losses = target.rsub(1)?.mul(&logits)?.sub(&scale(
+        let widened =
+            |x: &Tensor| if x.dtype().is_float() { x.to_dtype(x.dtype().lane()) } else { Ok(x.clone()) };
+        let (logits, labels) = (self.to_dtype(self.dtype().lane())?, widened(target)?);
+        let emphasis = pos_weight.map(|factor| labels.mul(&widened(factor)?.sub(1)?)?.add(1)).transpose()?;
+        let losses = labels.rsub(1)?.mul(&logits)?.sub(&scale(
             &logits.logsigmoid()?,
             "pos_weight",
             emphasis.as_ref(),
