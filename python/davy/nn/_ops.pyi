@@ -105,7 +105,7 @@ def fold(input: Tensor, output_size: builtins.int, kernel_size: builtins.int | S
     """Adds the columns that `unfold` makes into square images."""
 def gaussian_nll_loss(input: Tensor, target: Tensor, var: Tensor | _Number, full: builtins.bool = False, eps: builtins.float = 1e-6, reduction: builtins.str = 'mean') -> Tensor:
     """Minus the log-likelihood of `target`, given normal means and variances. No variance counts as less than `eps`."""
-def gelu(input: Tensor, *, approximate: builtins.str = 'none') -> Tensor:
+def gelu(input: Tensor, *, approximate: builtins.str = 'none', out: Any = None) -> Tensor:
     """Weighs each element by the normal distribution function of it. `approximate` may be "tanh"."""
 def glu(input: Tensor, dim: builtins.int = -1) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second."""
