@@ -39,12 +39,12 @@ def parse(text: str) -> Any:
 class Recording:
     """Has the interface of `davy.xla._runtime.Runtime`."""
 
-    is_cuda, name, version = True, "H100", "none"
+    is_cuda, index, names, version = True, 0, ("H100",), "none"
 
     def __init__(self) -> None:
         self.texts: list[str] = []
 
-    def memory(self) -> dict[str, int]:
+    def memory(self, index: int) -> dict[str, int]:
         return {"bytes_limit": 80 << 30}
 
     def compile(self, text: str) -> int:

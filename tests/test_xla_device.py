@@ -184,6 +184,13 @@ def test_a_generator_on_the_device_can_be_rewound(draw):
     assert copy.deepcopy(generator).device == half.device and davy.equal(unused, davy.xla.get_rng_state())
 
 
+def test_the_states_that_a_checkpoint_of_ones_own_keeps():
+    x, checkpoint = davy.ones(3).to("xla"), davy.utils.checkpoint
+    states, first = checkpoint.get_device_states(davy.ones(1), [x]), davy.rand_like(x)
+    checkpoint.set_device_states(*states)
+    assert states[0] == [0] and davy.equal(davy.rand_like(x), first)
+
+
 def test_a_checkpointed_function_repeats_its_dropout_and_its_autocast():
     def gradient(run):
         davy.manual_seed(0)

@@ -36,40 +36,59 @@ def test_questions_do_not_start_the_runtime_and_errors_say_what_to_install():
     assert "pip install 'davy[xla]'" in said and "no cuda device" in said
 
 
-def test_a_cuda_device_is_called_cuda(tmp_path):
+def test_a_process_chooses_one_of_several_gpus(tmp_path):
     (tmp_path / "jax_plugins/xla_cuda0").mkdir(parents=True)
     run(f"""
-        import io, warnings
+        import io, os, pickle, warnings
         from davy.xla import _runtime
+
+        os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=3"
+        os.environ["DAVY_XLA_CACHE"] = {str(tmp_path / "cache")!r}
+        places = set()
 
         class Pretend(_runtime.Runtime):
             def __init__(self):
                 super().__init__()
-                self.is_cuda, self.name, self.capability = True, "Pretend GPU", "9.0"
-                self.figures = dict(bytes_limit=1 << 30, bytes_in_use=100, peak_bytes_in_use=500)
+                self.is_cuda, self.names = True, ["Small", "Pretend GPU", "Large"]
 
-            def memory(self):
-                return self.figures
+            def capability(self, index):
+                return f"{{8 + index}}.0"
+
+            def memory(self, index):
+                return dict(bytes_limit=1 << 29 + index, bytes_in_use=100, peak_bytes_in_use=500)
+
+            def download(self, array):
+                places.add(array.device.id)
+                return super().download(array)
+
+        def refused(call, reason):
+            try:
+                call(), sys.exit(f"it was not refused with: {{reason}}")
+            except RuntimeError as error:
+                assert reason in str(error), error
 
         _runtime.Runtime = Pretend
         sys.path.append({str(tmp_path)!r})
         warnings.simplefilter("ignore", DeprecationWarning)
         cuda = davy.cuda
         assert not cuda.is_initialized() and cuda.is_available() and cuda.is_initialized()
-        assert (cuda.device_count(), cuda.current_device(), cuda.is_bf16_supported(False)) == (1, 0, True)
-        assert (cuda.get_device_name(0), cuda.get_device_capability("cuda")) == ("Pretend GPU", (9, 0))
+        assert (cuda.device_count(), cuda.current_device(), cuda.is_bf16_supported(False)) == (3, 0, True)
+        assert [cuda.get_device_properties(index).major for index in range(3)] == [8, 9, 10]
+        refused(lambda: cuda.set_device(3), "no device cuda:3"), cuda.set_device(1), cuda.set_device("cuda:1")
+        assert (cuda.get_device_name(), cuda.get_device_capability("cuda")) == ("Pretend GPU", (9, 0))
+        assert cuda.current_device() == cuda.current_stream().device.index == 1 < davy.xla.device_count()
         assert davy.accelerator.current_accelerator() == davy.device("cuda")
-        assert cuda.mem_get_info()[0] == cuda.get_device_properties(0).total_memory - 100
+        assert cuda.mem_get_info()[0] == cuda.get_device_properties(1).total_memory - 100 == 2**30 - 100
         assert (cuda.memory_allocated(), cuda.max_memory_allocated()) == (100, 500)
-        cuda.reset_peak_memory_stats(), cuda.empty_cache(), cuda.set_device(0)
-        assert cuda.max_memory_allocated() == 100
+        cuda.reset_peak_memory_stats(), cuda.empty_cache()
+        assert (cuda.max_memory_allocated(), cuda.max_memory_allocated(0)) == (100, 500)
 
         model, x = davy.nn.Linear(2, 2).cuda(), davy.ones(2).pin_memory().cuda(non_blocking=True)
-        assert x.is_cuda and x.device == davy.device("cuda:0") == x.cpu().to(0).device == x.to("xla").device
-        assert repr(x) == "tensor([1., 1.], device='cuda:0')" and x.type() == "torch.cuda.FloatTensor"
-        assert davy.nn.Linear(1, 1).to(0).weight.is_cuda and davy.amp.GradScaler().is_enabled()
+        assert x.is_cuda and x.device == davy.device("cuda:1") == x.cpu().to(1).device == x.to("xla").device
+        assert repr(x) == "tensor([1., 1.], device='cuda:1')" and x.type() == "torch.cuda.FloatTensor"
+        assert davy.nn.Linear(1, 1).to(1).weight.is_cuda and davy.amp.GradScaler().is_enabled()
         start, end = cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)
-        with cuda.device(0), cuda.stream(cuda.Stream()), davy.autocast("cuda"):
+        with cuda.device(1), cuda.stream(cuda.Stream()), davy.autocast("cuda"):
             start.record()
             y = model(x)
             end.record()
@@ -81,12 +100,18 @@ def test_a_cuda_device_is_called_cuda(tmp_path):
         cuda.set_rng_state_all(states)
         assert davy.rand(3, device="cuda").tolist() == first.tolist()
         davy.save(x, file := io.BytesIO())
-        assert b"cuda:0" in file.getvalue() and davy.load(io.BytesIO(file.getvalue())).is_cuda
-        for absent in (lambda: x.to("cuda:1"), lambda: cuda.set_device(1)):
-            try:
-                absent(), sys.exit("there is a second GPU")
-            except RuntimeError as error:
-                assert "CUDA_VISIBLE_DEVICES" in str(error)
+        assert b"cuda:1" in file.getvalue() and davy.load(io.BytesIO(file.getvalue())).is_cuda
+        of_rank_0 = pickle.dumps(x).replace(b"cuda:1", b"cuda:0")
+        davy.save(x, file := io.BytesIO(), _use_new_zipfile_serialization=False)
+        load = lambda *where: davy.load(io.BytesIO(file.getvalue().replace(b"cuda:1", b"cuda:0")), *where)
+        assert pickle.loads(of_rank_0).device == load().device == load({{"cuda:0": "cuda:1"}}).device == x.device
+        for second in (lambda: x.to("cuda:0"), lambda: cuda.set_device(2), lambda: load("cuda:0")):
+            refused(second, "this one has cuda:1")
+
+        for _ in range(2):
+            davy._C._xla_forget_executables()
+            assert x.neg().tolist() == [-1, -1] and davy.arange(2, device="cuda").tolist() == [0, 1]
+        assert places == {{1}} and davy.xla.metrics()["disk_hits"] == 2
     """)
 
 

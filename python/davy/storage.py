@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Self, SupportsIndex
 
 from davy import _C, _creation, _ops
 from davy._C import Tensor
+from davy.xla._device import as_own
 
 __all__ = ["TypedStorage", "UntypedStorage"]
 
@@ -352,7 +353,7 @@ def _restore(contents: bytes | int, dtype: _C.dtype | None = None, device: str =
     if isinstance(contents, int):
         storage = UntypedStorage(contents, device="meta")
     else:
-        storage = UntypedStorage.from_buffer(contents, dtype=_C.uint8).to(device=device)
+        storage = UntypedStorage.from_buffer(contents, dtype=_C.uint8).to(device=as_own(device))
     return storage if dtype is None else _typed(storage, dtype)
 
 

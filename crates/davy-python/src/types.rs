@@ -130,7 +130,7 @@ thread_local! {
 
 impl From<Device> for PyDevice {
     fn from(device: Device) -> PyDevice {
-        PyDevice { kind: device.name(), index: (device == Device::Xla).then_some(0) }
+        PyDevice { kind: device.name(), index: (device == Device::Xla).then(crate::xla::index) }
     }
 }
 
@@ -165,14 +165,7 @@ impl PyDevice {
         match self.kind {
             "cpu" => Ok(Device::Cpu),
             "meta" => Ok(Device::Meta),
-            "xla" | "cuda" => match (crate::xla::open(py, self.kind)?, self.index) {
-                (device, None | Some(0)) => Ok(device),
-                _ => Err(PyRuntimeError::new_err(format!(
-                    "there is no device {}: a process drives one, numbered 0\n\
-                     hint: CUDA_VISIBLE_DEVICES chooses which GPU that is",
-                    self.__str__()
-                ))),
-            },
+            "xla" | "cuda" => crate::xla::open(py, self.kind, self.index),
             kind => Err(PyRuntimeError::new_err(format!(
                 "davy has no {kind} device, only cpu, meta, xla and cuda"
             ))),

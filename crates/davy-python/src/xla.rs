@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
 
 use davy_core::storage::Storage;
 use davy_core::{DType, Device, Error, Result, error};
@@ -24,12 +24,20 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(_xla_forget_executables, module)?)
 }
 
-/// The device that a program calls `name`, which is "xla" or "cuda". Its runtime starts on first use.
-pub fn open(py: Python, name: &'static str) -> PyResult<Device> {
+static INDEX: AtomicU16 = AtomicU16::new(0);
+
+/// The number of the one device that this process drives.
+pub fn index() -> u16 {
+    INDEX.load(Relaxed)
+}
+
+/// The device that a program calls `name`, which is "xla" or "cuda". The first call chooses its number.
+pub fn open(py: Python, name: &'static str, wanted: Option<u16>) -> PyResult<Device> {
     static IS_OPEN: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
     let is_open = &IS_OPEN[usize::from(name == "cuda")];
-    if !is_open.load(Relaxed) {
-        py.import("davy.xla._device")?.call_method1("require", (name,))?;
+    if !is_open.load(Relaxed) || wanted.is_some_and(|wanted| wanted != index()) {
+        let chosen = py.import("davy.xla._device")?.call_method1("choose", (name, wanted))?;
+        INDEX.store(chosen.extract()?, Relaxed);
         Device::call_xla(name);
         is_open.store(true, Relaxed);
     }

@@ -1,4 +1,4 @@
-"""The GPU that XLA drives, if there is one. A process uses one: the first that it can see."""
+"""The GPUs that XLA finds. A process drives one: the first that it uses or gives to `set_device`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from davy import _C, xla
 from davy._C import OutOfMemoryError
-from davy.cuda import amp
+from davy.cuda import amp, memory
 from davy.cuda._which import gpu as _gpu
 from davy.cuda.memory import *  # noqa: F403
 from davy.cuda.memory import __all__ as _memory_names
@@ -44,8 +44,8 @@ def is_available() -> bool:
 
 
 def device_count() -> int:
-    """1 with a GPU, and else 0."""
-    return int(is_available())
+    """The number of GPUs that the process can choose from."""
+    return _device.gpu_count()
 
 
 def init() -> None:
@@ -59,19 +59,19 @@ def is_initialized() -> bool:
 
 
 def current_device() -> int:
-    """The number of the GPU, which is 0."""
-    _gpu(None)
-    return 0
+    """The number of the process's GPU, or 0 until one has been chosen."""
+    return _gpu(None)
 
 
 def set_device(device: Any) -> None:
-    """Checks that `device` is the GPU. A negative number chooses nothing."""
+    """Chooses the process's GPU, which cannot be changed afterwards. A negative number chooses nothing."""
     if not (isinstance(device, int) and device < 0):
-        _gpu(device)
+        with _C.device("cuda", _gpu(device)):
+            pass
 
 
 class device:
-    """A block in which `device` is the current GPU. None or a negative number chooses nothing."""
+    """Calls `set_device` on entry, and that choice outlasts the block. None chooses nothing."""
 
     def __init__(self, device: Any) -> None:
         self._device = device
@@ -87,18 +87,20 @@ class device:
 
 def get_device_name(device: Any = None) -> str:
     """The GPU's model."""
-    return _gpu(device).name
+    index = _gpu(device)
+    return _device.runtime().names[index]
 
 
 def get_device_capability(device: Any = None) -> tuple[int, int]:
     """The GPU's compute capability, major and minor."""
-    major, _, minor = _gpu(device).capability.partition(".")
+    index = _gpu(device)
+    major, _, minor = _device.runtime().capability(index).partition(".")
     return int(major), int(minor.rstrip("af") or 0)
 
 
 def get_device_properties(device: Any = None) -> types.SimpleNamespace:
     """The GPU's `name`, `major`, `minor` and `total_memory`, which is what XLA may use of it."""
-    (major, minor), total = get_device_capability(device), _gpu(device).memory().get("bytes_limit", 0)
+    (major, minor), total = get_device_capability(device), memory.mem_get_info(device)[1]
     return types.SimpleNamespace(name=get_device_name(device), major=major, minor=minor, total_memory=total)
 
 

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from davy import _C
 from davy.xla import _device
 
-if TYPE_CHECKING:
-    from davy.xla._runtime import Runtime
 
-
-def gpu(device: Any) -> Runtime:
-    runtime = _device.require("cuda")
-    if device is not None:
-        named = _C.device(device)
-        if named.type not in ("cuda", "xla"):
-            raise ValueError(f"expected a cuda device, but got {named}")
-        # Entering a device checks its number.
-        with named:
-            pass
-    return runtime
+def gpu(device: Any) -> int:
+    """The number of that GPU, by default the current one. Asking about a GPU does not choose it."""
+    current = _device.find("cuda", None)
+    if device is None:
+        return current
+    if (named := _C.device(device)).type not in ("cuda", "xla"):
+        raise ValueError(f"expected a cuda device, but got {named}")
+    return _device.find("cuda", named.index)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from typing import Any
 
 from davy.cuda._which import gpu
@@ -27,16 +28,24 @@ class _Peak:
     seen = 0
 
 
+_peaks: dict[int, _Peak] = collections.defaultdict(_Peak)
+
+
+def _figures(device: Any) -> dict[str, int]:
+    index = gpu(device)
+    return _device.runtime().memory(index)
+
+
 def memory_stats(device: Any = None) -> dict[str, int]:
     """The bytes that tensors and the allocator hold, now and at most, under PyTorch's names."""
     if not (_device.has_started() and _device.has_cuda()):
         return {}
-    figures = gpu(device).memory()
+    figures, own = _figures(device), _peaks[gpu(device)]
     used, peak = figures.get("bytes_in_use", 0), figures.get("peak_bytes_in_use", 0)
-    _Peak.seen = max(_Peak.seen, used, peak if peak > _Peak.hidden else 0)
+    own.seen = max(own.seen, used, peak if peak > own.hidden else 0)
     return {
         "allocated_bytes.all.current": used,
-        "allocated_bytes.all.peak": _Peak.seen,
+        "allocated_bytes.all.peak": own.seen,
         "reserved_bytes.all.current": figures.get("pool_bytes", used),
         "reserved_bytes.all.peak": figures.get("peak_pool_bytes", peak),
     }
@@ -65,7 +74,8 @@ def max_memory_reserved(device: Any = None) -> int:
 def reset_peak_memory_stats(device: Any = None) -> None:
     """Starts `max_memory_allocated` from what is in use now."""
     if memory_stats(device):
-        _Peak.hidden, _Peak.seen = gpu(device).memory().get("peak_bytes_in_use", 0), 0
+        own = _peaks[gpu(device)]
+        own.hidden, own.seen = _figures(device).get("peak_bytes_in_use", 0), 0
         memory_stats(device)
 
 
@@ -74,7 +84,7 @@ reset_max_memory_allocated = reset_peak_memory_stats
 
 def mem_get_info(device: Any = None) -> tuple[int, int]:
     """The bytes that are free and the total, of the share of the GPU that XLA may use."""
-    total = gpu(device).memory().get("bytes_limit", 0)
+    total = _figures(device).get("bytes_limit", 0)
     return total - memory_allocated(device), total
 
 

@@ -45,8 +45,8 @@ def set_rng_state(new_state: _C.Tensor, device: Any = "cuda") -> None:
 
 
 def get_rng_state_all() -> list[_C.Tensor]:
-    """The position of each GPU's stream."""
-    return [get_rng_state()] if _device.has_cuda() else []
+    """The position of the process's one stream, once for each GPU."""
+    return [get_rng_state() for _ in range(_device.gpu_count())]
 
 
 def set_rng_state_all(new_states: Iterable[_C.Tensor]) -> None:

@@ -49,8 +49,7 @@ class Stream:
     """The GPU's one queue of work."""
 
     def __init__(self, device: Any = None, priority: int = 0) -> None:
-        gpu(device)
-        self.device, self.priority = _C.device("cuda", 0), priority
+        self.device, self.priority = _C.device("cuda", gpu(device)), priority
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Stream)

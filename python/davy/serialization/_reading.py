@@ -9,6 +9,7 @@ from typing import IO, Any
 
 from davy import _C
 from davy.serialization import _formats, _names, default_restore_location
+from davy.xla._device import as_own
 from davy.serialization._restricted import Restricted, Survey
 from davy.storage import TypedStorage, UntypedStorage, _Storage, _typed
 
@@ -41,9 +42,9 @@ def _placed(read: Callable[[], UntypedStorage], nbytes: int, location: str, map_
         moved = map_location(storage := read(), location)
         if not isinstance(moved, _Storage | None):
             raise TypeError(f"load: map_location must return a storage or None, not {type(moved).__name__}")
-        return default_restore_location(storage, location) if moved is None else moved.untyped()
-    wanted = map_location.get(location, location) if isinstance(map_location, Mapping) else map_location
-    location = location if wanted is None else str(wanted)
+        return default_restore_location(storage, as_own(location)) if moved is None else moved.untyped()
+    wanted = map_location.get(location) if isinstance(map_location, Mapping) else map_location
+    location = as_own(location) if wanted is None else str(wanted)
     if location == "meta":
         return UntypedStorage(nbytes, device="meta")
     return default_restore_location(read(), location)

@@ -15,6 +15,7 @@ import davy
 from davy import _C, Tensor
 from davy.amp.autocast_mode import _present_region
 from davy.autograd import Function, graph
+from davy.utils._pytree import tree_leaves
 from davy.utils._selective import (
     CheckpointPolicy,
     SelectiveCheckpointContext,
@@ -94,14 +95,17 @@ def check_backward_validity(inputs: Iterable[Any]) -> None:
 
 
 def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
-    """The accelerators that `args` are on, and their generators' states: none."""
-    return [], []
+    """The accelerators that the tensors among `args` are on, and their generators' states."""
+    devices = [x.get_device() for x in tree_leaves(args) if isinstance(x, Tensor) and x.get_device() >= 0]
+    return devices, [davy.xla.get_rng_state() for _ in devices]
 
 
 def set_device_states(devices: list[int], states: list[Tensor], *, device_type: str | None = None) -> None:
     """Restores what `get_device_states` gave."""
-    if devices:
+    if devices and not _C._xla_is_running():
         raise RuntimeError(f"set_device_states: there is no accelerator, but got the devices {devices}")
+    for _, state in zip(devices, states, strict=True):
+        davy.xla.set_rng_state(state)
 
 
 class _Surroundings:

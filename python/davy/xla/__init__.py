@@ -32,8 +32,8 @@ def is_available() -> bool:
 
 
 def device_count() -> int:
-    """1 if XLA's runtime is installed, since a process drives one device, and else 0."""
-    return int(is_available())
+    """The number of GPUs or, without any, 1 if XLA's runtime is installed. A process drives one."""
+    return _device.gpu_count() or int(is_available())
 
 
 def device() -> _C.device:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 counts: collections.Counter[str] = collections.Counter()
 _starting = threading.RLock()
 _runtime: Runtime | None = None
+_is_chosen = False
 
 
 class _Backend:
@@ -27,10 +28,12 @@ class _Backend:
     def __init__(self, runtime: Runtime) -> None:
         from davy.xla._cache import DiskCache
 
-        self._runtime, self._cache = runtime, DiskCache(f"{runtime.version}, {runtime.name}")
+        # An executable holds the number of its device.
+        device = f"{runtime.names[runtime.index]} {runtime.index}"
+        self._runtime, self._cache = runtime, DiskCache(f"{runtime.version}, {device}")
         self.upload, self.download, self.wait = runtime.upload, runtime.download, runtime.wait
         host_memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        self.capacity = runtime.memory().get("bytes_limit", host_memory)
+        self.capacity = runtime.memory(runtime.index).get("bytes_limit", host_memory)
 
     def load(self, text: str) -> Executable:
         from davy.xla._runtime import settings
@@ -76,8 +79,18 @@ def has_cuda() -> bool:
     return runtime().is_cuda
 
 
+def gpu_count() -> int:
+    return len(runtime().names) if has_cuda() else 0
+
+
 def has_started() -> bool:
     return _runtime is not None
+
+
+def as_own(location: str) -> str:
+    """Where a stored tensor goes. Another process, such as rank 0, may have saved it from another GPU."""
+    kind = location.partition(":")[0]
+    return kind if _is_chosen and kind in ("cuda", "xla") else location
 
 
 def has_accelerator() -> bool:
@@ -104,18 +117,38 @@ def runtime() -> Runtime:
                 )
             from davy.xla._runtime import Runtime
 
-            backend = _Backend(started := Runtime())
-            _C._xla_attach(backend, backend.capacity)
+            started = Runtime()
             os.register_at_fork(after_in_child=_C._xla_disown)
             atexit.register(_drain)
             _runtime = started
         return _runtime
 
 
-def require(name: str) -> Runtime:
-    """The runtime of the device that a program calls "xla" or "cuda"."""
+def find(name: str, index: int | None) -> int:
+    """The number of a device that a program calls "xla" or "cuda", which must exist. None is the current one."""
     if name == "cuda" and not has_cuda():
         if _has_cuda_plugin():
             raise RuntimeError("davy has no cuda device: XLA's CUDA plug-in is installed, but finds no GPU")
         raise RuntimeError("davy has no cuda device\nhint: for an NVIDIA GPU, pip install 'davy[cuda]'")
-    return runtime()
+    current, count = runtime().index, gpu_count() or 1
+    if index is not None and index >= count:
+        raise RuntimeError(f"there is no device {name}:{index}: XLA finds {count}, numbered from 0")
+    return current if index is None else index
+
+
+def choose(name: str, index: int | None) -> int:
+    """As `find`, for a device that is to be used. The first call settles which one the process drives."""
+    global _is_chosen
+    with _starting:
+        index, started = find(name, index), runtime()
+        if not _is_chosen:
+            started.index = index
+            backend = _Backend(started)
+            _C._xla_attach(backend, backend.capacity)
+            _is_chosen = True
+    if index != started.index:
+        raise RuntimeError(
+            f"{name}:{index} cannot be used: a process drives one GPU, and this one has {name}:{started.index}\n"
+            "hint: start a process for each GPU, and call cuda.set_device(local_rank) before any other use"
+        )
+    return index

@@ -21,14 +21,18 @@ def settings() -> dict[str, Any]:
     }
 
 
-def compile_options() -> Any:
+def compile_options(device: int = 0) -> Any:
     import jax.extend.backend as backends
 
-    return backends.get_compile_options(1, 1, env_options_overrides=settings())
+    import numpy
+
+    return backends.get_compile_options(1, 1, numpy.array([[device]]), env_options_overrides=settings())
 
 
 class Runtime:
-    """XLA's first CUDA device or, without one, its CPU. Arrays are flat."""
+    """XLA's CUDA devices or, without one, its CPU. All work goes to the one at `index`. Arrays are flat."""
+
+    index = 0
 
     def __init__(self) -> None:
         # As in PyTorch, a GPU's memory is taken when it is needed, and nearly all of it may be.
@@ -45,23 +49,29 @@ class Runtime:
             self._client, self.is_cuda = backends.get_backend("cuda"), True
         except RuntimeError:
             self._client, self.is_cuda = backends.get_backend("cpu"), False
-        self._jax, self._device = jax, self._client.local_devices()[0]
-        self.name = str(self._device.device_kind)
-        self.capability = str(getattr(self._device, "compute_capability", "0.0"))
+        self._jax, self._devices = jax, self._client.local_devices()
+        self.names = [str(device.device_kind) for device in self._devices]
         self.version = f"jaxlib {jaxlib.__version__} on {self._client.platform_version}"
 
-    def memory(self) -> dict[str, int]:
+    def capability(self, index: int) -> str:
+        return str(self._devices[index].compute_capability)
+
+    def memory(self, index: int) -> dict[str, int]:
         """The allocator's figures, of which the CPU has none."""
-        return dict(self._device.memory_stats() or {})
+        return dict(self._devices[index].memory_stats() or {})
+
+    def _target(self) -> tuple[list[Any], Any]:
+        device = self._devices[self.index]
+        return [device], compile_options(device.id)
 
     def compile(self, text: str) -> Any:
-        return self._client.compile_and_load(text, [self._device], compile_options())
+        return self._client.compile_and_load(text, *self._target())
 
     def serialize(self, compiled: Any) -> bytes:
         return bytes(self._client.serialize_executable(compiled))
 
     def deserialize(self, data: bytes) -> Any:
-        return self._client.deserialize_executable(data, [self._device], compile_options())
+        return self._client.deserialize_executable(data, *self._target())
 
     def bytes_needed(self, compiled: Any) -> int:
         """The memory that a run takes beside its arguments."""
@@ -77,7 +87,7 @@ class Runtime:
         array = raw != 0 if dtype == "bool" else raw.view(self._jax.numpy.dtype(dtype))
         # Without this, 64-bit numbers would be narrowed.
         with self._jax.enable_x64(True):
-            return self._jax.device_put(array, self._device)
+            return self._jax.device_put(array, self._devices[self.index])
 
     def download(self, array: Any) -> Any:
         import numpy
