@@ -1,5 +1,7 @@
 """What fails on the xla device is reported, and loses nothing."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from on_xla import count, fresh_device  # noqa: F401
 from oracle import assert_same
@@ -63,6 +65,18 @@ def test_writes_before_a_failure_happen_and_later_ones_do_not(between):
     assert (old.tolist(), made.tolist(), unrelated.tolist()) == ([2, 2], [2, 2], [3, 3])
     with pytest.raises(RuntimeError, match="no values"):
         related.tolist()
+
+
+def test_each_thread_whose_writes_are_given_up_is_told():
+    x = davy.ones(2).to("xla")
+    with ThreadPoolExecutor(1) as other, ThreadPoolExecutor(1) as bystander:
+        other.submit(lambda: x[indices(0, 9)]).result()
+        x.add_(1)
+        assert isinstance(other.submit(davy.xla.sync).exception(), IndexError)
+        assert other.submit(x.tolist).result() == bystander.submit(x.tolist).result() == [1, 1]
+    with pytest.raises(IndexError, match=r"9(.|\n)*threads share"):
+        x.tolist()
+    assert x.tolist() == [1, 1]
 
 
 def test_a_failure_on_the_host_is_reported_alike():

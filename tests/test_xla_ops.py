@@ -103,6 +103,18 @@ def test_special_values_and_roundings_survive_the_compiler():
     check_on_xla(program, 1e-15)
 
 
+def test_a_broadcast_divisor_is_not_replaced_by_its_reciprocal():
+    def program(lib, device):
+        steps = lib.arange(1.0, 60).to(device)
+        x, by = steps * steps[:, None], steps[:, None]
+        return [
+            *(x / by, x.double() / by, x.div(by, rounding_mode="trunc"), x.long() / by.long(), x[40] / 41),
+            *(by.expand(59, 2) / by, x.new_full((2,), 82) / 41, (steps / 7).round(decimals=2)),
+        ]
+
+    check_on_xla(program, 0)
+
+
 LAWS = {
     "uniform": lambda x: x.uniform_(-1, 3),
     "normal": lambda x: x.normal_(1, 2),

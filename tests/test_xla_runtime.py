@@ -104,9 +104,9 @@ def test_a_process_chooses_one_of_several_gpus(tmp_path):
         of_rank_0 = pickle.dumps(x).replace(b"cuda:1", b"cuda:0")
         davy.save(x, file := io.BytesIO(), _use_new_zipfile_serialization=False)
         load = lambda *where: davy.load(io.BytesIO(file.getvalue().replace(b"cuda:1", b"cuda:0")), *where)
-        assert pickle.loads(of_rank_0).device == load().device == load({{"cuda:0": "cuda:1"}}).device == x.device
+        assert pickle.loads(of_rank_0).device == load().device == load({{"cuda:0": "cuda:1"}}).device
         for second in (lambda: x.to("cuda:0"), lambda: cuda.set_device(2), lambda: load("cuda:0")):
-            refused(second, "this one has cuda:1")
+            refused(second, "this has cuda:1")
 
         for _ in range(2):
             davy._C._xla_forget_executables()

@@ -9,9 +9,9 @@ from typing import IO, Any
 
 from davy import _C
 from davy.serialization import _formats, _names, default_restore_location
-from davy.xla._device import as_own
 from davy.serialization._restricted import Restricted, Survey
 from davy.storage import TypedStorage, UntypedStorage, _Storage, _typed
+from davy.xla._device import as_own
 
 
 class _Storages:

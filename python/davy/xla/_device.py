@@ -125,7 +125,7 @@ def runtime() -> Runtime:
 
 
 def find(name: str, index: int | None) -> int:
-    """The number of a device that a program calls "xla" or "cuda", which must exist. None is the current one."""
+    """The number of an "xla" or "cuda" device, which must exist. None is the current one."""
     if name == "cuda" and not has_cuda():
         if _has_cuda_plugin():
             raise RuntimeError("davy has no cuda device: XLA's CUDA plug-in is installed, but finds no GPU")
@@ -148,7 +148,7 @@ def choose(name: str, index: int | None) -> int:
             _is_chosen = True
     if index != started.index:
         raise RuntimeError(
-            f"{name}:{index} cannot be used: a process drives one GPU, and this one has {name}:{started.index}\n"
+            f"{name}:{index} cannot be used: a process drives one GPU, and this has {name}:{started.index}\n"
             "hint: start a process for each GPU, and call cuda.set_device(local_rank) before any other use"
         )
     return index

@@ -23,7 +23,6 @@ def settings() -> dict[str, Any]:
 
 def compile_options(device: int = 0) -> Any:
     import jax.extend.backend as backends
-
     import numpy
 
     return backends.get_compile_options(1, 1, numpy.array([[device]]), env_options_overrides=settings())

@@ -16,6 +16,7 @@ use davy_core::{DType, Error, ErrorKind, Generator, Result, Tensor, shape};
 use lru::LruCache;
 
 use super::content::{self, Array, Content};
+use super::failures::Failures;
 use super::recompiles::Recompiles;
 use super::region::{Offsets, Region};
 use super::work::Work;
@@ -55,7 +56,7 @@ pub struct Engine {
     unchecked: Option<Unchecked>,
     /// A result of the last region. The runtime runs them in order.
     latest: Option<Handle>,
-    failure: Option<Error>,
+    failures: Failures,
     recompiles: Recompiles,
     /// The ops that XLA has refused, each of which gets one warning.
     refused: HashSet<&'static str>,
@@ -71,7 +72,7 @@ impl Engine {
             work: None,
             unchecked: None,
             latest: None,
-            failure: None,
+            failures: Failures::default(),
             recompiles: Recompiles::default(),
             refused: HashSet::new(),
             warnings: Vec::new(),
@@ -87,12 +88,13 @@ impl Engine {
     pub fn raise_failure<R>(&mut self, result: Result<R>) -> Result<R> {
         match result {
             Err(error) if is_interruption(&error) => Err(error),
-            result => Error::first_of(self.failure.take().map_or(Ok(()), Err), result),
+            result => Error::first_of(self.failures.take(), result),
         }
     }
 
     pub fn launch(&mut self) -> Result<()> {
         self.finish()?;
+        self.failures.start_batch();
         self.work = Some(Work::new(lazy::take_pending()));
         self.resume(false)
     }
@@ -140,7 +142,7 @@ impl Engine {
     fn fail(&mut self, work: &mut Work, node: usize, error: Error) {
         let error = error.in_node(work.occasions[node].name, work.nodes[node].origin.as_deref());
         work.abandon(node, &error);
-        self.failure = Error::first_of::<()>(self.failure.take().map_or(Ok(()), Err), Err(error)).err();
+        self.failures.add(error);
     }
 
     fn check(&mut self, work: &mut Work) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod content;
 mod engine;
+mod failures;
 mod recompiles;
 mod region;
 mod turn;
@@ -142,11 +143,13 @@ impl lazy::Accelerator for LazyDevice {
             let replaces = in_place && index == 0 && content::overwrites(op, input);
             content::check_usable(input.storage(), replaces)?;
         }
+        failures::note_recorder();
         Ok(())
     }
 
     fn launch(&self) -> Result<()> {
-        self.sync(false)
+        // The op that has been admitted goes into the next batch.
+        self.sync(false).map(|()| failures::note_recorder())
     }
 
     fn upload(&self, storage: &Storage, bytes: Storage, dtype: DType) -> Result<()> {

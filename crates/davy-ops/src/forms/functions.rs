@@ -33,6 +33,12 @@ fn is_infinite(x: Array) -> Array {
     x.abs().eq(f64::INFINITY)
 }
 
+/// XLA would multiply by the reciprocal of a broadcast divisor, and `82 / 41` would fall short of 2.
+/// It leaves one alone that depends on the dividend.
+fn exact_quotient<'a>(x: Array<'a>, y: Array<'a>) -> Array<'a> {
+    if x.dtype().is_integer() || x.dtype().is_complex() { x / y } else { x / x.when(x.is_nan(), y) }
+}
+
 fn floor_quotient<'a>(x: Array<'a>, y: Array<'a>) -> Array<'a> {
     let rest = x % y;
     let quotient = (x - rest) / y - rest.opposes(y);
@@ -67,10 +73,10 @@ fn arithmetic<'a>(key: &str, operands: &[Array<'a>]) -> Option<Array<'a>> {
         ("add_scaled", &[x, y, scale]) => x + scale * y,
         ("sub", &[x, y]) => x - y,
         ("mul", &[x, y]) => x * y,
-        ("div", &[x, y]) => x / y,
+        ("div", &[x, y]) => exact_quotient(x, y),
         ("floor_div", &[x, y]) if whole => x.floor_div(y),
         ("floor_div", &[x, y]) => floor_quotient(x, y),
-        ("trunc_div", &[x, y]) => truncated(x / y),
+        ("trunc_div", &[x, y]) => truncated(exact_quotient(x, y)),
         ("remainder", &[x, y]) => x.modulo(y),
         ("fmod", &[x, y]) => x % y,
         ("neg", &[x]) => -x,
@@ -128,7 +134,7 @@ fn arithmetic<'a>(key: &str, operands: &[Array<'a>]) -> Option<Array<'a>> {
         ("round", &[x]) => x.round(),
         ("trunc", &[x]) => truncated(x),
         ("frac", &[x]) => x - truncated(x),
-        ("round_decimals", &[x, up, down]) => (x * up / down).round() * down / up,
+        ("round_decimals", &[x, up, down]) => exact_quotient(exact_quotient(x * up, down).round() * down, up),
         _ => return None,
     })
 }
