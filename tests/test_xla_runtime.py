@@ -105,6 +105,7 @@ def test_a_process_chooses_one_of_several_gpus(tmp_path):
         davy.save(x, file := io.BytesIO(), _use_new_zipfile_serialization=False)
         load = lambda *where: davy.load(io.BytesIO(file.getvalue().replace(b"cuda:1", b"cuda:0")), *where)
         assert pickle.loads(of_rank_0).device == load().device == load({{"cuda:0": "cuda:1"}}).device
+        refused(lambda: load("cuda:3"), "map_location='cpu'")
         for second in (lambda: x.to("cuda:0"), lambda: cuda.set_device(2), lambda: load("cuda:0")):
             refused(second, "this has cuda:1")
 

@@ -89,11 +89,11 @@ def get_unsafe_globals_in_checkpoint(f: FileLike) -> list[str]:
 
 def default_restore_location(storage: Any, location: str) -> Any:
     """`storage` on the device called `location`."""
-    kind = location.partition(":")[0]
+    kind, _, index = location.partition(":")
     if kind in ("cpu", "meta"):
         return storage.to(device=kind)
     is_present = (kind == "xla" and _device.is_installed()) or (kind == "cuda" and _device.has_cuda())
-    if not is_present:
+    if not is_present or index not in ("", *map(str, range(_device.gpu_count() or 1))):
         raise RuntimeError(
             f"load: a tensor belongs on {location!r}, and davy has no such device\n"
             "hint: pass map_location='cpu'"

@@ -90,7 +90,7 @@ def has_started() -> bool:
 def as_own(location: str) -> str:
     """Where a stored tensor goes. Another process, such as rank 0, may have saved it from another GPU."""
     kind = location.partition(":")[0]
-    return kind if _is_chosen and kind in ("cuda", "xla") else location
+    return kind if _is_chosen and (kind == "xla" or (kind == "cuda" and has_cuda())) else location
 
 
 def has_accelerator() -> bool:
