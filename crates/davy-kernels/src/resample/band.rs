@@ -204,6 +204,9 @@ impl Band {
     }
 }
 
+/// Positions in the input, and their weights.
+type Taps = (Vec<i64>, Vec<f64>);
+
 /// For each element that is made along `axes[dim]`, equally many inputs and weights, which are zero where
 /// there are fewer. `None` if the axis is copied.
 pub fn taps(
@@ -211,7 +214,7 @@ pub fn taps(
     dim: usize,
     filter: Filter,
     transposed: bool,
-) -> Result<Option<(Vec<i64>, Vec<f64>)>, OutOfMemory> {
+) -> Result<Option<Taps>, OutOfMemory> {
     let filter = filter.given(axes);
     if axes[dim].is_copy(filter) {
         return Ok(None);
