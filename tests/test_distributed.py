@@ -124,6 +124,7 @@ def is_running(pid):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_no_rank_outlives_the_launcher(number):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     command = [*DAVY, "--nproc=2", "--max-restarts=3", RANKS / "faults.py", "wait"]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, **pipes, text=True) as job:
