@@ -5,12 +5,12 @@ from __future__ import annotations
 import importlib
 import json
 import os
-import resource
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -93,7 +93,8 @@ def _serve(mode: str) -> None:
         elif request == "peak":
             # PyTorch imports much more with its first optimiser, which is no cost of the workload.
             torch.optim.SGD([torch.zeros(1, requires_grad=True)]).step()
-            reply = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+            # Unlike `ru_maxrss`, this does not start at the parent's peak.
+            reply = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
         else:
             times: list[float] = []
             end = time.perf_counter() + ROUND_SECONDS

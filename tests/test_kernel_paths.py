@@ -152,3 +152,20 @@ def test_narrowing_rounds_ties_to_even(dtype):
     bits = np.arange(0, 2**32, 2**12, dtype=np.uint32)
     x = np.concatenate([bits[::8], bits[::8] + 1, bits[1::14]]).view(np.float32)
     check(lambda lib, x: x.to(getattr(lib, dtype)).float(), x, order=0, tolerance=0)
+
+
+@pytest.mark.parametrize("width", [65, 301, 1030])
+def test_wide_rows_with_repeated_indices(width):
+    def program(lib, x, rows, ids):
+        added = x.index_add(1, ids, rows)
+        return added, x[..., 1:].index_add(1, ids, rows[..., 1:]), lib.nn.functional.embedding(ids, x[0])
+
+    check(program, values(2, 9, width), values(2, 300, width), values(300, dtype="int64", low=0, high=9))
+
+
+@pytest.mark.parametrize("width", [63, 200, 2100])
+def test_layer_norm_of_many_rows(width):
+    def program(lib, x, weight, bias):
+        return lib.nn.functional.layer_norm(x, (width,), weight, bias)
+
+    check(program, values(70, width), values(width), values(width, seed=1))

@@ -138,6 +138,13 @@ pub(crate) fn read_run<T: Pod>(run: &mut [T], source: &[T], step: usize) {
             || run.fill(source[0]),
         ),
         0 => run.fill(source[0]),
+        // The C library's method for long copies is ten times slower on AMD when the target is just ahead in its page.
+        1 if (1..64).contains(&(run.as_ptr().addr().wrapping_sub(source.as_ptr().addr()) % 4096)) => {
+            let piece = 2048 / size_of::<T>();
+            run.chunks_mut(piece)
+                .zip(source.chunks(piece))
+                .for_each(|(to, from)| to.copy_from_slice(&from[..to.len()]));
+        }
         1 => run.copy_from_slice(&source[..run.len()]),
         _ => run.iter_mut().zip(source.chunks(step)).for_each(|(to, from)| *to = from[0]),
     }

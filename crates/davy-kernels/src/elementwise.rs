@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 
 use self::loops::Run;
 pub use self::loops::{
-    Loop, Outcome, arity_of, each, each_in_place, each_widened, each_with_number, result_of,
+    Loop, Outcome, arity_of, each, each_in_blocks, each_in_place, each_widened, each_with_number, result_of,
 };
 use crate::copy::gather;
 use crate::dtype::{Complex64, DType, Element, convert};

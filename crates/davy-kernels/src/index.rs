@@ -81,8 +81,9 @@ impl<'a> Selection<'a> {
         values: View,
         combine: impl Fn(T, T) -> T + Sync,
     ) -> Result<(), OutOfMemory> {
+        let injective = target.is_injective();
         match &self.0 {
-            Kind::Blocks(blocks) => blocks.put(target.data(), &values.dense()?, combine),
+            Kind::Blocks(blocks) => blocks.put(target.data(), injective, &values.dense()?, combine),
             Kind::Along(along) => along.put(target, values, combine),
         }
         Ok(())

@@ -101,7 +101,13 @@ pub(crate) fn update<T: Copy, U: Copy, const K: usize>(
 ) {
     let inputs = cut(inputs, 0, output.len());
     for index in 0..output.len() {
-        output[index] = f(output[index], at(inputs, index));
+        // SAFETY: every input was cut to the output's length. A check would leave a scalar tail on each row.
+        let mut values = [unsafe { *inputs[0].get_unchecked(index) }; K];
+        for k in 1..K {
+            // SAFETY: as above.
+            values[k] = unsafe { *inputs[k].get_unchecked(index) };
+        }
+        output[index] = f(output[index], values);
     }
 }
 

@@ -101,7 +101,7 @@ impl ElementaryOps for Tensor {
     /// The natural logarithm.
     #[op(function, method, inplace_function, out)]
     fn log(&self, dest: Dest) -> Result<Tensor> {
-        pointwise!(log(x) -> Floating { real => math::ln(x), complex => x.ln() } backward(grad, result) {
+        pointwise!(log(x) -> Floating { long => math::ln(x), complex => x.ln() } backward(grad, result) {
             x: [x] => grad.div(&x.conj()?),
         })
         .apply(dest, [self.into()])

@@ -18,7 +18,7 @@ impl TrigonometryOps for Tensor {
     /// The sine.
     #[op(function, method, inplace_function, out)]
     fn sin(&self, dest: Dest) -> Result<Tensor> {
-        pointwise!(sin(x) -> Floating { real => math::sin(x), complex => x.sin() } backward(grad, result) {
+        pointwise!(sin(x) -> Floating { long => math::sin(x), complex => x.sin() } backward(grad, result) {
             x: [x] => grad.mul(&x.cos()?.conj()?),
         })
         .apply(dest, [self.into()])
@@ -27,7 +27,7 @@ impl TrigonometryOps for Tensor {
     /// The cosine.
     #[op(function, method, inplace_function, out)]
     fn cos(&self, dest: Dest) -> Result<Tensor> {
-        pointwise!(cos(x) -> Floating { real => math::cos(x), complex => x.cos() } backward(grad, result) {
+        pointwise!(cos(x) -> Floating { long => math::cos(x), complex => x.cos() } backward(grad, result) {
             x: [x] => grad.neg()?.mul(&x.sin()?.conj()?),
         })
         .apply(dest, [self.into()])
@@ -36,7 +36,7 @@ impl TrigonometryOps for Tensor {
     /// The tangent.
     #[op(function, method, inplace_function, out)]
     fn tan(&self, dest: Dest) -> Result<Tensor> {
-        pointwise!(tan(x) -> Floating { real => math::tan(x), complex => x.tan() } backward(grad, result) {
+        pointwise!(tan(x) -> Floating { long => math::tan(x), complex => x.tan() } backward(grad, result) {
             x: [result] => grad.mul(&result.square()?.add(1)?.conj()?),
         })
         .apply(dest, [self.into()])

@@ -76,6 +76,7 @@ inventory::collect!(Registered);
 /// type. An `int` body sees `i64` and serves bools too, and a `complex` one sees `Complex64`.
 /// For the commonest functions, `common` is `real` with loops for `f32` in place and beside a number, `ints`
 /// is `int` with loops for `i32` and `u8` too, and a `bool` body sees `bool`.
+/// `long` is `real` for the longest formulas of one operand.
 /// A `wide` body takes the place of `real` in a rare function: it sees `f64`, and is compiled once.
 /// Each partial derivative lists the operands, or the result, that it reads as tensors, and just
 /// those are saved. `refuses(y == 0, "message")` before `backward` makes some integers an error.
@@ -123,6 +124,9 @@ macro_rules! pointwise {
     (@lane real $operands:tt $body:expr) => {
         &[$crate::pointwise!(@loop f32, vectorised, $operands $body), $crate::pointwise!(@loop f64, widely, $operands $body)]
     };
+    (@lane long $operands:tt $body:expr) => {
+        &[$crate::pointwise!(@loop f32, in_blocks, $operands $body), $crate::pointwise!(@loop f64, widely, $operands $body)]
+    };
     (@lane common $operands:tt $body:expr) => {
         &[$crate::pointwise!(@loop f32, vectorised, $operands $body, update), $crate::pointwise!(@loop f64, widely, $operands $body)]
     };
@@ -157,6 +161,7 @@ macro_rules! pointwise {
         &[$crate::pointwise!(@loop $crate::kernels::dtype::Complex64, plain, $operands $body)]
     };
     (@loop $type:ty, $how:ident, ($($operand:ident),+) $body:expr $(, $update:ident)?) => {{
+        #[allow(unused_imports)]
         use $crate::kernels::elementwise::{Loop, Outcome, each, result_of};
         type T = $type;
         #[inline(always)]
@@ -186,6 +191,7 @@ macro_rules! pointwise {
         }
     };
     (@widely $work:expr) => { $crate::kernels::simd::with_wide_vectors(#[inline(always)] || $work) };
+    (@in_blocks each $arguments:tt) => { $crate::pointwise!(@vectorised $crate::kernels::elementwise::each_in_blocks $arguments) };
     (@plain $work:expr) => { $work };
     (@vectorised $work:expr) => { $crate::kernels::dispatch!($crate::kernels::simd::Level::current(), _ => $work) };
 }

@@ -103,6 +103,28 @@ pub fn each<T: Pod, U: Outcome, const N: usize>(
     }
 }
 
+/// As [`each`], for a formula of one operand that is too long for the processor to overlap its turns. In
+/// blocks, the compiler interleaves them.
+#[inline(always)]
+pub fn each_in_blocks<U: Outcome>(output: &mut [u8], inputs: &[&[u8]], body: impl Fn([f32; 1]) -> U) {
+    const BLOCK: usize = 32;
+    let output: &mut [U::Stored] = cast_slice_mut(output);
+    let (given, given_rest) = cast_slice::<_, f32>(inputs[0])[..output.len()].as_chunks::<BLOCK>();
+    let (blocks, rest) = output.as_chunks_mut::<BLOCK>();
+    for (block, given) in blocks.iter_mut().zip(given) {
+        let mut results = [bytemuck::Zeroable::zeroed(); BLOCK];
+        for i in 0..BLOCK {
+            results[i] = body([given[i]]).stored();
+        }
+        *block = results;
+        // Otherwise it would vectorise across blocks.
+        std::hint::black_box(());
+    }
+    for (slot, &value) in rest.iter_mut().zip(given_rest) {
+        *slot = body([value]).stored();
+    }
+}
+
 /// As [`each`], for [`Loop::update`].
 #[inline(always)]
 #[allow(clippy::needless_range_loop)]

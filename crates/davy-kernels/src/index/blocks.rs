@@ -5,9 +5,12 @@ use bytemuck::Pod;
 use super::{GRAIN, Refused};
 use crate::layout::{Layout, Offsets};
 use crate::memory::Scratch;
-use crate::pool;
+use crate::pool::{self, SharedSlice};
 use crate::simd::with_wide_vectors;
 use crate::view::View;
+
+/// A block needs this many elements for each thread that looks at its pick.
+const SHARE: usize = 32;
 
 /// For each position in `outer`, and each of `picks`, a block shaped as `inner`. All three are offsets
 /// into one tensor.
@@ -88,7 +91,35 @@ impl Blocks {
         });
     }
 
-    pub fn put<T: Pod>(&self, target: &mut [T], mut values: &[T], combine: impl Fn(T, T) -> T) {
+    /// `injective` says that no two elements of the target share an address.
+    pub fn put<T: Pod + Send + Sync>(
+        &self,
+        target: &mut [T],
+        injective: bool,
+        values: &[T],
+        combine: impl Fn(T, T) -> T + Sync,
+    ) {
+        let len = self.inner.numel();
+        let tasks = pool::threads().min(len / SHARE).min(values.len() / GRAIN);
+        if tasks < 2 || !injective || !self.inner.is_contiguous() {
+            return self.put_in_order(target, values, combine);
+        }
+        // Picks may repeat, so each task goes through them all, and writes those in its own part of the target.
+        let (extent, target) = (target.len(), SharedSlice::new(target));
+        pool::for_each_range(extent, extent.div_ceil(tasks), |own| {
+            let mut blocks = values.chunks(len);
+            self.for_each_run(0, blocks.len(), |base, picks| {
+                let all = picks.iter().map(|pick| base + pick).zip(&mut blocks);
+                for (start, block) in all.filter(|(start, _)| own.contains(start)) {
+                    // SAFETY: two blocks of an injective target are the same or disjoint, and each has one task.
+                    let old = unsafe { target.slice(start..start + len) };
+                    old.iter_mut().zip(block).for_each(|(old, &new)| *old = combine(*old, new));
+                }
+            });
+        });
+    }
+
+    fn put_in_order<T: Pod>(&self, target: &mut [T], mut values: &[T], combine: impl Fn(T, T) -> T) {
         let len = self.inner.numel();
         self.for_each_run(0, values.len() / len, |base, picks| {
             let (run, target) =

@@ -108,6 +108,8 @@ impl<T: Real> LayerNorm<'_, T> {
         dispatch!(level, _ => for (row, input_grad) in input_grad.chunks_mut(width).enumerate() {
             let ([grad, x], [mean, scale]) = (rows::cut([grad, input], row * width, width), moments[row]);
             let [sum, tilt] = rows::sums([grad, x, weight], |[g, x, w]| [g * w, g * w * (x - mean)]);
+            let shift = if self.centred { sum * share } else { T::ZERO };
+            let slope = tilt * share * scale * scale;
             for first in (0..width).step_by(STRETCH) {
                 let (len, ahead) = (STRETCH.min(width - first), first + input.len());
                 // These passes work in the cache, so the next group can come from memory meanwhile.
@@ -115,13 +117,13 @@ impl<T: Real> LayerNorm<'_, T> {
                     prefetch(grad.as_ptr().wrapping_add(at));
                     prefetch(x.as_ptr().wrapping_add(at));
                 }
-                let [grad, x] = rows::cut([grad, x], first, len);
+                let [grad, x, weight] = rows::cut([grad, x, weight], first, len);
                 rows::update([grad, x], &mut weight_grad[first..][..len], |sum, [g, x]| sum + g * ((x - mean) * scale));
                 rows::update([grad], &mut bias_grad[first..][..len], |sum, [g]| sum + g);
+                rows::map([grad, x, weight], &mut input_grad[first..][..len], |[g, x, w]| {
+                    (g * w - shift - (x - mean) * slope) * scale
+                });
             }
-            let shift = if self.centred { sum * share } else { T::ZERO };
-            let slope = tilt * share * scale * scale;
-            rows::map([grad, x, weight], input_grad, |[g, x, w]| (g * w - shift - (x - mean) * slope) * scale);
         })
     }
 

@@ -230,8 +230,8 @@ fn activation<'a>(key: &str, operands: &[Array<'a>]) -> Option<Array<'a>> {
         }
         ("softplus", &[x, beta, bound]) => x.when((beta * x).gt(bound), softplus(beta * x) / beta),
         ("softplus_backward", &[g, x, beta, bound]) => g.when((beta * x).gt(bound), g * (beta * x).sigmoid()),
-        ("mse_loss", &[x]) => x * x,
-        ("mse_loss_backward", &[g, x]) => 2.0 * x * g,
+        ("mse_loss", &[x, y]) => (x - y) * (x - y),
+        ("mse_loss_backward", &[g, x, y]) => 2.0 * (x - y) * g,
         ("huber_loss", &[x, delta, unit]) => {
             (0.5 * x * x / unit).when(x.abs().lt(delta), delta / unit * (x.abs() - 0.5 * delta))
         }

@@ -8,10 +8,20 @@ use super::Reduction;
 use crate::activation::{activate, activation};
 use crate::*;
 
-static SQUARE: &Function = activation!(mse_loss(x) { common => x * x }
-    backward(grad) => 2.0 * x * grad,
-    curvature => x.full_like(2),
-);
+static SQUARED_ERROR: &Function = pointwise!(mse_loss(x, y) -> Numeric {
+    real => (x - y) * (x - y),
+} backward(grad, result) {
+    x: [x, y] => SQUARED_ERROR_BACKWARD.call([grad.into(), x.into(), y.into()]),
+    y: [x, y] => SQUARED_ERROR_BACKWARD.call([grad.into(), y.into(), x.into()]),
+});
+
+static SQUARED_ERROR_BACKWARD: &Function = pointwise!(#[key = "mse_loss_backward"] mse_loss(g, x, y) -> Numeric {
+    real => 2.0 * (x - y) * g,
+} backward(grad, result) {
+    g: [x, y] => SQUARED_ERROR_BACKWARD.call([grad.into(), x.into(), y.into()]),
+    x: [g] => grad.mul(g)?.mul(2),
+    y: [g] => grad.mul(g)?.mul(-2),
+});
 
 /// Huber's function, divided by `unit`.
 static HUBER: &Function = activation!(huber_loss(x, delta, unit) {
@@ -79,10 +89,8 @@ impl RegressionLosses for Tensor {
         weight: Option<&Tensor>,
     ) -> Result<Tensor> {
         let reduction = Reduction::new(size_average, reduce, reduction)?;
-        let gaps = difference(self, target)?;
-        // Only a derivative would read the differences again.
-        let in_place = !gaps.requires_grad() && !davy_core::capture::is_tracing();
-        reduce_weighted(reduction, activate(SQUARE, &gaps, &[], in_place)?, self, weight)
+        warn_of_broadcasting(self, target)?;
+        reduce_weighted(reduction, SQUARED_ERROR.call([self.into(), target.into()])?, self, weight)
     }
 
     /// The absolute difference from `target`.
