@@ -14,8 +14,8 @@ use smallvec::SmallVec;
 use crate::formulas::{self, Joined};
 use crate::passes::{Facts, Task, is_pure};
 
-/// Elements of the largest operand in a tile: enough to hide a kernel's set-up, and within the L1 cache.
-const TILE: usize = 1 << 13;
+/// Elements of the largest operand in a tile: enough to hide a kernel's set-up, and well within the L2 cache.
+const TILE: usize = 1 << 14;
 /// A tile that cannot be made smaller than this would not stay in the L2 cache.
 const MAX_TILE: usize = 1 << 16;
 /// Anything smaller stays in the cache without tiles.

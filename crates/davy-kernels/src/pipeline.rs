@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, cast_slice};
 use smallvec::SmallVec;
 
 use crate::dtype::DType;
@@ -12,9 +12,9 @@ use crate::simd::prefetch;
 use crate::view::{View, ViewMut};
 
 pub const MAX_STEPS: usize = 16;
-const STRIP_BYTES: usize = 2048;
+const STRIP_BYTES: usize = 4096;
 const CACHE_LINE: usize = 64;
-const LOOK_AHEAD: usize = 2 * STRIP_BYTES;
+const LOOK_AHEAD: usize = STRIP_BYTES;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
@@ -115,7 +115,11 @@ impl Pipeline {
                     Slot::Strip(strip) => &after[strip - step.strip - 1].0[..len],
                 };
             }
-            (step.kernel.run)(if index + 1 == count { &mut *output } else { &mut own[..len] }, &arguments);
+            let target = if index + 1 == count { &mut *output } else { &mut own[..len] };
+            match (step.kernel.with_number, &step.reads[..]) {
+                (Some(run), [_, Slot::Constant(_)]) => run(target, arguments[0], cast_slice(arguments[1])[0]),
+                _ => (step.kernel.run)(target, &arguments),
+            }
         }
     }
 }
