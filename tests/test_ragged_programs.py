@@ -86,7 +86,7 @@ def test_export_serves_every_batch(sized):
     model, file = EveryOp(sized), io.BytesIO()
     davy.export.save(export(model, (batch(BATCHES[0]),), dynamic_shapes={"x": {0: Dim("batch")}}), file)
     program = davy.export.load(io.BytesIO(file.getvalue()))
-    assert program.graph.input_names() == ["x.values", "x.offsets[0]", "x.offsets[1]"]
+    assert program._program.input_names() == ["x.values", "x.offsets[0]", "x.offsets[1]"]
     for lengths in BATCHES:
         assert_same(flat(program.module()(batch(lengths))), flat(model(batch(lengths))))
 

@@ -78,6 +78,8 @@ from davy._native_forms import *
 from davy import _missing
 
 legacy_contiguous_format = contiguous_format
+# The op table gives an alias in all of an op's places, but PyTorch has these as methods alone.
+del absolute_, nelement  # noqa: F821
 
 # Subpackages that are not imported above are imported on first use.
 _missing.install()

@@ -101,9 +101,9 @@ class Executor:
                 raise ValueError(
                     "Executor: example_feed, optimizer and dynamic_shapes need the module itself"
                 )
-            self._program = model
+            self._exported = model
         elif isinstance(model, Module) and isinstance(example_feed, Mapping):
-            self._program = _record(
+            self._exported = _record(
                 model, example_feed, dynamic_shapes or {}, None if optimizer is None else loss
             )
         else:
@@ -111,7 +111,7 @@ class Executor:
                 "Executor: expected a module and a dict of example inputs, or an ExportedProgram, "
                 f"not {type(model).__name__} and {type(example_feed).__name__}"
             )
-        graph = self._program.graph
+        graph = self._exported._program
         if replicas > 1 and not graph.has_batch():
             raise ValueError("Executor: replicas need an input whose first dimension is dynamic")
         self._replicas, self._optimizer, self._batches = replicas, optimizer, Batches(data)
@@ -131,7 +131,7 @@ class Executor:
     @property
     def program(self) -> ExportedProgram:
         """What runs. Printing it shows the names of the ops' results."""
-        return self._program
+        return self._exported
 
     def names(self) -> list[str]:
         """All that can be fetched."""
@@ -163,7 +163,7 @@ class Executor:
         inputs = [self._ordered(share) for share in (feed if isinstance(feed, Step) else [feed])]
 
         def compute(more: Iterable[str] = ()) -> list[list[Tensor]]:
-            return self._program.graph.run_replicas(
+            return self._exported._program.run_replicas(
                 inputs, self._replicas, fetches + [(name, True) for name in more]
             )
 

@@ -1,7 +1,7 @@
 """What happens when a program asks for a name that is not there.
 
 Every davy module gets one `__getattr__`. It imports a submodule on first use, makes a stand-in from the
-table in `_unsupported`, or says that davy lacks the name.
+table in `_unsupported`, or says that davy lacks the name. Its `__dir__` keeps to `__all__`.
 """
 
 from __future__ import annotations
@@ -56,6 +56,9 @@ def _find(module: ModuleType, name: str) -> Any:
         return vars(module).setdefault(name, answers[name])
     if name in _unsupported.STAND_INS.get(entry, "").split():
         return vars(module).setdefault(name, _stand_in(module.__name__, name))
+    # The modules of ops are made by the extension, and have no file to be found by.
+    if path in sys.modules and sys.modules[path].__spec__ is None:
+        return sys.modules[path]
     is_submodule = "__path__" in vars(module) and name.isidentifier() and not name.startswith("__")
     if is_submodule and importlib.util.find_spec(path) is not None:
         return importlib.import_module(path)
@@ -76,7 +79,21 @@ class _Lacking:
         raise AttributeError(lacks(f"davy.Tensor.{self._name}"))
 
 
+def _listed(module: ModuleType) -> list[str]:
+    """What `dir` shows. A public name is a promise, so one that was merely imported is left out."""
+    members = vars(module)
+    public = set(members.get("__all__", members))
+    return [
+        name
+        for name, value in members.items()
+        if name in public
+        or name.startswith("_")
+        or (isinstance(value, ModuleType) and value.__name__ == f"{module.__name__}.{name}")
+    ]
+
+
 def _cover(module: ModuleType) -> None:
+    vars(module).setdefault("__dir__", functools.partial(_listed, module))
     vars(module).setdefault("__getattr__", functools.partial(_find, module))
 
 

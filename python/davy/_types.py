@@ -18,7 +18,7 @@ class Size(tuple[int, ...]):
     __slots__ = ()
     __module__ = "davy"
 
-    def __new__(cls, sizes: Iterable[SupportsIndex] = ()) -> Size:
+    def __new__(cls, sizes: Iterable[SupportsIndex] = (), /) -> Size:
         checked = (size if isinstance(size, _C._Symbolic) else operator.index(size) for size in sizes)
         return tuple.__new__(cls, checked)
 

@@ -7,6 +7,16 @@ from collections.abc import Iterable, Iterator
 
 from davy import _C
 
+__all__ = [
+    "default_generator",
+    "fork_rng",
+    "get_rng_state",
+    "initial_seed",
+    "manual_seed",
+    "seed",
+    "set_rng_state",
+]
+
 default_generator = _C._default_generator()
 _of_device = _C._device_generator()
 

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from davy import _C
 
+__all__: list[str] = []
+
 
 class _NamedResult(tuple[_C.Tensor, ...]):
     __slots__ = ()

@@ -11,6 +11,8 @@ from davy import _C
 from davy._C import Tensor
 from davy.autograd.grad_mode import no_grad
 
+__all__ = ["Function", "FunctionCtx", "InplaceFunction", "once_differentiable"]
+
 
 class FunctionCtx:
     """What `forward` leaves for `backward`. Attributes may be set on it freely."""

@@ -10,11 +10,13 @@ from typing import Any, Self, TypeVar, cast
 
 from davy._C import _swap_grad_mode, _swap_inference_mode
 
+__all__ = ["enable_grad", "inference_mode", "no_grad", "set_grad_enabled", "set_multithreading_enabled"]
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class _Mode:
-    def __new__(cls, mode: Any = None) -> Any:
+    def __new__(cls, mode: Any = None, /, **settings: Any) -> Any:
         # Used as a decorator without parentheses, it is called with the function.
         return cls()(mode) if callable(mode) else object.__new__(cls)
 
@@ -54,10 +56,10 @@ class _Mode:
 
 
 class _GradMode(_Mode):
-    mode: bool
+    _records: bool
 
     def __enter__(self) -> None:
-        self.prev = _swap_grad_mode(self.mode)
+        self.prev = _swap_grad_mode(self._records)
 
     def __exit__(self, *exception: object) -> None:
         _swap_grad_mode(self.prev)
@@ -66,21 +68,21 @@ class _GradMode(_Mode):
 class no_grad(_GradMode):
     """Ops record nothing for gradients."""
 
-    mode = False
+    _records = False
 
 
 class enable_grad(_GradMode):
     """Ops record what gradients need, also inside `no_grad`."""
 
-    mode = True
+    _records = True
 
 
 class set_grad_enabled(_GradMode):
     """Turns recording on or off at once; as a context manager, until the block ends."""
 
     def __init__(self, mode: bool) -> None:
-        self.mode, self.prev = mode, _swap_grad_mode(mode)
-        self._applied = True
+        self.mode = self._records = mode
+        self.prev, self._applied = _swap_grad_mode(mode), True
 
     def _undo(self) -> None:
         if self._applied:

@@ -57,7 +57,7 @@ class profile:
         if with_modules or experimental_config is not None:
             warnings.warn("profile: with_modules and experimental_config add nothing in davy", stacklevel=2)
         if use_cuda or use_device not in (None, "cpu"):
-            warnings.warn("profile: there is no accelerator, so only the CPU is profiled", stacklevel=2)
+            warnings.warn("profile: davy profiles only the CPU", stacklevel=2)
         self.enabled, self.acc_events = enabled and use_cpu, acc_events
         self.record_shapes, self.with_flops = record_shapes, with_flops
         self.profile_memory, self.with_stack = profile_memory, with_stack

@@ -135,11 +135,15 @@ class EventList(list[Any]):
             total.add(event)
         return total
 
-    def key_averages(self, group_by_input_shape: bool = False, group_by_stack_n: int = 0) -> EventList:
+    def key_averages(self, group_by_input_shapes: bool = False, group_by_stack_n: int = 0) -> EventList:
         """One sum for each name and, if asked, for each list of shapes and each calling line."""
         sums: dict[str, FunctionEventAvg] = {}
         for event in self:
-            group = event.key, event.input_shapes * bool(group_by_input_shape), event.stack[:group_by_stack_n]
+            group = (
+                event.key,
+                event.input_shapes * bool(group_by_input_shapes),
+                event.stack[:group_by_stack_n],
+            )
             sums.setdefault(repr(group), FunctionEventAvg(*group)).add(event)
         return EventList(sums.values(), profile_memory=self._profile_memory)
 
@@ -196,7 +200,7 @@ class EventList(list[Any]):
         )
 
     def export_chrome_trace(
-        self, path: str | os.PathLike[str], metadata: dict[str, Any] | None = None
+        self, path: str | os.PathLike[str], _metadata: dict[str, Any] | None = None
     ) -> None:
         """Writes the events for Perfetto or `chrome://tracing`, compressed if the name ends in `.gz`."""
         import gzip
@@ -212,7 +216,11 @@ class EventList(list[Any]):
                 "args": {name: value for name, value in details.items() if value},
             }
 
-        trace = {**(metadata or {}), "displayTimeUnit": "ms", "traceEvents": [entry(event) for event in self]}
+        trace = {
+            **(_metadata or {}),
+            "displayTimeUnit": "ms",
+            "traceEvents": [entry(event) for event in self],
+        }
         text = json.dumps(trace).encode()
         with open(path, "wb") as file:
             file.write(gzip.compress(text) if os.fspath(path).endswith(".gz") else text)

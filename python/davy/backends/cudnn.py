@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Iterator
 
+__all__ = ["allow_tf32", "benchmark", "deterministic", "enabled", "flags", "is_available", "version"]
+
 enabled = True
 benchmark = False
 deterministic = False

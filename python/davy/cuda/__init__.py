@@ -8,19 +8,24 @@ from typing import Any, Self
 from davy import _C, xla
 from davy._C import OutOfMemoryError
 from davy.cuda import amp, memory
+from davy.cuda._current_stream import StreamContext, current_stream, default_stream, set_stream, stream
 from davy.cuda._which import gpu as _gpu
 from davy.cuda.memory import *  # noqa: F403
 from davy.cuda.memory import __all__ as _memory_names
 from davy.cuda.random import *  # noqa: F403
 from davy.cuda.random import __all__ as _random_names
-from davy.cuda.streams import *  # noqa: F403
-from davy.cuda.streams import __all__ as _stream_names
+from davy.cuda.streams import Event, Stream
 from davy.xla import _device
 
 __all__ = [
+    "Event",
     "OutOfMemoryError",
+    "Stream",
+    "StreamContext",
     "amp",
     "current_device",
+    "current_stream",
+    "default_stream",
     "device",
     "device_count",
     "get_device_capability",
@@ -33,9 +38,11 @@ __all__ = [
     "is_initialized",
     "is_tf32_supported",
     "set_device",
+    "set_stream",
+    "stream",
     "synchronize",
 ]
-__all__ += [*_memory_names, *_random_names, *_stream_names]
+__all__ += [*_memory_names, *_random_names]
 
 
 def is_available() -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Self
 from davy import _C, xla
 from davy.cuda._which import gpu
 
-__all__ = ["Event", "Stream", "StreamContext", "current_stream", "default_stream", "set_stream", "stream"]
+__all__ = ["Event", "Stream"]
 
 
 class Event:
@@ -83,33 +83,3 @@ class Stream:
         """Waits for the ops so far, and so is true."""
         xla.sync()
         return True
-
-
-class StreamContext:
-    """A block whose ops go to `stream`, as all ops do."""
-
-    def __init__(self, stream: Stream | None) -> None:
-        self.stream = stream
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *exception: object) -> None:
-        pass
-
-
-def stream(stream: Stream | None) -> StreamContext:
-    """A block whose ops go to `stream`, as all ops do."""
-    return StreamContext(stream)
-
-
-def set_stream(stream: Stream | None) -> None:
-    """Sends later ops to `stream`, where all ops go."""
-
-
-def current_stream(device: Any = None) -> Stream:
-    """The GPU's one stream."""
-    return Stream(device)
-
-
-default_stream = current_stream

@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from davy.distributed._rendezvous import Watch
 
 # "pid:descriptor" of the process that watches this rank for `davy run --nproc`.
-KEEPER = "DAVY_KEEPER"
+KEEPER = "_DAVY_KEEPER"
 # The pid of a rank that MPICH's `mpiexec` has started through `davy run`. Its children are no ranks.
-BARE_RANK = "DAVY_BARE_RANK"
+BARE_RANK = "_DAVY_BARE_RANK"
 # How long a rank that has raised may take to clean up, in seconds.
 CLEAN_UP = 2.0
 _LONGEST_REPORT = 1 << 16

@@ -306,15 +306,15 @@ class _Piecewise(Transform):
 
     def _pieces(self, *wholes: Tensor) -> Iterable[Any]:
         for whole in wholes:
-            if not -whole.dim() <= self.dim < whole.dim() or whole.shape[self.dim] != self.length:
+            if not -whole.dim() <= self.dim < whole.dim() or whole.shape[self.dim] != self._size:
                 raise AssertionError(
-                    f"{type(self).__name__}: needs size {self.length} in dimension {self.dim}, "
+                    f"{type(self).__name__}: needs size {self._size} in dimension {self.dim}, "
                     f"but got shape {list(whole.shape)}"
                 )
         return zip(self.transforms, *map(self._cut, wholes), strict=True)
 
     @property
-    def length(self) -> int:
+    def _size(self) -> int:
         """The size of the dimension that is cut."""
         return len(self.transforms)
 
@@ -349,8 +349,10 @@ class CatTransform(_Piecewise):
         return constraints.cat([part.codomain for part in self.transforms], self.dim, self.lengths)
 
     @property
-    def length(self) -> int:
+    def _size(self) -> int:
         return sum(self.lengths)
+
+    length = _size
 
     def _cut(self, whole: Tensor) -> Sequence[Tensor]:
         return whole.split(self.lengths, self.dim)

@@ -19,11 +19,11 @@ def save(ep: ExportedProgram, f: FileLike, *, extra_files: dict[str, str] | None
     if not isinstance(ep, ExportedProgram):
         raise TypeError(f"save: expected an ExportedProgram, as export() returns, not {type(ep).__name__}")
     if isinstance(f, str | os.PathLike):
-        _C._save_program(ep.graph, f, extra_files or {})
+        _C._save_program(ep._program, f, extra_files or {})
         return
     if not hasattr(f, "write"):
         raise TypeError(f"save: expected a path or a binary file, not {type(f).__name__}")
-    rest = memoryview(_C._program_to_bytes(ep.graph, extra_files or {}))
+    rest = memoryview(_C._program_to_bytes(ep._program, extra_files or {}))
     while rest:
         # An unbuffered file may take only a part.
         written: int | None = f.write(rest)
@@ -53,7 +53,7 @@ def load(f: FileLike, *, extra_files: dict[str, Any] | None = None) -> ExportedP
 
 def _check_signature(exported: ExportedProgram) -> None:
     """Builds a call and a result from stand-ins, which tries all that Rust has left unread."""
-    program, signature = exported.graph, exported._signature
+    program, signature = exported._program, exported._signature
     sides = [
         (["list", [layout for *_, layout in signature["arguments"]]], "inputs", len(program.input_names())),
         (signature["result"], "outputs", program.output_count()),

@@ -14,6 +14,20 @@ from davy.export._nesting import match, rebuild
 from davy.nn import Module, Parameter
 
 
+class _Graph:
+    """A program's ops. It prints as text."""
+
+    def __init__(self, program: _C._Program) -> None:
+        self._program = program
+
+    def to_dot(self) -> str:
+        """A drawing, for Graphviz."""
+        return self._program.to_dot()
+
+    def __str__(self) -> str:
+        return str(self._program)
+
+
 class ExportedProgram:
     """What `export` returns. `module()` runs it, and `str()` shows it."""
 
@@ -48,9 +62,9 @@ class ExportedProgram:
         return {name: (low, high) for name, low, high in self._program.ranges()}
 
     @property
-    def graph(self) -> _C._Program:
+    def graph(self) -> _Graph:
         """The recorded ops. It prints as text, and its `to_dot()` gives a Graphviz drawing."""
-        return self._program
+        return _Graph(self._program)
 
     def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
         return ((name, tensor) for name, (tensor, role) in self._state.items() if role.endswith("parameter"))

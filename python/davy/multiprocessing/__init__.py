@@ -1,6 +1,6 @@
 """Python's `multiprocessing`, and `spawn`. Tensors cross as copies, unless they are in shared memory."""
 
-from typing import Any
+from typing import Any as _Any
 
 from davy.multiprocessing.spawn import (  # noqa: F401
     ProcessContext,
@@ -23,7 +23,7 @@ _OWN = [
 _strategy = "file_descriptor"
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> _Any:
     """Python's module is slow to import, so that waits until one of its names is wanted."""
     if name == "__all__" or not name.startswith("_"):
         import multiprocessing

@@ -4,6 +4,8 @@ from typing import TypeAlias
 
 from davy import Tensor
 
+__all__: list[str] = []
+
 _size_any_t: TypeAlias = int | tuple[int, ...]
 _size_1_t: TypeAlias = int | tuple[int]
 _size_2_t: TypeAlias = int | tuple[int, int]

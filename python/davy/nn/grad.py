@@ -6,6 +6,8 @@ import davy
 from davy import Tensor
 from davy.nn import functional as F
 
+__all__ = ["conv1d_input", "conv1d_weight", "conv2d_input", "conv2d_weight", "conv3d_input", "conv3d_weight"]
+
 _Sizes = int | Sequence[int]
 
 

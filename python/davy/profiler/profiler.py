@@ -15,6 +15,15 @@ from davy import _C
 from davy.autograd import profiler
 from davy.autograd.profiler_util import EventList
 
+__all__ = [
+    "ProfilerAction",
+    "ProfilerActivity",
+    "profile",
+    "schedule",
+    "supported_activities",
+    "tensorboard_trace_handler",
+]
+
 
 class ProfilerActivity(enum.Enum):
     """The kinds of device that a profile can be asked to cover."""
@@ -97,7 +106,7 @@ class profile:
             warnings.warn("profile: with_modules and experimental_config add nothing in davy", stacklevel=2)
         self.activities = set(activities or supported_activities())
         if self.activities != supported_activities():
-            warnings.warn("profile: there is no accelerator, so only the CPU can be profiled", stacklevel=2)
+            warnings.warn("profile: davy profiles only the CPU", stacklevel=2)
         self.schedule, self.on_trace_ready = schedule, on_trace_ready
         self.step_num, self.current_action = 0, ProfilerAction.NONE
         self.profiler = profiler.profile(

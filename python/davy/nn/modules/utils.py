@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+__all__ = ["consume_prefix_in_state_dict_if_present"]
+
 
 def _repeated(count: int, size: Any) -> tuple[Any, ...]:
     return tuple(size) if isinstance(size, Iterable) else (size,) * count

@@ -5,6 +5,8 @@ from typing import Any, Generic, TypeVar
 
 from davy.nn.modules.module import Module
 
+__all__ = ["DataParallel", "data_parallel"]
+
 _M = TypeVar("_M", bound=Module)
 
 

@@ -1,13 +1,9 @@
 """Operations on a model's parameters: clipping, flattening, reparametrising and fusing them."""
 
 from davy.nn.utils import parametrizations, parametrize, rnn, stateless
-from davy.nn.utils.clip_grad import (
-    clip_grad_norm,
-    clip_grad_norm_,
-    clip_grad_value_,
-    clip_grads_with_norm_,
-    get_total_norm,
-)
+from davy.nn.utils.clip_grad import _clip_grads_with_norm_ as clip_grads_with_norm_
+from davy.nn.utils.clip_grad import _get_total_norm as get_total_norm
+from davy.nn.utils.clip_grad import clip_grad_norm, clip_grad_norm_, clip_grad_value_
 from davy.nn.utils.convert_parameters import parameters_to_vector, vector_to_parameters
 from davy.nn.utils.fusion import (
     fuse_conv_bn_eval,

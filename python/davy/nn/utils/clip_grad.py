@@ -6,6 +6,8 @@ import davy
 from davy import Tensor
 from davy.nn._outdated import without_underscore
 
+__all__ = ["clip_grad_norm", "clip_grad_norm_", "clip_grad_value_"]
+
 _Tensors = Tensor | Iterable[Tensor]
 
 
@@ -25,7 +27,7 @@ def _shrink(gradients: list[Tensor], max_norm: float, total_norm: Tensor) -> Non
                 gradient.mul_(factor)
 
 
-def get_total_norm(
+def _get_total_norm(
     tensors: _Tensors,
     norm_type: float | str = 2.0,
     error_if_nonfinite: bool = False,
@@ -42,7 +44,7 @@ def get_total_norm(
     return total
 
 
-def clip_grads_with_norm_(
+def _clip_grads_with_norm_(
     parameters: _Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
 ) -> None:
     """As `clip_grad_norm_`, for a norm that is already known."""
@@ -58,7 +60,7 @@ def clip_grad_norm_(
 ) -> Tensor:
     """Scales the gradients down to a total norm of at most `max_norm`, and returns the norm they had."""
     gradients = _gradients(parameters)
-    total = get_total_norm(gradients, norm_type, error_if_nonfinite)
+    total = _get_total_norm(gradients, norm_type, error_if_nonfinite)
     _shrink(gradients, max_norm, total)
     return total
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import davy
 from davy import Tensor
 
+__all__ = ["parameters_to_vector", "vector_to_parameters"]
+
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
     """All the elements of the parameters, one after another."""

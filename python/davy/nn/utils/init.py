@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 from davy.nn.modules.module import Module
 
+__all__ = ["skip_init"]
+
 _M = TypeVar("_M", bound=Module)
 
 

@@ -6,6 +6,8 @@ import davy
 from davy.nn.modules.conv import Conv2d, Conv3d, ConvTranspose2d, ConvTranspose3d
 from davy.nn.modules.module import Module
 
+__all__ = ["convert_conv2d_weight_memory_format", "convert_conv3d_weight_memory_format"]
+
 _M = TypeVar("_M", bound=Module)
 
 

@@ -13,6 +13,17 @@ import davy
 from davy import Generator, Tensor, default_generator
 from davy.utils.data._utils.fetch import samples_at
 
+__all__ = [
+    "ChainDataset",
+    "ConcatDataset",
+    "Dataset",
+    "IterableDataset",
+    "StackDataset",
+    "Subset",
+    "TensorDataset",
+    "random_split",
+]
+
 _Sample = TypeVar("_Sample", covariant=True)
 
 

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 import davy
 from davy.utils.data.sampler import Sampler, _batch_count, _permutation
 
+__all__ = ["DistributedSampler"]
+
 _Key = TypeVar("_Key", covariant=True)
 
 

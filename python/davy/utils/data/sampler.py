@@ -9,6 +9,15 @@ from typing import Any, Generic, TypeVar
 import davy
 from davy import Generator
 
+__all__ = [
+    "BatchSampler",
+    "RandomSampler",
+    "Sampler",
+    "SequentialSampler",
+    "SubsetRandomSampler",
+    "WeightedRandomSampler",
+]
+
 _Key = TypeVar("_Key", covariant=True)
 
 
