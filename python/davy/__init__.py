@@ -14,7 +14,8 @@ from davy._C import from_numpy, get_num_threads, is_grad_enabled, is_inference_m
 from davy._C import get_default_device, get_default_dtype, set_default_device, set_default_dtype
 from davy._ops import *
 from davy._ops import _dirichlet_grad, _sample_dirichlet, _standard_gamma, _standard_gamma_grad
-from davy._types import Size, broadcast_shapes, finfo, iinfo
+from davy._types import Size, broadcast_shapes
+from davy._limits import finfo, iinfo
 from davy._types import Version as _Version
 from davy import version
 
@@ -43,7 +44,7 @@ from davy._preferences import are_deterministic_algorithms_enabled, use_determin
 from davy._preferences import get_float32_matmul_precision, set_float32_matmul_precision
 from davy._preferences import get_num_interop_threads, set_num_interop_threads
 from davy._preferences import is_deterministic_algorithms_warn_only_enabled
-from davy._symbolic import SymBool, SymFloat, SymInt, _check, sym_float, sym_max, sym_min, sym_not
+from davy._symbolic import SymBool, SymFloat, SymInt, sym_float, sym_max, sym_min, sym_not
 from davy._printing import set_printoptions
 from davy._preferences import get_deterministic_debug_mode, set_deterministic_debug_mode, set_flush_denormal
 from davy._symbolic import sym_int, sym_ite, sym_sqrt, sym_sum
@@ -71,7 +72,7 @@ from davy.compiler import compile
 from davy._executor import Executor
 from davy import export
 from davy._absent_types import *
-from davy._borrowed import *
+from davy._checks import *
 from davy._control_flow import *
 from davy._lobpcg import *
 from davy._native_forms import *

@@ -1,10 +1,10 @@
 """The top-level spellings of layers' ops, which order their arguments differently and number their modes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import davy
-from davy import _C, Tensor
+from davy import Tensor
 from davy.nn import functional as F
 
 __all__ = [
@@ -22,18 +22,14 @@ __all__ = [
     "grid_sampler",
     "grid_sampler_2d",
     "grid_sampler_3d",
-    "gru",
     "hinge_embedding_loss",
     "instance_norm",
     "kl_div",
-    "lstm",
     "margin_ranking_loss",
     "max_pool1d_with_indices",
     "norm_except_dim",
     "pdist",
     "poisson_nll_loss",
-    "rnn_relu",
-    "rnn_tanh",
     "triplet_margin_loss",
 ]
 
@@ -232,27 +228,3 @@ def ctc_loss(
     return F.ctc_loss(
         log_probs, targets, input_lengths, target_lengths, blank, _reduction(reduction), zero_infinity
     )
-
-
-def _recurrent(mode: str) -> Callable[..., tuple[Tensor, ...]]:
-    def layers(input: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
-        if len(arguments) != 8:
-            raise TypeError(f"{mode.lower()}: takes 9 arguments, not {len(arguments) + 1}")
-        # Packed input has its batch sizes before the state, and no `batch_first` at the end.
-        packed = not isinstance(arguments[2], bool)
-        sizes, *rest, batch_first = (*arguments, False) if packed else (None, *arguments)
-        hx, params, has_biases, num_layers, dropout, train, bidirectional = rest
-        settings = mode, has_biases, num_layers, dropout if train else 0.0, bidirectional
-        steps, states = input.transpose(0, 1) if batch_first else input, hx if mode == "LSTM" else [hx]
-        output, *last = _C.recurrent(steps, states, params, *settings, sizes, None)
-        return output.transpose(0, 1) if batch_first else output, *last
-
-    layers.__name__ = layers.__qualname__ = mode.lower()
-    layers.__doc__ = (
-        f"The output and last state of {mode} layers, from `(input, hx, params, has_biases, num_layers, "
-        "dropout, train, bidirectional, batch_first)`."
-    )
-    return layers
-
-
-gru, lstm, rnn_relu, rnn_tanh = map(_recurrent, ("GRU", "LSTM", "RNN_RELU", "RNN_TANH"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from typing import Any
@@ -37,24 +38,14 @@ def map_file(filename: str, shared: bool, nbytes: int) -> UntypedStorage:
         ) from error
 
 
-def _nameless_file() -> int:
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("davy")
-    import tempfile
-
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
-
-
 def share(storage: UntypedStorage) -> None:
+    from davy.multiprocessing._files import MemoryFile
+
     try:
-        # A storage off the CPU is refused below, and must take no room first.
-        nbytes, descriptor = storage.nbytes() if storage._owner.is_cpu else 0, _nameless_file()
-        try:
-            _reserve(descriptor, nbytes)
-            _C._storage_move_into(storage._owner, descriptor)
-        finally:
-            os.close(descriptor)
+        with contextlib.closing(MemoryFile()) as file:
+            # A storage off the CPU is refused below, and must take no room first.
+            _reserve(file.fileno(), storage.nbytes() if storage._owner.is_cpu else 0)
+            _C._storage_move_into(storage._owner, file.fileno())
     except OSError as error:
         raise RuntimeError(
             f"share_memory_: the system refused {storage.nbytes()} bytes of shared memory: {error.strerror}"

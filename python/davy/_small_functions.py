@@ -1,28 +1,22 @@
-"""Top-level functions that only ask, check or pass on."""
+"""Top-level functions that only ask, or pass a call on."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
-from davy import _C, _creation, _ops, return_types
+import davy
+from davy import _C, _creation, return_types
 from davy._C import Tensor
-from davy._symbolic import SymBool, _holds
 
 __all__ = [
-    "_assert",
-    "_check_index",
-    "_check_is_size",
-    "_check_not_implemented",
-    "_check_tensor_all",
-    "_check_tensor_all_with",
-    "_check_type",
-    "_check_value",
-    "_check_with",
+    "_shape_as_tensor",
+    "_softmax_backward_data",
     "detach",
     "detach_",
-    "frobenius_norm",
     "get_device",
+    "get_device_module",
     "histogramdd",
     "is_conj",
     "is_distributed",
@@ -33,8 +27,6 @@ __all__ = [
     "set_default_tensor_type",
     "typename",
 ]
-
-_Message = Callable[[], object] | None
 
 
 def _of_method(name: str) -> Callable[..., Any]:
@@ -71,13 +63,6 @@ def histogramdd(input: Tensor, bins: int | Sequence[int] | Sequence[Tensor], **o
     return return_types._define("histogramdd", ("hist", "bin_edges"))((counts, tuple(edges)))
 
 
-def frobenius_norm(
-    input: Tensor, dim: int | Sequence[int], keepdim: bool = False, *, out: Any = None
-) -> Tensor:
-    """The Euclidean norm along `dim`."""
-    return _ops.norm(input, 2, dim, keepdim, out=out)
-
-
 def typename(obj: Any, /) -> str:
     """The dotted name of a tensor's type, of a class or a function, or else of the object's class."""
     if isinstance(obj, Tensor):
@@ -95,51 +80,18 @@ def set_default_tensor_type(t: Any, /) -> None:
     raise TypeError(f"set_default_tensor_type: {t!r} is no type of tensor")
 
 
-def _assert(condition: Any, message: str) -> None:
-    """Raises `AssertionError` unless `condition` holds, also under `python -O`."""
-    if not (_holds(condition) if isinstance(condition, SymBool) else condition):
-        raise AssertionError(message)
+def get_device_module(device: davy.device | str | None = None) -> ModuleType:
+    """The module for a kind of device, such as `davy.cpu`; by default, for the accelerator if there is one."""
+    kind = davy.device(davy.accelerator.current_accelerator() or "cpu" if device is None else device).type
+    if not isinstance(module := getattr(davy, kind, None), ModuleType):
+        raise RuntimeError(f"get_device_module: davy has no module for the device '{kind}'")
+    return module
 
 
-def _check_with(error_type: type[Exception], cond: SymBool | bool, message: _Message = None) -> None:
-    """As `_check`, but raises `error_type`."""
-    if not isinstance(cond, bool | SymBool):
-        raise TypeError(f"_check: the condition must be a bool, not {type(cond).__name__}")
-    if not _holds(cond):
-        raise error_type(f"_check: the condition is {cond}, but must hold" if message is None else message())
+def _shape_as_tensor(input: Tensor) -> Tensor:
+    return davy.tensor(input.shape, dtype=davy.int64, device="cpu")
 
 
-def _check_index(cond: SymBool | bool, message: _Message = None) -> None:
-    """As `_check`, but raises `IndexError`."""
-    _check_with(IndexError, cond, message)
-
-
-def _check_not_implemented(cond: SymBool | bool, message: _Message = None) -> None:
-    """As `_check`, but raises `NotImplementedError`."""
-    _check_with(NotImplementedError, cond, message)
-
-
-def _check_type(cond: SymBool | bool, message: _Message = None) -> None:
-    """As `_check`, but raises `TypeError`."""
-    _check_with(TypeError, cond, message)
-
-
-def _check_value(cond: SymBool | bool, message: _Message = None) -> None:
-    """As `_check`, but raises `ValueError`."""
-    _check_with(ValueError, cond, message)
-
-
-def _check_is_size(i: int, message: _Message = None, *, max: int | None = None) -> None:
-    """Raises unless `i` is from zero to `max`."""
-    _check_with(RuntimeError, i >= 0, message)
-    _check_with(RuntimeError, max is None or i <= max, message)
-
-
-def _check_tensor_all(cond: Tensor, message: _Message = None) -> None:
-    """Raises unless all the elements are true."""
-    _check_tensor_all_with(RuntimeError, cond, message)
-
-
-def _check_tensor_all_with(error_type: type[Exception], cond: Tensor, message: _Message = None) -> None:
-    """As `_check_tensor_all`, but raises `error_type`."""
-    _check_with(error_type, bool(cond.all()), message)
+def _softmax_backward_data(grad_output: Tensor, output: Tensor, dim: int, input_dtype: davy.dtype) -> Tensor:
+    weighted = grad_output * output
+    return (weighted - output * weighted.sum(dim, keepdim=True)).to(input_dtype)

@@ -254,16 +254,6 @@ def _holds(condition: SymBool | bool) -> bool:
     return bool(condition) if answer is None else answer
 
 
-def _check(cond: SymBool | bool, message: Callable[[], object] | None = None) -> None:
-    """Raises unless `cond` holds. Of symbolic sizes, it is a condition that later branches can rely on."""
-    if not isinstance(cond, bool | SymBool):
-        raise TypeError(f"_check: the condition must be a bool, not {type(cond).__name__}")
-    if not _holds(cond):
-        raise RuntimeError(
-            f"_check: the condition is {cond}, but must hold" if message is None else message()
-        )
-
-
 def _extreme(plain: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     if isinstance(a, float) or isinstance(b, float):
         return plain(float(a), float(b))

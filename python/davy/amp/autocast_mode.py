@@ -89,14 +89,13 @@ def _present_region(device_type: str = "cpu") -> autocast:
 
 
 def _cast(value: Any, device_type: str, dtype: _C.dtype) -> Any:
-    if isinstance(value, Tensor):
-        suits = value.is_floating_point() and value.dtype != _C.float64 and value.device.type == device_type
-        return value.to(dtype) if suits else value
-    if type(value) in (list, tuple):
-        return type(value)(_cast(item, device_type, dtype) for item in value)
-    if type(value) is dict:
-        return {key: _cast(item, device_type, dtype) for key, item in value.items()}
-    return value
+    from davy.utils._pytree import tree_map_only
+
+    def cast_one(x: Tensor) -> Tensor:
+        suits = x.is_floating_point() and x.dtype != _C.float64 and x.device.type == device_type
+        return x.to(dtype) if suits else x
+
+    return tree_map_only(Tensor, cast_one, value)
 
 
 def custom_fwd(

@@ -47,9 +47,8 @@ def record(
     dynamic_shapes: Any = None,
     *,
     module: Module | None = None,
-    state: Mapping[str, Tensor] | None = None,
 ) -> ExportedProgram:
-    """As `export`, for any function. The program's state is that of `module`, and `state`."""
+    """As `export`, for any function. The program's state is that of `module`."""
     call = inspect.signature(function.forward if isinstance(function, Module) else function)
     bound = call.bind(*args, **kwargs or {})
     specs = _specs_by_name(bound.arguments, dynamic_shapes)
@@ -59,7 +58,6 @@ def record(
         model, symbols = Model(recording, undo), Symbols(recording)
         if module is not None:
             model.add_module(module)
-        model.add_state(state or {})
 
         arguments, tracked = [], []
         for name, kind in _kinds(bound):

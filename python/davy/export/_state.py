@@ -16,14 +16,11 @@ from davy.autograd import no_grad
 from davy.export._nesting import items_of
 from davy.export._ragged import named_parts
 from davy.nn import Module
+from davy.nn.modules._members import dotted
 from davy.optim import optimizer as optimizers
 from davy.ragged import Ragged
 
 _MODULES_OWN = frozenset(vars(Module()))
-
-
-def _joined(path: str, name: str) -> str:
-    return f"{path}.{name}" if path else name
 
 
 class Model:
@@ -42,7 +39,7 @@ class Model:
         optimizers._step_watchers.append(watcher := functools.partial(self._before_step, _thread()))
         undo.callback(optimizers._step_watchers.remove, watcher)
 
-    def add_state(self, state: Mapping[str, Tensor]) -> None:
+    def _add_state(self, state: Mapping[str, Tensor]) -> None:
         for name, tensor in state.items():
             if id(tensor) not in self._state:
                 self._declare(name, tensor, "other")
@@ -52,16 +49,16 @@ class Model:
             for name, tensor in module._parameters.items():
                 if tensor is not None:
                     role = "parameter" if tensor.requires_grad else "frozen parameter"
-                    self._declare(_joined(path, name), tensor, role)
+                    self._declare(dotted(path, name), tensor, role)
             for name, buffer in module._buffers.items():
                 if buffer is not None:
                     role = "other" if name in module._non_persistent_buffers_set else "buffer"
-                    self._declare(_joined(path, name), buffer, role)
+                    self._declare(dotted(path, name), buffer, role)
         for path, module in root.named_modules():
             for name, value in vars(module).items():
                 if isinstance(value, Tensor) and value.is_cpu and id(value) not in self._state:
                     self._attributes.add(id(value))
-                    self._declare(_joined(path, name), value, "other")
+                    self._declare(dotted(path, name), value, "other")
                 elif type(value) in (dict, list) and name not in _MODULES_OWN:
                     # A cache that the call fills would be left with tensors that have no values.
                     self._undo.callback(_restore, value, value.copy())
@@ -80,12 +77,12 @@ class Model:
             for name, old in before.items():
                 new = table.get(name)
                 if isinstance(old, Tensor) and new is not old:
-                    assigned += self._assignment(_joined(path, name), old, new)
+                    assigned += self._assignment(dotted(path, name), old, new)
                 elif isinstance(old, Tensor):
-                    unchanged[_start(old)] = _joined(path, name)
+                    unchanged[_start(old)] = dotted(path, name)
                 elif isinstance(new, Tensor) and id(table) in self._registries:
                     raise RuntimeError(
-                        f"export: '{_joined(path, name)}' is None, and so cannot last from run to run"
+                        f"export: '{dotted(path, name)}' is None, and so cannot last from run to run"
                     )
         for old, _ in assigned:
             if twin := unchanged.get(_start(old)):
@@ -159,7 +156,7 @@ class Model:
                 self._state[id(parameter)] = f"{prefix}.{index}", parameter
                 self._undo.callback(setattr, parameter, "grad", None)
             kept, path = state.get(parameter, {}), f"{prefix}.{index}"
-            self.add_state(
+            self._add_state(
                 {f"{path}.{key}": value for key, value in kept.items() if isinstance(value, Tensor)}
             )
             self._watch(path, kept)

@@ -49,6 +49,9 @@ class MemoryFile:
         self.read_into(memoryview(data := bytearray(os.fstat(self.fileno()).st_size)), 0)
         return data
 
+    def close(self) -> None:
+        self._file.close()
+
     def discard(self) -> None:
         """Frees the memory, even if forked processes still have the file open."""
         if not self._file.closed:
