@@ -1,5 +1,6 @@
 """`autocast` and `GradScaler` on the CPU."""
 
+import collections
 import functools
 import threading
 
@@ -187,3 +188,17 @@ def test_the_scaler_refuses_calls_out_of_order(steps):
             actions[step]()
 
     check_raises(program, match="GradScaler")
+
+
+def test_inputs_are_cast_inside_any_dict():
+    def program(lib):
+        class Kind(lib.autograd.Function):
+            @staticmethod
+            @lib.amp.custom_fwd(device_type="cpu", cast_inputs=lib.float32)
+            def forward(ctx, named):
+                return named["x"]
+
+        with lib.autocast("cpu"):
+            return Kind.apply(collections.OrderedDict(x=lib.ones(2, dtype=lib.bfloat16)))
+
+    check(program)

@@ -100,6 +100,7 @@ FAULTS = {
     "finally": (1, BAD_ROW),
     "kill": (137, "rank 1 on .* was killed by signal SIGKILL.*"),
     "exit": (3, "rank 1 on .* with status 3"),
+    "literal": (4, "rank 1 on .* with status 4"),
     "early": (1, "the data is missing"),
     "absent": (1, "rank 1 ended without calling init_process_group"),
     "late": (1, "init_process_group timed out after 1 s, waiting for rank 1"),

@@ -113,3 +113,8 @@ def test_parameters_as_a_vector():
         return vector, parameters
 
     check(program)
+
+
+def test_truncating_to_an_interval_that_the_type_cannot_reach_does_not_hang():
+    with pytest.raises(ValueError, match="bfloat16"):
+        davy.nn.init.trunc_normal_(davy.empty(4, dtype=davy.bfloat16), 0.1003, 1e-7, 0.1003, 0.10030001)

@@ -392,3 +392,14 @@ def test_misuse(script, word):
         lambda lib: exec(script, dict(lib=lib, nn=lib.nn, m=lib.nn.Linear(2, 2), t=lib.ones(2))),
         match=re.escape(word),
     )
+
+
+@pytest.mark.parametrize("use", [repr, lambda m: m.eval(), lambda m: m.state_dict(), lambda m: m.float()])
+def test_a_module_that_holds_itself_is_an_error(use):
+    def program(lib):
+        module = lib.nn.Linear(2, 2)
+        module.itself = module
+        assert len(list(module.parameters())) == 2
+        use(module)
+
+    check_raises(program)

@@ -103,3 +103,7 @@ def test_bad_options_change_nothing():
         with pytest.raises(ValueError, match="set_printoptions"):
             davy.set_printoptions(**options)
     assert_prints_alike(lambda lib: lib.tensor(0.5))
+
+
+def test_a_tensor_with_endless_edges_shows_its_size():
+    assert repr(davy.zeros(1).expand([7] * 20)).split() == f"tensor(..., size={(7,) * 20})".split()

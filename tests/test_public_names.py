@@ -35,7 +35,10 @@ def public(names):
 def public_modules():
     files = (file.relative_to(PACKAGE.parent).with_suffix("") for file in PACKAGE.rglob("*.py"))
     names = {".".join(file.parts).removesuffix(".__init__") for file in files}
-    names |= {f"davy.{name}".rstrip(".") for name in (*_unsupported.STAND_INS, *_unsupported.ANSWERS)}
+    for place in (*_unsupported.STAND_INS, *_unsupported.ANSWERS):
+        for name in (*_unsupported.STAND_INS.get(place, "").split(), *_unsupported.ANSWERS.get(place, ())):
+            getattr(importlib.import_module(f"davy.{place}".rstrip(".")), name)  # each is made on first use
+        names.add(f"davy.{place}".rstrip("."))
     # PyTorch's needs the package `tensorboard`, and the members of davy's are tensorboardX's.
     return {
         name: importlib.import_module(name)

@@ -165,3 +165,11 @@ def test_a_plain_pickle_from_pytorch_loads_under_the_alias():
     )
     assert isinstance(pickle.loads(ours), davy.Tensor)
     assert_same(pickle.loads(ours), x)
+
+
+def test_a_tensor_with_a_history_cannot_go_to_another_process():
+    def send(lib):
+        multiprocessing.SimpleQueue().put([lib.ones(2, requires_grad=True) * 2])
+
+    check_raises(send, match="detach")
+    check(lambda lib: pickle.loads(pickle.dumps(lib.ones(2, requires_grad=True) * 2)))

@@ -196,3 +196,18 @@ def test_repeated_compiling_gives_one_warning_that_names_the_size():
     """)
     (line,) = said.splitlines()
     assert "dimension 1" in line and "tanh" in line and "[3, 4, 5, 6, 7, 8]" in line and "Pad" in line
+
+
+def test_an_error_in_a_last_step_that_nothing_reads_fails_the_program(tmp_path):
+    code = f"""
+        import davy
+        log = open({str(tmp_path / "log")!r}, "w")
+        log.write("kept")
+        davy.ones(3, device="xla")[davy.tensor([7771]).to("xla")]
+        davy.xla.sync(wait=False)
+    """
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)], capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 1 and "7771" in done.stderr and "atexit" in done.stderr
+    assert (tmp_path / "log").read_text() == "kept"

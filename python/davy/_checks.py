@@ -23,7 +23,7 @@ __all__ = [
 _Message = Callable[[], object] | None
 
 
-def _assert(condition: Any, message: str) -> None:
+def _assert(condition: object, message: str) -> None:
     """Raises `AssertionError` unless `condition` holds, also under `python -O`."""
     if not (_holds(condition) if isinstance(condition, SymBool) else condition):
         raise AssertionError(message)

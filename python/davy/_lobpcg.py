@@ -41,15 +41,15 @@ def lobpcg(
     size, count = A.size(-1), k if k is not None else 1 if X is None else X.size(-1)
     if not 0 < count <= size:
         raise ValueError(f"lobpcg: k must be from 1 to the matrix's size, {size}, not {count}")
-    if X is None:
-        # PyTorch draws a start for each matrix, and later random numbers must follow on from there.
-        for _ in range(A.shape[:-2].numel()):
-            davy.randn(size, n or count, dtype=A.dtype, device=A.device)
 
     solve: Any = davy.linalg.solve_triangular
     lower = None if B is None else davy.linalg.cholesky(B)
     reduced = A if lower is None else solve(lower, solve(lower, A, upper=False).mH, upper=False)
     values, vectors = davy.linalg.eigh(reduced)
+    if X is None and not A.is_meta:
+        # PyTorch draws a start for each matrix, and later random numbers must follow on from there.
+        for _ in range(A.shape[:-2].numel()):
+            davy.randn(size, n or count, dtype=A.dtype, device=A.device)
     if largest is None or largest:
         values, vectors = values.flip(-1), vectors.flip(-1)
     values, vectors = values[..., :count].contiguous(), vectors[..., :count].contiguous()

@@ -24,6 +24,7 @@ _PROFILES = {
     "full": _Options(threshold=math.inf),
 }
 _options = _Options()
+_MOST_EDGES = 1 << 22
 
 
 def set_printoptions(
@@ -114,8 +115,16 @@ def _bracketed(nested: Any, dims: int, indent: int, column: _Column | _ComplexCo
     return "[" + ("," + "\n" * max(1, dims - 1) + " " * (indent + 1)).join(rows) + "]"
 
 
-def _values(tensor: Tensor, indent: int) -> str:
+def _hides_values(tensor: Tensor) -> bool:
+    """An expanded tensor of many dimensions can have more edges than could ever be shown."""
     if tensor.is_meta:
+        return True
+    edges = math.prod(min(size, 2 * _options.edgeitems) for size in tensor.shape)
+    return edges > _MOST_EDGES and tensor.numel() > _options.threshold
+
+
+def _values(tensor: Tensor, indent: int) -> str:
+    if _hides_values(tensor):
         return "..."
     if tensor.numel() == 0:
         return "[]"
@@ -130,7 +139,7 @@ def _notes(tensor: Tensor) -> Iterator[str]:
     """What the values alone do not tell."""
     if tensor.device.type != davy.get_default_device().type or tensor.device.index is not None:
         yield f"device='{tensor.device}'"
-    if tensor.is_meta or (_options.edgeitems == 0 if tensor.numel() else tensor.dim() != 1):
+    if _hides_values(tensor) or (_options.edgeitems == 0 if tensor.numel() else tensor.dim() != 1):
         yield f"size={tuple(tensor.shape)}"
     evident = [davy.get_default_dtype()]
     if tensor.numel() and not tensor.is_meta:

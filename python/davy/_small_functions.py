@@ -81,8 +81,10 @@ def set_default_tensor_type(t: Any, /) -> None:
 
 
 def get_device_module(device: davy.device | str | None = None) -> ModuleType:
-    """The module for a kind of device, such as `davy.cpu`; by default, for the accelerator if there is one."""
-    kind = davy.device(davy.accelerator.current_accelerator() or "cpu" if device is None else device).type
+    """The module for a kind of device, such as `davy.cpu`; by default, for the accelerator if any."""
+    if device is None:
+        device = davy.accelerator.current_accelerator() or "cpu"
+    kind = davy.device(device).type
     if not isinstance(module := getattr(davy, kind, None), ModuleType):
         raise RuntimeError(f"get_device_module: davy has no module for the device '{kind}'")
     return module

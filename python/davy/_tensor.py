@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import copy
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
@@ -395,6 +396,12 @@ class _Methods:
         return twin
 
     def __reduce_ex__(self: Any, protocol: Any) -> Any:
+        # Registering with that module's pickler would mean importing it, which is slow.
+        if not self.is_leaf and sys._getframe(1).f_globals.get("__name__") == "multiprocessing.reduction":
+            raise RuntimeError(
+                "multiprocessing: this tensor was computed from one that requires gradients, and those "
+                "cannot flow between processes\nhint: detach() it"
+            )
         return _utils._reduce_tensor(self)
 
 

@@ -120,13 +120,8 @@ class _Placement:
 
 _PLACEMENTS = {name: type(name, (_Placement,), {}) for name in ("Partial", "Placement", "Replicate", "Shard")}
 _DispatchKey = enum.Flag("_DispatchKey", "CPU CUDA Meta Autograd AutocastCPU AutocastCUDA AutocastXPU")
-_ABSENT_DEVICE: dict[str, Any] = {
-    "is_available": _no,
-    "device_count": _zero,
-    "is_initialized": _no,
-    "is_current_stream_capturing": _no,
-}
-_ABSENT_DEVICE |= dict.fromkeys(["empty_cache", "manual_seed", "manual_seed_all", "synchronize"], _nothing)
+_ABSENT_DEVICE: dict[str, Any] = {"is_available": _no, "device_count": _zero}
+_ABSENT_DEVICE |= dict.fromkeys(["empty_cache", "manual_seed", "synchronize"], _nothing)
 
 # These have the effect, or give the answer, that is right when the feature is never on.
 ANSWERS: dict[str, dict[str, Any]] = {
@@ -160,7 +155,8 @@ ANSWERS: dict[str, dict[str, Any]] = {
     "onnx": {"is_in_onnx_export": _no, "register_custom_op_symbolic": _nothing},
     "onnx.symbolic_helper": {"parse_args": _marker},
     "utils._python_dispatch": {"is_traceable_wrapper_subclass": _no},
-    "xpu": _ABSENT_DEVICE,
+    "xpu": _ABSENT_DEVICE
+    | {"is_initialized": _no, "is_current_stream_capturing": _no, "manual_seed_all": _nothing},
 }
 
 

@@ -33,7 +33,7 @@ try:
     while rank == 0 and fault == "thread":
         print("still here", file=sys.stderr)
         time.sleep(0.01)
-    if rank == 0 and fault == "exit":
+    if rank == 0 and fault in ("exit", "literal"):
         time.sleep(600)
     if rank == 1:
         match fault:
@@ -45,6 +45,8 @@ try:
                 os.kill(os.getpid(), signal.SIGKILL)
             case "exit":
                 sys.exit(3)
+            case "literal":
+                raise SystemExit(4)
             case "leave":
                 raise SystemExit
             case "stall" | "wait":

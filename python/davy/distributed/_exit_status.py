@@ -1,48 +1,47 @@
-"""Learns the status that `sys.exit` is ending the process with, which Python hides from `atexit`."""
+"""Learns the status that a `SystemExit` is ending the process with, which Python hides from `atexit`.
+
+The interpreter reads the `code` of one that nothing has caught, and is alone in doing so from no frame.
+"""
 
 from __future__ import annotations
 
-import builtins
 import functools
+import gc
 import sys
+import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 _listeners: list[Callable[[Any], None]] = []
+_code = vars(SystemExit)["code"]
+_exit = sys.exit
 
 
-def _is_failure(code: object) -> bool:
-    return code % 256 != 0 if isinstance(code, int) else code is not None
+def _read_code(request: SystemExit) -> Any:
+    code = _code.__get__(request)
+    is_failure = code % 256 != 0 if isinstance(code, int) else code is not None
+    if is_failure and sys._getframe().f_back is None:
+        for listener in _listeners:
+            listener(code)
+    return code
 
 
-class _FailingExit(SystemExit):
-    def __getattribute__(self, name: str) -> Any:
-        value = super().__getattribute__(name)
-        # Only the interpreter reads it from no frame, and only if nothing has caught it.
-        if name == "code" and _is_failure(value) and sys._getframe().f_back is None:
-            for listener in _listeners:
-                listener(value)
-        return value
-
-
-def _watched(leave: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(leave)
-    def exit(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return leave(*args, **kwargs)
-        except SystemExit as request:
-            if not _is_failure(request.code):
-                raise
-            code = request.code
-        raise _FailingExit(code)
-
-    return exit
+@functools.wraps(_exit)
+def _exit_by_instance(status: Any = None, /) -> NoReturn:
+    # Python 3.11 makes no instance, and so reads no `code`, unless a handler sees the exception.
+    try:
+        _exit(status)
+    except SystemExit:
+        raise
 
 
 def on_failing_exit(listener: Callable[[Any], None]) -> None:
-    """Has `listener` called with the code, before the process begins to end. It misses `raise SystemExit`."""
+    """Has `listener` called with the code, before the process begins to end."""
     if not _listeners:
-        for module, name in ((sys, "exit"), (builtins, "exit"), (builtins, "quit")):
-            if hasattr(module, name):
-                setattr(module, name, _watched(getattr(module, name)))
+        sys.exit = _exit_by_instance
+        # A built-in class refuses `setattr`, and programs raise this very class.
+        (members,) = gc.get_referents(vars(SystemExit))
+        members["code"] = property(_read_code, _code.__set__, _code.__delete__)
+        with warnings.catch_warnings(action="ignore"):
+            sys._clear_type_cache()
     _listeners.append(listener)

@@ -3,5 +3,6 @@
 from davy.distributed import *  # noqa: F403
 from davy.distributed._groups import _get_default_group as _get_default_group
 
-_ELSEWHERE = "DistBackendError DistError DistNetworkError algorithms is_available nn run".split()
-__all__ = [name for name in dir() if not name.startswith("_") and name not in _ELSEWHERE]
+_SOURCES = [f"davy.distributed._{name}" for name in "collectives groups objects pairs reduce_op work".split()]
+_FROM = {name: getattr(value, "__module__", None) for name, value in dict(globals()).items()}
+__all__ = [name for name, source in _FROM.items() if source in _SOURCES and not name.startswith("_")]

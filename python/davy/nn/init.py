@@ -46,6 +46,8 @@ _GAINS = dict.fromkeys(_LINEAR, 1) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu
 _LEAST_MASS_FOR_NORMAL_PROPOSALS = 0.3
 # Beyond this, drawing by rejection would look like a hang.
 _MOST_PROPOSALS_PER_VALUE = 10_000
+# After this many times the expected number of proposals, it is rounding that rejects them all.
+_PATIENCE = 100
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -186,7 +188,8 @@ def trunc_normal_(
     mass = (math.erf((b - mean) / std / math.sqrt(2)) - math.erf((a - mean) / std / math.sqrt(2))) / 2
     peak = ((min(max(mean, a), b) - mean) / std) ** 2
     from_normal = mass > _LEAST_MASS_FOR_NORMAL_PROPOSALS
-    if not from_normal and (b - a) / std * math.sqrt(max(peak, 1)) > _MOST_PROPOSALS_PER_VALUE:
+    proposals = (b - a) / std * math.sqrt(max(peak, 1))
+    if not from_normal and proposals > _MOST_PROPOSALS_PER_VALUE:
         raise ValueError(
             f"trunc_normal_: with {mean=} and {std=}, almost no draw from [{a}, {b}] is accepted"
         )
@@ -202,7 +205,12 @@ def trunc_normal_(
         return drawn, davy.empty_like(tensor).uniform_(generator=generator).log() > log_chance
 
     values, rejected = propose()
+    rounds_left = _PATIENCE * max(4, 0 if from_normal else proposals)
     while rejected.any():
+        if (rounds_left := rounds_left - 1) < 0:
+            raise ValueError(
+                f"trunc_normal_: with {mean=} and {std=}, no {tensor.dtype} draw from [{a}, {b}] fits"
+            )
         candidates, rejected_again = propose()
         values, rejected = davy.where(rejected, candidates, values), rejected & rejected_again
     with davy.no_grad():

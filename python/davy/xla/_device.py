@@ -100,8 +100,20 @@ def has_accelerator() -> bool:
 
 def _drain() -> None:
     """XLA's threads must not read the host's arrays while the interpreter frees them."""
-    if _C._xla_is_running():
-        _C._xla_drain()
+    try:
+        if _C._xla_is_running():
+            _C._xla_drain()
+    except Exception:
+        _exit_with_failure()
+        raise
+
+
+def _exit_with_failure() -> None:
+    """Python only prints an exit handler's error. This gives the status 1, once Python has cleaned up."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(1), None)
 
 
 def runtime() -> Runtime:

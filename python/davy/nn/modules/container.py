@@ -19,7 +19,7 @@ _Pairs = Mapping[str, Any] | Iterable[tuple[str, Any]]
 def _position(container: Any, index: int) -> int:
     index, length = operator.index(index), len(container)
     if not -length <= index < length:
-        raise IndexError(f"index {index} is out of range for a {type(container).__name__} of {length}")
+        raise IndexError(f"a {type(container).__name__} of {length} has no index {index}")
     return index % length
 
 

@@ -296,7 +296,7 @@ class MultiMarginLoss(_WeightedLoss):
     ) -> None:
         super().__init__(weight, size_average, reduce, reduction)
         if p not in (1, 2):
-            raise ValueError(f"MultiMarginLoss: p must be 1 or 2, but got {p}")
+            raise ValueError(f"MultiMarginLoss: the power p is 1 or 2, not {p}")
         if weight is not None and weight.dim() != 1:
             raise ValueError(f"MultiMarginLoss: weight must be a vector, but has shape {list(weight.shape)}")
         self.p, self.margin = p, margin

@@ -253,7 +253,7 @@ class _FractionalMaxPoolNd(Layer):
             for given in (kernel_size, output_size, output_ratio)
         )
         if not all(0 < ratio < 1 for ratio in self.output_ratio or ()):
-            raise ValueError(f"{name}: output_ratio must be between 0 and 1, but got {output_ratio}")
+            raise ValueError(f"{name}: each output_ratio must lie in (0, 1), not {output_ratio}")
         self.return_indices = return_indices
         self.register_buffer("_random_samples", _random_samples)
 
