@@ -82,11 +82,13 @@ impl Options {
     }
 
     /// Fills what is left out from `tensor`.
+    #[doc(hidden)]
     pub fn or_like(self, tensor: &Tensor) -> Options {
         Options::new(self.dtype.unwrap_or(tensor.dtype()), self.device.unwrap_or(tensor.device()))
     }
 
     /// Fills in the type if it is left out.
+    #[doc(hidden)]
     pub fn or_dtype(self, dtype: DType) -> Options {
         Options { dtype: self.dtype.or(Some(dtype)), ..self }
     }

@@ -138,6 +138,7 @@ impl Primitive for Step {
 }
 
 #[ops]
+#[doc(hidden)]
 impl OptimiserSteps for Tensor {
     /// One step of stochastic gradient descent. The `first_step` fills the buffer without reading it.
     #[op(private, name = "_sgd_step")]

@@ -47,6 +47,7 @@ pub(crate) fn require(values: &Tensor, kept: &Tensor, rule: &str) -> Result<()> 
 
 /// Checks of values that users ask for.
 #[ops]
+#[doc(hidden)]
 impl RequireOps for Tensor {
     /// Raises if the one element is zero. In a graph, the check runs in its place.
     #[op(function, hidden, name = "_assert_async")]

@@ -45,6 +45,7 @@ fn distinct(input: &Tensor, dim: Option<i64>, sorts: bool, [inverse, counts]: [b
 
 /// The distinct elements of a tensor. No two NaNs are equal. Of equal elements, the first gets the gradient.
 #[ops]
+#[doc(hidden)]
 impl UniqueOps for Tensor {
     /// The distinct elements, or slices along `dim`, always in rising order. `return_inverse` adds the
     /// place of each of the input's among them, and `return_counts` how often each occurs.

@@ -46,7 +46,7 @@ fn _backward(
     create_graph: bool,
 ) -> PyResult<()> {
     let (seeds, options) =
-        (optional_tensors::<Vec<_>>(seeds), BackwardOptions { retain_graph, create_graph });
+        (optional_tensors::<Vec<_>>(seeds), BackwardOptions::new(retain_graph, create_graph));
     guarded(|| Ok(autograd::backward(&tensors(outputs), &seeds, inputs.map(tensors).as_deref(), options)?))
 }
 
@@ -59,7 +59,7 @@ fn _grad(
     create_graph: bool,
 ) -> PyResult<Vec<Option<Handle>>> {
     let (seeds, options) =
-        (optional_tensors::<Vec<_>>(seeds), BackwardOptions { retain_graph, create_graph });
+        (optional_tensors::<Vec<_>>(seeds), BackwardOptions::new(retain_graph, create_graph));
     guarded(|| Ok(optional_handles(autograd::grad(&tensors(outputs), &seeds, &tensors(inputs), options)?)))
 }
 

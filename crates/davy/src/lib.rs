@@ -13,6 +13,13 @@
 //! methods: `x.sum()` takes what is required, and `x.sum_with(Some(&[0]), true, None)` takes everything.
 //! A name that ends in `_` writes in place. Most ops belong to the traits in [`ops`], which the
 //! [`prelude`] brings into scope.
+//!
+//! # What is stable
+//!
+//! What these pages show keeps working in later releases. Items that are hidden from them, the `davy-*`
+//! crates and the serde forms of types are internal. Ops are promised as methods under the prelude, so the
+//! traits that group them may change. Of the traits, only [`nn::Module`] and [`optim::Optimizer`] are for you
+//! to implement.
 
 #![forbid(unsafe_code)]
 
@@ -32,7 +39,7 @@ pub use davy_core::{
 pub use davy_ops::{Index, Ragged, SequencePool};
 pub use program::{Input, Program};
 
-/// The families of ops, each a trait that [`Tensor`] implements.
+/// The families of ops, each a trait that [`Tensor`] implements. Import them all, and name none.
 pub mod ops {
     pub use davy_ops::*;
 }

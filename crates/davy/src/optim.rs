@@ -3,6 +3,7 @@
 use crate::ops::OptimiserSteps;
 use crate::{DType, Result, Tensor, no_grad};
 
+/// Updates parameters from their gradients.
 pub trait Optimizer {
     fn parameters(&self) -> &[Tensor];
 

@@ -12,12 +12,20 @@ use crate::capture::{self, Scope};
 use crate::modes::{self, Modes};
 use crate::{Device, Dim, Error, Result, Tensor, profile};
 
+/// How a backward pass runs. By default it keeps and records nothing.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct BackwardOptions {
     /// Keep the saved tensors, so that the graph can be gone through again.
     pub retain_graph: bool,
     /// Record the pass itself, for higher derivatives.
     pub create_graph: bool,
+}
+
+impl BackwardOptions {
+    pub fn new(retain_graph: bool, create_graph: bool) -> BackwardOptions {
+        BackwardOptions { retain_graph, create_graph }
+    }
 }
 
 /// Adds gradients to the `grad` of `inputs`, or of every leaf. A seed of `None` is 1.

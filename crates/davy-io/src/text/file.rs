@@ -15,6 +15,7 @@ const MOST_CLASSES: usize = 100_000;
 
 /// A column, by its name in the header or by its number from 0.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Column {
     Name(String),
     Index(usize),

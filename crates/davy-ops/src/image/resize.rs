@@ -177,6 +177,7 @@ fn filter_of(
 
 /// Interpolation.
 #[ops]
+#[doc(hidden)]
 impl ResizeOps for Tensor {
     /// Resizes the dimensions after the channels to `size`, or by `scale_factor`. Either has one entry for each.
     #[op(private)]

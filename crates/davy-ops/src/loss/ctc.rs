@@ -109,6 +109,7 @@ impl Primitive for Ctc {
 
 /// Losses over all alignments of two sequences.
 #[ops]
+#[doc(hidden)]
 impl AlignmentLosses for Tensor {
     /// Minus the log-probability of the `targets`, summed over all their alignments with the frames.
     #[op(private)]
