@@ -9,7 +9,7 @@ import davy
 from davy import Tensor
 from davy.autograd.function import Function, once_differentiable
 from davy.distributions import constraints
-from davy.distributions._common import Chances, Shape, Value, filled, hold, need_dims, uniform
+from davy.distributions._common import Chances, Shape, Value, filled, hold, log_beta, need_dims, uniform
 from davy.distributions.distribution import Distribution
 from davy.distributions.exp_family import ExponentialFamily
 from davy.distributions.utils import broadcast_all, clamp_probs, lazy_property
@@ -159,7 +159,7 @@ class Beta(ExponentialFamily):
         return self.concentration1, self.concentration0
 
     def _log_normalizer(self, x: Tensor, y: Tensor) -> Tensor:
-        return x.lgamma() + y.lgamma() - (x + y).lgamma()
+        return log_beta(x, y)
 
 
 # The series of log(sinh(x / 2) / (x / 2)), by power of x.

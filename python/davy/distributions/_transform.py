@@ -12,10 +12,9 @@ from typing import Any, ClassVar
 import davy
 from davy import Tensor
 from davy.distributions import constraints
+from davy.distributions._common import Shape
 from davy.distributions.constraints import Constraint
 from davy.distributions.utils import _sum_rightmost
-
-Shape = Sequence[int]
 
 
 def widened(constraint: Constraint, event_dim: int) -> Constraint:
