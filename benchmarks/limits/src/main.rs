@@ -1,5 +1,7 @@
 //! Prints, as JSON, the most float32 operations and bytes of memory that all cores get through in a second.
 
+#![forbid(unsafe_code)]
+
 use std::hint::black_box;
 use std::thread;
 use std::time::Instant;

@@ -5,76 +5,17 @@
 mod backward;
 mod few;
 mod forward;
+mod heads;
 mod scores;
 #[cfg(test)]
 mod tests;
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
-use crate::gemm::{Matrix, MatrixMut};
-use crate::layout::Layout;
+use self::heads::SharedHeads;
+pub use self::heads::{Heads, HeadsMut};
+use crate::gemm::{Matrix, MatrixMut, TASK_COST};
 use crate::simd::Level;
-
-/// The least number of multiplications that is worth handing to another thread.
-const TASK_COST: usize = 1 << 17;
-
-/// A matrix for each batch entry and head, with strides for those two, the rows and the columns.
-#[derive(Clone, Copy)]
-pub struct Heads<'a> {
-    pub data: &'a [f32],
-    pub strides: [usize; 4],
-}
-
-impl<'a> Heads<'a> {
-    fn matrix(&self, entry: usize, head: usize, shape: [usize; 2]) -> Matrix<'a, f32> {
-        let [entry_stride, head_stride, strides @ ..] = self.strides;
-        // An empty matrix may start anywhere.
-        Matrix::new(
-            self.data.get(entry * entry_stride + head * head_stride..).unwrap_or_default(),
-            shape,
-            strides,
-        )
-    }
-}
-
-/// A result of the shape `[batch, heads, positions, features]`, whose features are contiguous.
-pub struct HeadsMut<'a> {
-    pub data: &'a mut [f32],
-    /// Those of the first three dimensions.
-    pub strides: [usize; 3],
-}
-
-/// A result whose parts several tasks write at once.
-struct SharedHeads<'a> {
-    start: *mut f32,
-    shape: [usize; 4],
-    strides: [usize; 3],
-    borrow: PhantomData<&'a mut [f32]>,
-}
-
-// SAFETY: it only hands out parts that its callers promise are disjoint.
-unsafe impl Sync for SharedHeads<'_> {}
-
-impl<'a> SharedHeads<'a> {
-    fn new(HeadsMut { data, strides }: HeadsMut<'a>, shape: [usize; 4]) -> Self {
-        let layout = Layout::new(shape[..].into(), strides.into_iter().chain([1]).collect(), 0);
-        assert!(layout.is_some_and(|layout| layout.is_injective() && layout.extent() <= data.len()));
-        SharedHeads { start: data.as_mut_ptr(), shape, strides, borrow: PhantomData }
-    }
-
-    /// # Safety
-    /// No other matrix from this value that shares one of these rows may be alive.
-    unsafe fn matrix(&self, entry: usize, head: usize, rows: Range<usize>) -> MatrixMut<'a, f32> {
-        let [batch, heads, positions, features] = self.shape;
-        assert!(entry < batch && head < heads && rows.end <= positions);
-        let [entry_stride, head_stride, row_stride] = self.strides;
-        let start =
-            self.start.wrapping_add(entry * entry_stride + head * head_stride + rows.start * row_stride);
-        // SAFETY: in bounds by the checks here and in `new`, and unaliased by the caller's promise.
-        unsafe { MatrixMut::from_raw(start, [rows.len(), features], row_stride) }
-    }
-}
 
 /// The log-sum-exp of a query's scores, as the largest score and the rest. One number would lose the
 /// rest when a mask of huge finite values covers the whole row.
@@ -135,7 +76,7 @@ impl<'a> Attention<'a> {
     fn grain(&self, queries: usize) -> usize {
         let cost = (queries + 4)
             .saturating_mul(self.keys + 4)
-            .saturating_mul(self.features + self.value_features + 16);
+            .saturating_mul((self.features + self.value_features).saturating_add(16));
         TASK_COST.div_ceil(cost)
     }
 }

@@ -1,5 +1,8 @@
 //! Copies between strided tensors, with broadcasting and conversion.
 
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -58,17 +61,16 @@ pub fn copy(target: &mut ViewMut, source: View) {
     map(target, &[Source::View(source)], dtype, Loop::identity(dtype));
 }
 
-/// The target's rows are contiguous and do not overlap.
+/// The target is injective, and its rows are contiguous.
 fn copy_rows<T: Pod + Send + Sync>(target: &mut [T], source: &[T], walk: &Walk) {
     let (row, step, numel) = (walk.row(), walk.step(1), walk.sizes.iter().product());
     // A good part of a large tensor is written when the rest is too, as in a concatenation.
     let streams = size_of_val(target) >= stream::UNCACHED && source.len().min(numel) >= target.len() / 8;
-    let target = SharedSlice::new(target);
     let across = walk.strides[1].iter().position(|&stride| stride == 1);
     if let Some(across) = across.filter(|&dim| step > 1 && row >= 8 && walk.sizes[dim] >= 8) {
-        return transpose(&target, source, walk, across, streams);
+        return transpose(target, source, walk, across, streams);
     }
-    let outer = walk.sizes.len() - 1;
+    let (target, outer) = (SharedSlice::new(target), walk.sizes.len() - 1);
     if outer > 0 && row < SHORT_ROW && walk.sizes[outer - 1] > row {
         return copy_columns(&target, source, walk);
     }

@@ -4,7 +4,7 @@ use crate::math::{self, Real};
 use crate::memory::{OutOfMemory, Scratch};
 use crate::simd::Level;
 use crate::view::{View, ViewMut};
-use crate::{dispatch, pool, with_real};
+use crate::{dispatch, list, pool, with_real};
 
 /// Columns of impossible states on each side of a row, so that every state has two neighbours.
 const MARGIN: usize = 2;
@@ -119,7 +119,7 @@ pub fn losses(scores: View, samples: &[Transcript], outputs: &mut [ViewMut]) -> 
         let (scores, mut losses) = (scores.dense::<T>()?, losses[0].overwrite::<T>()?);
         let mut slopes = slopes.first_mut().map(|slopes| slopes.overwrite::<T>()).transpose()?;
         let mut rows = slopes.as_deref_mut().unwrap_or_default().chunks_mut((frames * classes).max(1));
-        let mut tasks: Vec<_> = losses.iter_mut().map(|loss| (loss, rows.next().unwrap_or_default())).collect();
+        let mut tasks = list::collect(losses.iter_mut().map(|loss| (loss, rows.next().unwrap_or_default())))?;
         let scores = &scores[..];
         pool::try_for_each_chunk(&mut tasks, 1, |sample, task| {
             let frame = |time: usize| &scores[(time * batch + sample) * classes..][..classes];

@@ -5,6 +5,8 @@
 
 mod by_rows;
 mod loops;
+#[cfg(test)]
+mod tests;
 
 use std::cell::RefCell;
 use std::ops::Range;

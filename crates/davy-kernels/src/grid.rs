@@ -247,3 +247,38 @@ impl Sampling {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::{cast_slice, cast_slice_mut};
+
+    use super::*;
+    use crate::dtype::DType::Float64;
+    use crate::testing::{assert_close, laid_out, noise};
+
+    #[test]
+    fn spreading_is_the_transpose_of_reading() {
+        let layouts =
+            [[2, 17, 5, 6], [2, 20, 15, 2], [2, 17, 20, 15]].map(|sizes| laid_out(&sizes, &[0, 1, 2, 3], 0));
+        let data = [0, 1, 2].map(|at| noise::<f64>(layouts[at].numel(), at as u64));
+        let [images, grid, values] =
+            [0, 1, 2].map(|at| View::new(cast_slice(&data[at]), &layouts[at], Float64));
+        for (blend, beyond) in [
+            (Blend::Nearest, Beyond::Border),
+            (Blend::Linear, Beyond::Zeros),
+            (Blend::Cubic, Beyond::Reflection),
+        ] {
+            let sampling = Sampling { blend, beyond, aligned: false, derivatives: [0; 3] };
+            let [mut spread, mut read] = [0, 2].map(|at| vec![f64::NAN; data[at].len()]);
+            sampling
+                .read(images, grid, &mut ViewMut::new(cast_slice_mut(&mut read), &layouts[2], Float64))
+                .unwrap();
+            sampling
+                .spread(values, grid, &mut ViewMut::new(cast_slice_mut(&mut spread), &layouts[0], Float64))
+                .unwrap();
+            let dot = |a: &[f64], b: &[f64]| [a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>()];
+            assert!(dot(&read, &read)[0] > 1.0);
+            assert_close(&dot(&read, &data[2]), &dot(&spread, &data[0]), 1000.0);
+        }
+    }
+}

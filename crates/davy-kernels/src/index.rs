@@ -3,6 +3,8 @@
 mod along;
 mod blocks;
 mod combine;
+#[cfg(test)]
+mod tests;
 
 use self::along::Along;
 use self::blocks::Blocks;
@@ -81,10 +83,9 @@ impl<'a> Selection<'a> {
         values: View,
         combine: impl Fn(T, T) -> T + Sync,
     ) -> Result<(), OutOfMemory> {
-        let injective = target.is_injective();
         match &self.0 {
-            Kind::Blocks(blocks) => blocks.put(target.data(), injective, &values.dense()?, combine),
-            Kind::Along(along) => along.put(target, values, combine),
+            Kind::Blocks(blocks) => blocks.put(target.data(), &values.dense()?, combine),
+            Kind::Along(along) => along.put(target.data(), values, combine),
         }
         Ok(())
     }

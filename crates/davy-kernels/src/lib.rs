@@ -7,7 +7,7 @@
 //! - It overwrites all of its output, which arrives holding stale values.
 //! - The order of each of its sums depends only on shapes and strides, so its bits are the same for any
 //!   number of threads.
-//! - Memory that grows with the input comes from [`memory::Scratch`], which can fail.
+//! - Memory that grows with the input comes from [`memory::Scratch`] or [`list`], which can fail.
 
 pub mod attention;
 pub mod bags;
@@ -23,6 +23,7 @@ pub mod gemm;
 pub mod grid;
 pub mod index;
 pub mod layout;
+pub mod list;
 pub mod masks;
 pub mod math;
 pub mod memory;
@@ -46,6 +47,9 @@ pub mod softmax;
 pub mod sort;
 pub mod special;
 mod stream;
+#[cfg(test)]
+mod testing;
 mod transpose;
+pub mod triangle;
 pub mod view;
 mod walk;

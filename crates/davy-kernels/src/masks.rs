@@ -1,9 +1,10 @@
-//! Where a mask is true, and the triangles of matrices.
+//! Where a mask is true.
 
 use std::ops::Range;
 
 use crate::dtype::Bool;
 use crate::layout::Sizes;
+use crate::memory::{OutOfMemory, Scratch};
 use crate::pool::{self, SharedSlice};
 
 /// Elements of a mask per task, and at a time within one.
@@ -11,11 +12,11 @@ const TASK: usize = 1 << 15;
 const PIECE: usize = 1 << 10;
 
 /// Writes a row of coordinates for each true element. Says whether `output` had just that many.
-pub fn positions(mask: &[Bool], sizes: &[usize], output: &mut [i64]) -> bool {
+pub fn positions(mask: &[Bool], sizes: &[usize], output: &mut [i64]) -> Result<bool, OutOfMemory> {
     let Some((&width, outer)) = sizes.split_last().filter(|_| !mask.is_empty()) else {
-        return output.is_empty();
+        return Ok(output.is_empty());
     };
-    let mut ends = vec![0; mask.len().div_ceil(TASK)];
+    let mut ends = Scratch::<usize>::new(mask.len().div_ceil(TASK))?;
     pool::for_each_chunk(&mut ends, 4, |first, ends| {
         for (end, part) in ends.iter_mut().zip(mask[first * TASK..].chunks(TASK)) {
             *end = usize::from(part.iter().map(|flag| u16::from(flag.get())).sum::<u16>()) * sizes.len();
@@ -23,9 +24,9 @@ pub fn positions(mask: &[Bool], sizes: &[usize], output: &mut [i64]) -> bool {
     });
     (1..ends.len()).for_each(|task| ends[task] += ends[task - 1]);
     if ends[ends.len() - 1] != output.len() {
-        return false;
+        return Ok(false);
     }
-    let output = SharedSlice::new(output);
+    let (ends, output) = (&ends[..], SharedSlice::new(output));
     pool::for_each_range(mask.len(), TASK, |Range { mut start, end }| {
         let task = start / TASK;
         // SAFETY: `ends` never falls, so the tasks' parts are disjoint.
@@ -67,29 +68,21 @@ pub fn positions(mask: &[Bool], sizes: &[usize], output: &mut [i64]) -> bool {
             }
         }
     });
-    true
+    Ok(true)
 }
 
-/// Copies contiguous matrices of elements that are `width` bytes wide, with zeros above the diagonal if `lower`,
-/// and else below it.
-pub fn triangle(
-    input: &[u8],
-    [rows, columns, width]: [usize; 3],
-    diagonal: i64,
-    lower: bool,
-    output: &mut [u8],
-) {
-    assert_eq!(input.len(), output.len());
-    let pitch = (columns * width).max(1);
-    pool::for_each_chunk(output, (4 * TASK).next_multiple_of(pitch), |start, output| {
-        let lines = output.chunks_mut(pitch).zip(input[start..].chunks(pitch));
-        for ((to, from), row) in lines.zip((start / pitch % rows..rows).chain((0..rows).cycle())) {
-            let border = diagonal.saturating_add(row as i64 + i64::from(lower)).clamp(0, columns as i64)
-                as usize
-                * width;
-            let (kept, zeroed) = if lower { (0..border, border..pitch) } else { (border..pitch, 0..border) };
-            to[kept.clone()].copy_from_slice(&from[kept]);
-            to[zeroed].fill(0);
-        }
-    });
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn positions_match_a_plain_loop_or_the_wrong_count_is_reported() {
+        let sizes = [3, 11, 2100];
+        let mask: Vec<Bool> = (0..69_300_usize).map(|at| Bool((at * at % 7 / 4 * 9) as u8)).collect();
+        let found = (0..69_300).filter(|&at| mask[at as usize].get());
+        let expected: Vec<i64> = found.flat_map(|at| [at / 23_100, at / 2100 % 11, at % 2100]).collect();
+        let mut got = vec![-1; expected.len()];
+        assert_eq!(positions(&mask, &sizes, &mut got[3..]), Ok(false));
+        assert!(positions(&mask, &sizes, &mut got) == Ok(true) && got == expected);
+    }
 }

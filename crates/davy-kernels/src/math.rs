@@ -15,6 +15,7 @@ mod single;
 mod tests;
 
 pub use real::Real;
+pub(crate) use single::polynomial;
 
 use crate::dtype::{DType, Element};
 

@@ -23,6 +23,13 @@ const HUGE_PAGE: usize = 2 << 20;
 /// From this size, a block is a mapping of its own: zero without being touched, and on huge pages.
 const MAPPED: usize = 1 << 20;
 
+/// Whether blocks are neither rounded up, mapped nor reused, so that Valgrind sees where each one ends.
+#[inline(always)]
+fn is_exact() -> bool {
+    static ASKED: LazyLock<bool> = LazyLock::new(|| std::env::var_os("DAVY_EXACT_BLOCKS").is_some());
+    cfg!(test) && *ASKED
+}
+
 /// The system refused this many bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OutOfMemory(pub usize);
@@ -50,6 +57,9 @@ impl Block {
 
     #[inline]
     fn obtain(len: usize) -> Result<(Block, bool), OutOfMemory> {
+        if is_exact() {
+            return Ok((Block { raw: Some(Raw::allocate(len.max(1)).ok_or(OutOfMemory(len))?), len }, false));
+        }
         let capacity = capacity_for(len).ok_or(OutOfMemory(len))?;
         let kept = if capacity <= SMALL {
             SMALL_BLOCKS.try_with(|lists| lists.borrow_mut()[small_class(capacity)].pop()).ok().flatten()
@@ -92,7 +102,7 @@ impl DerefMut for Block {
 impl Drop for Block {
     #[inline]
     fn drop(&mut self) {
-        let Some(raw) = self.raw.take() else { return };
+        let Some(raw) = self.raw.take().filter(|_| !is_exact()) else { return };
         if raw.capacity > SMALL {
             return keep_large(raw);
         }
@@ -256,7 +266,7 @@ unsafe impl Sync for Raw {}
 impl Raw {
     /// Zeroed memory.
     fn allocate(capacity: usize) -> Option<Raw> {
-        let start = if capacity < MAPPED {
+        let start = if capacity < MAPPED || is_exact() {
             // SAFETY: a capacity is never zero.
             unsafe { alloc::alloc_zeroed(Layout::from_size_align(capacity, ALIGN).ok()?) }
         } else {
@@ -282,7 +292,7 @@ impl Drop for Raw {
     fn drop(&mut self) {
         // SAFETY: each branch undoes the call that `allocate` made for this capacity.
         unsafe {
-            if self.capacity < MAPPED {
+            if self.capacity < MAPPED || is_exact() {
                 alloc::dealloc(self.start.as_ptr(), Layout::from_size_align_unchecked(self.capacity, ALIGN));
             } else {
                 libc::munmap(self.start.as_ptr().cast(), self.capacity);

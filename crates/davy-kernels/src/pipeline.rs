@@ -8,12 +8,11 @@ use smallvec::SmallVec;
 
 use crate::dtype::DType;
 use crate::elementwise::{AnyLoop, Constant, Loop, MAX_OPERANDS, Source, map_with};
-use crate::simd::prefetch;
+use crate::simd::{LINE, prefetch};
 use crate::view::{View, ViewMut};
 
 pub const MAX_STEPS: usize = 16;
 const STRIP_BYTES: usize = 4096;
-const CACHE_LINE: usize = 64;
 const LOOK_AHEAD: usize = STRIP_BYTES;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -95,13 +94,13 @@ impl Pipeline {
     }
 
     fn run_strip(&self, inputs: &[&[u8]], start: usize, len: usize, strips: &mut [Strip], output: &mut [u8]) {
-        let (count, lines) = (self.steps.len(), STRIP_BYTES / CACHE_LINE);
+        let (count, lines) = (self.steps.len(), STRIP_BYTES / LINE);
         let share = lines.div_ceil(count);
         for (index, step) in self.steps.iter().enumerate() {
             for input in inputs {
                 let ahead = input.as_ptr().wrapping_add(start + LOOK_AHEAD);
                 for line in index * share..lines.min((index + 1) * share) {
-                    prefetch(ahead.wrapping_add(line * CACHE_LINE));
+                    prefetch(ahead.wrapping_add(line * LINE));
                 }
             }
             let (before, rest) = strips.split_at_mut(step.strip);

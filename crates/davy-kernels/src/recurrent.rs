@@ -9,6 +9,8 @@ mod forward;
 mod lanes;
 mod schedule;
 mod squash;
+#[cfg(test)]
+mod tests;
 
 pub use backward::{Arriving, Gradients};
 pub use cell::Cell;

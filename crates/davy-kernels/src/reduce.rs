@@ -15,7 +15,7 @@ use bytemuck::cast_slice_mut;
 use serde::{Deserialize, Serialize};
 
 use self::driver::reduce;
-use self::reducers::{All, Any, Extreme, Magnitudes, Position, Product, Spread, Squares, Sum};
+use self::reducers::{All, Any, Extreme, Magnitudes, Position, Product, Spread, Sum};
 pub use self::ties::share_among_ties;
 use crate::dtype::{Bool, DType, Element, convert};
 use crate::memory::{OutOfMemory, Scratch};
@@ -59,7 +59,7 @@ pub fn sum_squares(
     output: &mut [u8],
 ) -> Result<(), OutOfMemory> {
     let level = Level::current();
-    with_real!(dtype.lane(), T => reduce::<Squares<T>>(level, input, dtype, extents, cast_slice_mut(output)))
+    with_real!(dtype.lane(), T => reduce::<Magnitudes<T, true>>(level, input, dtype, extents, cast_slice_mut(output)))
 }
 
 /// Writes sums of magnitudes as `dtype.lane()`, which is `f32` or `f64`.
@@ -70,7 +70,7 @@ pub fn sum_magnitudes(
     output: &mut [u8],
 ) -> Result<(), OutOfMemory> {
     let level = Level::current();
-    with_real!(dtype.lane(), T => reduce::<Magnitudes<T>>(level, input, dtype, extents, cast_slice_mut(output)))
+    with_real!(dtype.lane(), T => reduce::<Magnitudes<T, false>>(level, input, dtype, extents, cast_slice_mut(output)))
 }
 
 /// Writes products as `dtype.lane()`. Integers wrap.

@@ -129,30 +129,3 @@ pub(crate) fn at<T: Copy, const K: usize>(slices: [&[T]; K], index: usize) -> [T
     }
     values
 }
-
-#[cfg(test)]
-pub(crate) mod testing {
-    use crate::math::Real;
-
-    /// Fixed values between -2 and 2 that look random.
-    pub fn noise<T: Real>(len: usize, seed: u64) -> Vec<T> {
-        let hash = |i: u64| ((i + 977 * seed + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32).pow(2) >> 20;
-        (0..len as u64).map(|i| T::from_f64((hash(i) % 4096) as f64 / 1024.0 - 2.0)).collect()
-    }
-
-    pub fn widen<T: Real>(values: &[T]) -> Vec<f64> {
-        values.iter().map(|value| value.cast()).collect()
-    }
-
-    /// Allows `ulps` units in the last place of the largest expected value, or of 1.
-    #[track_caller]
-    pub fn assert_close<T: Real>(got: &[T], expected: &[f64], ulps: f64) {
-        assert_eq!(got.len(), expected.len());
-        let scale = expected.iter().fold(1.0, |scale, value| value.abs().max(scale));
-        // The references sum naively, which shows in `f64`.
-        let tolerance = ulps * scale * T::EPSILON.cast::<f64>().max(1e-13);
-        for (index, (got, expected)) in widen(got).into_iter().zip(expected).enumerate() {
-            assert!((got - expected).abs() <= tolerance, "{got} for {expected} at {index}");
-        }
-    }
-}

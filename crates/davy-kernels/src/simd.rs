@@ -4,6 +4,9 @@ use std::sync::LazyLock;
 
 pub use fearless_simd;
 
+/// The bytes of a cache line.
+pub(crate) const LINE: usize = 64;
+
 /// An instruction set that this CPU has. Only detection can make one.
 #[derive(Clone, Copy, Debug)]
 pub enum Level {

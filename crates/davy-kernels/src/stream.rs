@@ -1,13 +1,14 @@
 //! Stores that go past the caches. An ordinary store first reads its line from memory, which is a third of
 //! the traffic of a copy, and gains nothing if the result is too large to stay in a cache.
 
+use crate::simd::LINE;
+
 /// From this many bytes, a result and its source no longer fit a typical last-level cache together.
 pub const UNCACHED: usize = 24 << 20;
 /// So many bytes are read and then written. Much more, and the reads and the writes no longer overlap.
 pub const STRIP: usize = 1024;
 /// How far ahead of its use a source is fetched.
 pub const AHEAD: usize = 2048;
-pub const LINE: usize = 64;
 
 /// One thread's streaming stores. Dropping it orders them before whatever the thread does next.
 pub struct Stream(());

@@ -6,8 +6,8 @@ use crate::copy::GRAIN;
 use crate::gemm::{self, Matrix, MatrixMut, Real};
 use crate::layout::{Offsets, Sizes};
 use crate::pool::{self, SharedSlice};
-use crate::simd::{Level, prefetch};
-use crate::stream::{LINE, Stream};
+use crate::simd::{LINE, Level, prefetch};
+use crate::stream::Stream;
 use crate::walk::Walk;
 
 /// The side of the square that is moved at a time.
@@ -20,13 +20,15 @@ const AHEAD: usize = 8;
 /// Goes through a square buffer, so that both sides are touched in whole cache lines. The source is
 /// contiguous along `across`.
 pub(crate) fn transpose<T: Pod + Send + Sync>(
-    target: &SharedSlice<T>,
+    target: &mut [T],
     source: &[T],
     walk: &Walk,
     across: usize,
     streams: bool,
 ) {
     let last = walk.sizes.len() - 1;
+    assert!(across < last && walk.step(0) == 1 && walk.rises(0));
+    let target = SharedSlice::new(target);
     let (height, width) = (walk.sizes[across], walk.row());
     let (pitch, step) = (walk.strides[0][across], walk.step(1));
     let mut blocks = walk.sizes.clone();

@@ -72,6 +72,16 @@ impl Walk {
         })
     }
 
+    /// Whether each element of `operand` lies beyond all those before it in the walk.
+    pub fn rises(&self, operand: usize) -> bool {
+        let mut last = 0;
+        self.sizes.iter().zip(&self.strides[operand]).rev().all(|(&size, &stride)| {
+            let clear = stride > last;
+            last += stride * (size - 1);
+            clear
+        })
+    }
+
     pub fn offset(&self, operand: usize, position: usize) -> usize {
         let mut rest = position;
         let dims = self.sizes.iter().zip(&self.strides[operand]).rev();

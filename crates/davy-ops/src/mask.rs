@@ -2,6 +2,7 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use davy_core::kernels::masks;
+use davy_core::kernels::triangle::triangle;
 use davy_core::prelude::*;
 
 use crate::forms::choosing::owners;
@@ -28,7 +29,7 @@ impl Primitive for Positions {
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        let fits = masks::positions(&inputs[0].dense()?, inputs[0].sizes(), outputs[0].data());
+        let fits = masks::positions(&inputs[0].dense()?, inputs[0].sizes(), outputs[0].data())?;
         ensure!(fits, Runtime, "the tensor changed while it was being read");
         Ok(())
     }
@@ -77,7 +78,7 @@ impl Primitive for Triangle {
         let (input, dtype) = (inputs[0], inputs[0].dtype());
         let &[.., rows, columns] = input.sizes() else { unreachable!("the shape rule has checked the rank") };
         let run = |from: &[u8], to: &mut [u8]| {
-            masks::triangle(from, [rows, columns, dtype.size()], self.diagonal, self.lower, to)
+            triangle(from, [rows, columns, dtype.size()], self.diagonal, self.lower, to)
         };
         with_element!(dtype, T => run(cast_slice(&input.dense::<T>()?), cast_slice_mut(&mut outputs[0].overwrite::<T>()?)));
         Ok(())

@@ -31,7 +31,8 @@ impl Attention<'_> {
         let value_grad =
             SharedHeads::new(value_grad, [self.batch, self.key_heads, self.keys, self.value_features]);
         pool::try_for_each_range(self.batch * self.key_heads, self.grain(2 * self.queries), |indices| {
-            let mut room = Scratch::new(2 * (TILE + MAX_QUERIES * (self.features + self.value_features)))?;
+            let operands = (2 * MAX_QUERIES).saturating_mul(self.features + self.value_features);
+            let mut room = Scratch::new(operands.saturating_add(2 * TILE))?;
             for index in indices {
                 let (entry, key_head) = (index / self.key_heads, index % self.key_heads);
                 // SAFETY: each index has a key head of its own.

@@ -11,16 +11,18 @@ use crate::pool::SharedSlice;
 use crate::{dispatch, pool};
 
 pub const MAX_ROWS: usize = 6;
+/// A sum moves to `f64` after this many terms. In `f32` it would stop growing at 2^24.
+const RUN: usize = 4096;
 
 impl Attention<'_> {
     pub(super) fn forward_few(
         &self,
-        out: &SharedHeads,
+        out: SharedHeads,
         totals: &SharedSlice<LogSumExp>,
     ) -> Result<(), OutOfMemory> {
         let together = (2..=MAX_ROWS).rfind(|&count| self.group().is_multiple_of(count));
         let Some(together) = together.filter(|_| self.queries == 1) else {
-            return self.forward_rows(out, totals, self.causal);
+            return self.forward_rows(&out, totals, self.causal);
         };
         // The single queries of neighbouring heads become the queries of one head.
         let regroup = |Heads { data, strides: [entry, head, _, column] }| Heads {
@@ -29,11 +31,7 @@ impl Attention<'_> {
         };
         let heads = self.heads / together;
         let (query, mask, keys) = (regroup(self.query), self.mask.map(regroup), self.visible(1));
-        let out = SharedHeads {
-            shape: [self.batch, heads, together, self.value_features],
-            strides: [out.strides[0], out.strides[1] * together, out.strides[1]],
-            ..*out
-        };
+        let out = out.regrouped(together);
         Attention { heads, queries: together, keys, query, mask, ..*self }.forward_rows(&out, totals, false)
     }
 
@@ -89,11 +87,15 @@ fn into_weights(row: &mut [[f32; LANES]]) -> (LogSumExp, f32) {
     }
     let largest = largest.into_iter().fold(f32::NEG_INFINITY, Real::at_least);
     row.as_flattened_mut().iter_mut().for_each(|score| *score = weight(*score, shift(largest)));
-    let mut sums = [0.0; LANES];
-    for weights in row.iter() {
-        for j in 0..LANES {
-            sums[j] += weights[j];
+    let mut total = 0.0;
+    for run in row.chunks(RUN) {
+        let mut sums = [0.0; LANES];
+        for weights in run {
+            for j in 0..LANES {
+                sums[j] += weights[j];
+            }
         }
+        total += f64::from(sums.into_iter().sum::<f32>());
     }
-    finish(largest, sums.into_iter().sum())
+    finish(largest, total as f32)
 }

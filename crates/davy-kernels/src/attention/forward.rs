@@ -20,7 +20,7 @@ impl Attention<'_> {
         let out = SharedHeads::new(out, [self.batch, self.heads, self.queries, self.value_features]);
         let totals = SharedSlice::new(totals);
         if self.queries <= few::MAX_ROWS {
-            return self.forward_few(&out, &totals);
+            return self.forward_few(out, &totals);
         }
         let step = self.tile_queries();
         let per_head = self.queries.div_ceil(step);
@@ -28,7 +28,7 @@ impl Attention<'_> {
             self.batch * self.heads * per_head,
             self.grain(step.min(self.queries)),
             |pieces| {
-                let mut room = Scratch::new(TILE + MAX_QUERIES * self.features)?;
+                let mut room = Scratch::new(MAX_QUERIES.saturating_mul(self.features).saturating_add(TILE))?;
                 for piece in pieces {
                     let (index, start) = (piece / per_head, piece % per_head * step);
                     let (entry, head) = (index / self.heads, index % self.heads);

@@ -1,9 +1,5 @@
 use super::*;
-
-fn noise(len: usize, seed: usize) -> Vec<f32> {
-    let hash = |i: usize| (i + seed).pow(2).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48;
-    (0..len).map(|i| hash(i) as f32 / 16384.0 - 2.0).collect()
-}
+use crate::testing::noise;
 
 fn strides([_, heads, rows, columns]: [usize; 4], interleaved: bool) -> [usize; 4] {
     let (head, row) = if interleaved { (columns, heads * columns) } else { (rows * columns, columns) };
@@ -89,11 +85,11 @@ fn values_and_gradients_match_the_definition_on_any_number_of_threads() {
             [batch, key_heads, keys, value_features],
             [batch, heads, queries, value_features],
         ];
-        let data = [0, 1, 2, 3].map(|i| noise(shapes[i].iter().product(), 1000 * i));
+        let data = [0, 1, 2, 3].map(|i| noise::<f32>(shapes[i].iter().product(), 1000 * i as u64));
         let [query, key, value, out_grad] =
             [0, 1, 2, 3].map(|i| Heads { data: &data[i], strides: strides(shapes[i], interleaved) });
         // Scattered holes, and a first row that is masked out in full.
-        let mut mask = noise(batch * heads * (queries + 1) * keys, 5);
+        let mut mask = noise::<f32>(batch * heads * (queries + 1) * keys, 5);
         mask.iter_mut()
             .enumerate()
             .filter(|(i, x)| *i < keys || **x > 1.0)

@@ -7,16 +7,16 @@ use bytemuck::cast_slice_mut;
 use fearless_simd::Simd;
 use fearless_simd::prelude::*;
 
-use super::lanes::{self, Float, Planes, Runs, Vector, load, store};
+use super::lanes::{self, Planes, Runs};
 use super::plan::JOBS;
 use super::schedule::{TASK_COST, part};
+use super::vector::{Float, Vector, lanes_at, load, store};
 use super::walk::Walk;
 use super::{Geometry, Pass};
-use crate::dispatch;
 use crate::memory::{OutOfMemory, Scratch};
-use crate::pool;
 use crate::simd::Level;
 use crate::view::Finish;
+use crate::{dispatch, list, pool};
 
 /// About this many elements of the target make a task.
 const STRETCH: usize = 1 << 14;
@@ -28,7 +28,7 @@ const CHAINS: usize = 4;
 const LONGEST_ROW: usize = 256;
 
 pub fn suits<T: Float>(level: Level, geometry: &Geometry) -> bool {
-    geometry.sides(Pass::Forward) == [(1, true); 2] && geometry.groups >= lanes::count::<T>(level)
+    geometry.sides(Pass::Forward) == [(1, true); 2] && geometry.groups >= lanes_at::<T>(level)
 }
 
 pub fn run<T: Float>(
@@ -40,7 +40,9 @@ pub fn run<T: Float>(
     result: &mut [T],
     finish: Option<&Finish>,
 ) -> Result<(), OutOfMemory> {
-    let walks = geometry.axes.map(|axis| Walk::new(axis, pass == Pass::InputGradient));
+    // The loops below have no checks of their own.
+    assert!(suits::<T>(level, geometry) && [first.len(), second.len(), result.len()] == geometry.lens(pass));
+    let walks = list::each(geometry.axes, |axis| Walk::new(axis, pass == Pass::InputGradient))?;
     let layer = Layer { level, walks, channels: geometry.groups, taps: geometry.taps() };
     if pass != Pass::WeightGradient {
         return layer.convolve(first, second, bias, result, finish);
@@ -98,23 +100,25 @@ impl Layer {
         finish: Option<&Finish>,
     ) -> Result<(), OutOfMemory> {
         let (Layer { level, channels, taps, .. }, width) = (self, &self.walks[2]);
-        let pitch = channels.next_multiple_of(lanes::count::<T>(*level));
+        let pitch = channels.next_multiple_of(lanes_at::<T>(*level));
         let mut scratch = Scratch::new((taps + 1) * pitch)?;
         let (weights, start) = scratch.split_at_mut(taps * pitch);
         let filters = Planes { start: 0, pitch: *taps, count: *channels };
-        lanes::interleave(*level, &Runs::whole(*taps), weight, filters, weights, pitch, pitch);
+        lanes::interleave(*level, &Runs::whole(*taps)?, weight, filters, weights, pitch, pitch);
         match bias {
             Some(bias) => start[..*channels].copy_from_slice(bias),
             None => start.fill(T::default()),
         }
-        let mut by_shift = Vec::from_iter(width.taps.iter().enumerate());
+        let mut by_shift = list::collect(width.taps.iter().enumerate())?;
         by_shift.sort_unstable_by_key(|(_, tap)| tap.shift);
 
         let row = width.target.min(LONGEST_ROW);
         let pixels = row * (STRETCH / (row * channels)).max(1);
         let pixels = if row * channels > 2 * STRETCH { (STRETCH / channels).max(4 * PIXELS) } else { pixels };
-        pool::for_each_chunk(target, pixels * channels, |first, stretch| {
-            let (mut meetings, mut shifts, mut terms) = (Vec::new(), Vec::new(), Vec::new());
+        pool::try_for_each_chunk(target, pixels * channels, |first, stretch| {
+            let (mut meetings, mut terms) =
+                (list::with_room(taps / by_shift.len())?, list::with_room(*taps)?);
+            let mut shifts = list::with_room(by_shift.len())?;
             let mut rest = &mut *stretch;
             for (row, columns) in self.rows(first / channels..(first + rest.len()) / channels) {
                 let target =
@@ -148,8 +152,8 @@ impl Layer {
                 }
             }
             finish.into_iter().for_each(|finish| finish(first, cast_slice_mut(stretch)));
-        });
-        Ok(())
+            Ok(())
+        })
     }
 
     /// The pixels are cut into runs by their number alone, whose sums are added in order.
@@ -160,15 +164,16 @@ impl Layer {
         weight: &mut [T],
     ) -> Result<(), OutOfMemory> {
         let (Layer { level, channels, taps, .. }, walk) = (self, &self.walks[2]);
-        let (lanes, pixels) = (lanes::count::<T>(*level), gradient.len() / channels);
+        let (lanes, pixels) = (lanes_at::<T>(*level), gradient.len() / channels);
         let width = if *channels >= CHAINS * lanes { CHAINS * lanes } else { lanes };
         let len = channels.next_multiple_of(width) * taps;
         let runs =
             1 << (pixels.saturating_mul(len / lanes) / TASK_COST).min(pixels / 16).clamp(1, JOBS).ilog2();
         let mut sums = Scratch::new(runs * len)?;
-        pool::for_each_chunk(&mut sums, len, |first, sums| {
+        pool::try_for_each_chunk(&mut sums, len, |first, sums| {
             sums.fill(T::default());
-            let (mut meetings, mut dots) = (Vec::new(), Vec::new());
+            let (mut meetings, mut dots) =
+                (list::with_room(taps / walk.taps.len())?, list::with_room(*taps)?);
             for (row, columns) in self.rows(part(pixels, runs, first / len)) {
                 self.meetings(row, &mut meetings);
                 dots.clear();
@@ -193,7 +198,8 @@ impl Layer {
                     });
                 }
             }
-        });
+            Ok(())
+        })?;
         let (totals, later) = sums.split_at_mut(len);
         for run in later.chunks(len) {
             totals.iter_mut().zip(run).for_each(|(total, &term)| *total += term);

@@ -1,49 +1,13 @@
 //! Copies between planes and the layout in which the lanes of a vector hold one position of several planes.
 
-use bytemuck::Pod;
+use fearless_simd::Simd;
 use fearless_simd::prelude::*;
-use fearless_simd::{Simd, SimdFloatElement};
 
-use crate::dispatch;
+use super::vector::{Float, MAX_LANES, Vector, lanes_of, load, store};
+use crate::memory::OutOfMemory;
 use crate::pool::SharedSlice;
-use crate::simd::Level;
-use crate::simd::prefetch;
-
-/// No vector has more lanes.
-pub const MAX_LANES: usize = 16;
-
-/// The bytes of a cache line.
-pub const LINE: usize = 64;
-
-pub trait Float: SimdFloatElement + Pod + Send + Sync {}
-impl Float for f32 {}
-impl Float for f64 {}
-
-pub type Vector<S, T> = <T as SimdFloatElement>::Native<S>;
-
-/// The number of `T` in a vector.
-pub fn count<T: Float>(level: Level) -> usize {
-    fn of<S: Simd, T: Float>(_: S) -> usize {
-        Vector::<S, T>::LEN
-    }
-    dispatch!(level, simd => of::<_, T>(simd))
-}
-
-/// # Safety
-/// A whole vector must be readable at `from`.
-#[inline(always)]
-pub unsafe fn load<S: Simd, T: Float>(simd: S, from: *const T) -> Vector<S, T> {
-    // SAFETY: the caller's promise; the array is aligned as its elements are.
-    Vector::<S, T>::load_array(simd, unsafe { *from.cast() })
-}
-
-/// # Safety
-/// A whole vector must be writable at `to`.
-#[inline(always)]
-pub unsafe fn store<S: Simd, T: Float>(value: Vector<S, T>, to: *mut T) {
-    // SAFETY: the caller's promise; the array is aligned as its elements are.
-    unsafe { *to.cast() = value.to_array() }
-}
+use crate::simd::{Level, prefetch};
+use crate::{dispatch, list};
 
 /// Neighbouring positions of a copy, and where they start in the plane.
 #[derive(Clone, Copy, Debug)]
@@ -67,7 +31,7 @@ pub struct Runs {
 
 impl Runs {
     /// `runs` must follow each other in the copy.
-    pub fn new(len: usize, step: usize, runs: impl IntoIterator<Item = Run>) -> Runs {
+    pub fn new(len: usize, step: usize, runs: impl IntoIterator<Item = Run>) -> Result<Runs, OutOfMemory> {
         let mut all = Runs { list: Vec::new(), step, len, reach: 0 };
         let mut end = 0;
         for run in runs.into_iter().filter(|run| run.len > 0) {
@@ -80,19 +44,19 @@ impl Runs {
                 {
                     last.len += run.len
                 }
-                _ => all.list.push(run),
+                _ => list::push(&mut all.list, run)?,
             }
             end = run.copy + run.len;
         }
-        all
+        Ok(all)
     }
 
-    pub fn whole(len: usize) -> Runs {
+    pub fn whole(len: usize) -> Result<Runs, OutOfMemory> {
         Runs::spaced(len, 1)
     }
 
     /// The first `len` of the positions that are `step` apart.
-    pub fn spaced(len: usize, step: usize) -> Runs {
+    pub fn spaced(len: usize, step: usize) -> Result<Runs, OutOfMemory> {
         Runs::new(len, step, [Run { plane: 0, copy: 0, len }])
     }
 
@@ -257,6 +221,9 @@ pub fn interleave<T: Float>(
     assert!(
         width <= pitch && planes.end(runs) <= source.len() && runs.len * pitch <= copy.len() + pitch - width
     );
+    if runs.len == 0 {
+        return;
+    }
     if planes.pitch == 1 && planes.count == width {
         return copy_pixels(level, runs, source, planes, copy, pitch);
     }
@@ -267,11 +234,6 @@ pub fn interleave<T: Float>(
             unsafe { interleave_vector(simd, runs, source, planes.part(first, lanes), copy.as_mut_ptr().add(first), pitch) };
         }
     })
-}
-
-#[inline(always)]
-pub fn lanes_of<S: Simd, T: Float>(_: S) -> usize {
-    Vector::<S, T>::LEN
 }
 
 /// # Safety
@@ -355,7 +317,7 @@ pub unsafe fn separate<T: Float>(
     dispatch!(level, simd => {
         let lanes = lanes_of::<_, T>(simd);
         let width = planes.count.next_multiple_of(lanes);
-        assert!(width <= pitch && runs.len * pitch <= copy.len() + pitch - width);
+        assert!(runs.len > 0 && width <= pitch && runs.len * pitch <= copy.len() + pitch - width);
         assert!(planes.end(runs) <= target.as_ptr().len());
         let mut done = 0;
         while planes.pitch == 1 && done + 2 * lanes <= planes.count {

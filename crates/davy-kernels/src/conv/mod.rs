@@ -20,7 +20,8 @@ mod schedule;
 mod steps;
 mod tables;
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
+pub(crate) mod vector;
 mod walk;
 mod winograd;
 
@@ -29,8 +30,8 @@ use std::sync::LazyLock;
 use bytemuck::{cast_slice, cast_slice_mut};
 use serde::{Deserialize, Serialize};
 
-use self::lanes::Float;
 use self::plan::{Method, Plan};
+use self::vector::Float;
 use crate::dtype::DType;
 use crate::memory::OutOfMemory;
 use crate::simd::Level;
@@ -187,7 +188,7 @@ fn run<T: Float>(
     result: &mut [T],
     finish: Option<&Finish>,
 ) -> Result<(), OutOfMemory> {
-    let plan = Plan::new::<T>(level, geometry, pass, method);
+    let plan = Plan::new::<T>(level, geometry, pass, method)?;
     let finite = match pass {
         Pass::WeightGradient => plan.weight_gradient(first, second, result)?,
         _ => plan.convolve(first, second, bias, result, finish)?,

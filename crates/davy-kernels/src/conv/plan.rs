@@ -1,13 +1,14 @@
 //! Chooses the method and the block sizes for one convolution, from its shape alone.
 
-use std::collections::BTreeMap;
-
-use super::lanes::{self, Float, Run, Runs};
+use super::lanes::{Run, Runs};
 use super::product::Table;
 use super::tables::{Cache, Copies, Rows};
+use super::vector::{Float, lanes_at};
 use super::walk::{AXES, Patch, Walk, grid, pitches_of};
 use super::winograd::{POINTS, TAPS, TILE};
 use super::{Axis, Geometry, Order, Pass};
+use crate::list;
+use crate::memory::OutOfMemory;
 use crate::simd::Level;
 
 /// Work is cut into about this many jobs where that costs little.
@@ -88,7 +89,7 @@ pub struct Lens {
 
 impl Method {
     pub fn choose<T: Float>(level: Level, geometry: &Geometry, pass: Pass, winograd: bool) -> Method {
-        let lanes = lanes::count::<T>(level);
+        let lanes = lanes_at::<T>(level);
         let targets = if pass == Pass::InputGradient { geometry.inputs } else { geometry.outputs };
         let groups = geometry.groups;
         if targets * groups.next_multiple_of(lanes) < groups * targets.next_multiple_of(lanes) {
@@ -128,8 +129,13 @@ fn tiles(len: usize, tile: usize, gap: usize) -> usize {
 }
 
 impl Plan {
-    pub fn new<T: Float>(level: Level, geometry: &Geometry, pass: Pass, method: Method) -> Plan {
-        let (lanes, transposed) = (lanes::count::<T>(level), pass == Pass::InputGradient);
+    pub fn new<T: Float>(
+        level: Level,
+        geometry: &Geometry,
+        pass: Pass,
+        method: Method,
+    ) -> Result<Plan, OutOfMemory> {
+        let (lanes, transposed) = (lanes_at::<T>(level), pass == Pass::InputGradient);
         let Geometry { batch, groups, axes: [depth, height, width], .. } = *geometry;
         let [(sources, source_last), (targets, target_last)] = geometry.sides(pass);
         let (bundles, vectors) = match method {
@@ -147,7 +153,7 @@ impl Plan {
             source_last,
             target_last,
             weight_order: geometry.orders.weight,
-            walks: axes.map(|axis| Walk::new(axis, transposed)),
+            walks: list::each(axes, |axis| Walk::new(axis, transposed))?,
             groups,
             sources,
             targets,
@@ -170,12 +176,12 @@ impl Plan {
             rows: Cache::new(),
         };
         plan.cut_patches(pass);
-        plan.cut_blocks();
+        plan.cut_blocks()?;
         match method {
             Method::Winograd => plan.lay_out_tiles(),
-            _ => plan.lay_out_windows(),
+            _ => plan.lay_out_windows()?,
         }
-        plan
+        Ok(plan)
     }
 
     /// The number of phases, up to a bound that keeps patches small.
@@ -214,7 +220,7 @@ impl Plan {
         }
     }
 
-    fn cut_blocks(&mut self) {
+    fn cut_blocks(&mut self) -> Result<(), OutOfMemory> {
         let (most, unit) = match self.method {
             Method::Winograd if self.streams_weights => (32, self.width),
             Method::Winograd => (128, self.width),
@@ -227,10 +233,12 @@ impl Plan {
             self.block -= self.block % self.lanes;
         }
         self.blocks = self.sources.div_ceil(self.block);
-        self.weight_runs = [0, self.blocks - 1].map(|block| self.runs_of_weights(self.channels(block)));
+        self.weight_runs =
+            list::each([0, self.blocks - 1], |block| self.runs_of_weights(self.channels(block)))?;
+        Ok(())
     }
 
-    fn runs_of_weights(&self, channels: usize) -> Runs {
+    fn runs_of_weights(&self, channels: usize) -> Result<Runs, OutOfMemory> {
         let (Plan { block, taps, .. }, [_, _, source, tap]) = (self, self.weight_pitches());
         if self.has_taps_outermost() {
             let run = |at| Run { plane: at * tap, copy: at * block, len: channels };
@@ -251,31 +259,36 @@ impl Plan {
         if self.has_taps_outermost() { [width, block * width] } else { [taps * width, width] }
     }
 
-    fn lay_out_windows(&mut self) {
+    fn lay_out_windows(&mut self) -> Result<(), OutOfMemory> {
         let element = self.staged_element();
         let staged = self.walks.each_ref().map(|walk| walk.staged);
         let plane = spread(staged.iter().product::<usize>() * element + self.lanes);
         self.channel_pitch = if self.stages_pixels() { 1 } else { plane };
         let [packed_channel, packed_tap] = self.packed_pitches();
         let kernel = self.walks.each_ref().map(|walk| walk.taps.len());
-        let each = self
-            .walks
-            .each_ref()
-            .map(|walk| (0..walk.taps.len()).map(|tap| [walk.tap_offset(tap), tap]).collect());
-        let offsets = grid(&each, &pitches_of(staged, element), &pitches_of(kernel, packed_tap));
-        let mut phases = BTreeMap::<_, Vec<_>>::new();
+        let along = |walk: &Walk| list::collect((0..walk.taps.len()).map(|tap| [walk.tap_offset(tap), tap]));
+        let each = list::each(self.walks.each_ref(), along)?;
+        let offsets = grid(&each, &pitches_of(staged, element), &pitches_of(kernel, packed_tap))?;
         let pitches = pitches_of(kernel, 1);
-        for (tap, pair) in offsets.into_iter().enumerate() {
-            let phase = |axis: usize| self.walks[axis].taps[tap / pitches[axis] % kernel[axis]].phase;
-            phases.entry(std::array::from_fn(phase)).or_default().push(pair);
+        let phase = |tap: usize| -> [usize; AXES] {
+            std::array::from_fn(|axis| self.walks[axis].taps[tap / pitches[axis] % kernel[axis]].phase)
+        };
+        let mut taps = list::collect((0..offsets.len()).map(|tap| (phase(tap), tap)))?;
+        taps.sort_unstable();
+        for taps in taps.chunk_by(|a, b| a.0 == b.0) {
+            let mut terms = list::with_room(self.block.saturating_mul(taps.len()))?;
+            for channel in 0..self.block {
+                let (source, weight) = (channel * self.channel_pitch, channel * packed_channel);
+                terms.extend(
+                    taps.iter().map(|&(_, tap)| [source + offsets[tap][0], weight + offsets[tap][1]]),
+                );
+            }
+            list::push(&mut self.phases, (taps[0].0, Table::new(terms)))?;
         }
-        let channels: Vec<_> =
-            (0..self.block).map(|at| [at * self.channel_pitch, at * packed_channel]).collect();
-        let terms = |taps| Table::new(grid(&[channels.clone(), taps], &[1, 1], &[1, 1]));
-        self.phases = phases.into_iter().map(|(phase, taps)| (phase, terms(taps))).collect();
         let staged = if self.stages_pixels() { plane } else { self.block * plane };
         let packed = self.block * self.taps * self.width;
         self.lens = Lens { staged, packed, sums: self.rows() * self.width, spare: 0 };
+        Ok(())
     }
 
     fn lay_out_tiles(&mut self) {

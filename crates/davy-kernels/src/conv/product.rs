@@ -3,10 +3,9 @@
 use fearless_simd::Simd;
 use fearless_simd::prelude::*;
 
-use super::lanes::{Float, LINE, Vector, lanes_of, load, store};
+use super::vector::{Float, Vector, lanes_of, load, store};
 use crate::dispatch;
-use crate::simd::Level;
-use crate::simd::prefetch;
+use crate::simd::{LINE, Level, prefetch};
 
 /// Pairs of offsets, and a bound on them that spares the loops from checking each.
 #[derive(Debug, Default)]

@@ -2,17 +2,16 @@
 //! not finite, in which case its result is not to be used.
 
 use std::ops::Range;
-
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::cast_slice_mut;
 
-use super::lanes::Float;
 use super::plan::{JOBS, Lens, Plan};
 use super::product::Ahead;
 use super::steps::Panel;
 use super::tables::Tables;
+use super::vector::Float;
 use crate::memory::{OutOfMemory, Scratch};
 use crate::pool::{self, SharedSlice};
 use crate::view::Finish;
@@ -20,19 +19,23 @@ use crate::view::Finish;
 /// A task of fewer cycles than this does not pay for its start.
 pub const TASK_COST: usize = 20_000;
 
+/// How many of `jobs`, of `cost` cycles each, make a task.
+fn grain(jobs: usize, cost: usize) -> usize {
+    TASK_COST.div_ceil(cost.max(1)).max(jobs / (4 * JOBS))
+}
+
 /// Shares out `jobs` of `cost` cycles each. A task gets a run of them, and buffers of the given `lens`.
 fn share<T: Float, const N: usize>(
     jobs: usize,
     cost: usize,
     lens: [usize; N],
-    task: impl Fn(Range<usize>, [&mut [T]; N]) -> bool + Sync,
+    task: impl Fn(Range<usize>, [&mut [T]; N]) -> Result<bool, OutOfMemory> + Sync,
 ) -> Result<bool, OutOfMemory> {
     let finite = AtomicBool::new(true);
-    let grain = TASK_COST.div_ceil(cost.max(1)).max(jobs / (4 * JOBS));
-    pool::try_for_each_range(jobs, grain, |jobs| {
+    pool::try_for_each_range(jobs, grain(jobs, cost), |jobs| {
         let mut scratch = Scratch::new(lens.iter().sum())?;
         let mut rest = &mut scratch[..];
-        if !task(jobs, lens.map(|len| rest.split_off_mut(..len).expect("the lengths add up"))) {
+        if !task(jobs, lens.map(|len| rest.split_off_mut(..len).expect("the lengths add up")))? {
             finite.store(false, Relaxed);
         }
         Ok(())
@@ -48,11 +51,10 @@ fn prepare<T: Float>(
     fill: impl Fn(usize, &mut [T], &mut [T]) + Sync,
 ) -> Result<Scratch<T>, OutOfMemory> {
     let mut all = Scratch::new(count.saturating_mul(len))?;
-    let parts = SharedSlice::new(&mut all);
-    share(count, len / 2, [plan.lens.spare], |jobs, [spare]| {
-        // SAFETY: each part belongs to one job.
-        jobs.for_each(|job| fill(job, unsafe { parts.slice(job * len..(job + 1) * len) }, spare));
-        true
+    pool::try_for_each_chunk(&mut all, grain(count, len / 2) * len, |start, parts| {
+        let mut spare = Scratch::new(plan.lens.spare)?;
+        (start / len..).zip(parts.chunks_mut(len)).for_each(|(index, part)| fill(index, part, &mut spare));
+        Ok(())
     })?;
     Ok(all)
 }
@@ -110,7 +112,7 @@ impl Plan {
             let mut finite = true;
             for job in jobs {
                 let (piece, bundle) = (job / parts, job / parts % bundles);
-                let tables = self.tables(piece / bundles);
+                let tables = self.tables(piece / bundles)?;
                 for (block, staged) in staged.chunks_exact_mut(lens.staged).enumerate() {
                     self.stage(&tables, bundle, block, source, staged, spare);
                 }
@@ -129,7 +131,7 @@ impl Plan {
                     unsafe { self.finish_patch(&tables, target, finish) };
                 }
             }
-            finite
+            Ok(finite)
         })
     }
 
@@ -153,7 +155,7 @@ impl Plan {
         target: &SharedSlice<T>,
     ) -> Result<bool, OutOfMemory> {
         let Plan { bundles, panels, blocks, ref lens, .. } = *self;
-        let tables = self.tables(0);
+        let tables = self.tables(0)?;
         let staged = prepare(self, bundles * blocks, lens.staged, |job, staged, spare| {
             self.stage(&tables, job / blocks, job % blocks, source, staged, spare)
         })?;
@@ -174,7 +176,7 @@ impl Plan {
                     // SAFETY: each panel belongs to one job.
                     finite &= unsafe { self.store(&tables, panel, sums, bias, target, spare) };
                 }
-                finite
+                Ok(finite)
             },
         )
     }
@@ -216,7 +218,7 @@ impl Plan {
                     part(panels, panel_parts, job % panel_parts).map(|index| Panel { bundle, index });
                 let blocks = part(blocks, block_parts, job / panel_parts % block_parts);
                 for (count, patch) in part(patches, rounds, round).enumerate() {
-                    let tables = self.tables(patch);
+                    let tables = self.tables(patch)?;
                     for (block, staged) in blocks.clone().zip(staged.chunks_mut(staged_len)) {
                         self.stage(&tables, bundle, block, input, staged, spare);
                     }
@@ -236,7 +238,7 @@ impl Plan {
                     finite &= unsafe { self.unpack(panel, block, packed, &results[round], spare) };
                 }
             }
-            finite
+            Ok(finite)
         })?;
         if rounds > 1 {
             pool::for_each_chunk(weight, 4 * TASK_COST / rounds, |start, totals| {

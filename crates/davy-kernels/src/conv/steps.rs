@@ -3,10 +3,11 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::Order;
-use super::lanes::{self, Float, MAX_LANES, Planes, Runs};
+use super::lanes::{self, Planes, Runs};
 use super::plan::{Method, Plan};
 use super::product::{Ahead, Product, Table};
 use super::tables::Tables;
+use super::vector::{Float, MAX_LANES};
 use super::walk::AXES;
 use super::winograd::{POINTS, Pitches, TAPS, Tiles, Transform};
 use crate::pool::SharedSlice;

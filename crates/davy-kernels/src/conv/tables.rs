@@ -7,6 +7,8 @@ use super::lanes::Runs;
 use super::plan::{Method, Plan};
 use super::product::Table;
 use super::walk::{AXES, Patch, grid, join, pitches_of};
+use crate::list;
+use crate::memory::OutOfMemory;
 
 pub struct Tables {
     /// Where the patch's first image starts in the source, and in the target.
@@ -42,67 +44,76 @@ impl<V> Cache<V> {
         Cache(Mutex::default())
     }
 
-    fn get(&self, key: [[usize; 2]; AXES], make: impl FnOnce() -> V) -> Arc<V> {
+    fn get(
+        &self,
+        key: [[usize; 2]; AXES],
+        make: impl FnOnce() -> Result<V, OutOfMemory>,
+    ) -> Result<Arc<V>, OutOfMemory> {
         let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(value) = lock().get(&key) {
-            return value.clone();
+            return Ok(value.clone());
         }
-        let (value, mut all) = (Arc::new(make()), lock());
+        let (value, mut all) = (Arc::new(make()?), lock());
         if all.len() < Self::CAPACITY {
             all.insert(key, value.clone());
         }
-        value
+        Ok(value)
     }
 }
 
 impl Plan {
     /// The tables of patch number `index`.
-    pub fn tables(&self, index: usize) -> Tables {
+    pub fn tables(&self, index: usize) -> Result<Tables, OutOfMemory> {
         let mut patch = self.patch(index);
         let (source, target) = (self.source_pitches().0, self.target_pitches().0);
         let starts = [source[0], target[0]].map(|image| patch[0].start * image);
         patch[0] = 0..patch[0].len();
         let axes = std::array::from_fn(|axis| (&self.walks[axis], &patch[axis]));
-        let runs = self.copies.get(axes.map(|(_, range)| [range.start, range.len()]), || Copies {
-            reads: join(axes.map(|(walk, range)| walk.reads(range)), source),
-            writes: join(axes.map(|(walk, range)| walk.writes(range)), target),
-            terms: self.terms_inside(&patch),
-        });
+        let runs = self.copies.get(axes.map(|(_, range)| [range.start, range.len()]), || {
+            Ok(Copies {
+                reads: join(list::each(axes, |(walk, range)| walk.reads(range))?, source)?,
+                writes: join(axes.map(|(walk, range)| walk.writes(range)), target)?,
+                terms: self.terms_inside(&patch)?,
+            })
+        })?;
         let shape = axes.map(|(walk, range)| [range.start % walk.period, range.len()]);
-        Tables { starts, runs, rows: self.rows.get(shape, || self.rows_of(&patch)) }
+        Ok(Tables { starts, runs, rows: self.rows.get(shape, || self.rows_of(&patch))? })
     }
 
-    fn terms_inside(&self, patch: &Patch) -> Option<Table> {
+    fn terms_inside(&self, patch: &Patch) -> Result<Option<Table>, OutOfMemory> {
         let meets = |axis: usize, tap| !self.walks[axis].inside(tap, &patch[axis]).is_empty();
         let all_meet = (0..AXES).all(|axis| self.walks[axis].taps.iter().all(|tap| meets(axis, tap)));
         if all_meet || self.method == Method::Winograd || self.walks.iter().any(|walk| walk.period > 1) {
-            return None;
+            return Ok(None);
         }
-        let live = (0..AXES).fold(vec![true], |outer, axis| {
+        let live = (0..AXES).try_fold(vec![true], |outer, axis| {
             let taps = &self.walks[axis].taps;
-            outer.iter().flat_map(|&live| taps.iter().map(move |tap| live && meets(axis, tap))).collect()
-        });
+            list::collect(outer.iter().flat_map(|&live| taps.iter().map(move |tap| live && meets(axis, tap))))
+        })?;
         let terms = self.phases[0].1.all().pairs().iter().zip(live.iter().cycle());
-        Some(Table::new(terms.filter(|&(_, &live)| live).map(|(&term, _)| term).collect()))
+        Ok(Some(Table::new(list::collect(terms.filter(|&(_, &live)| live).map(|(&term, _)| term))?)))
     }
 
-    fn rows_of(&self, patch: &Patch) -> Rows {
+    fn rows_of(&self, patch: &Patch) -> Result<Rows, OutOfMemory> {
         if self.method != Method::Winograd {
-            let phases = self.phases.iter().map(|&(phase, _)| Table::new(self.positions(patch, phase)));
-            return Rows { phases: phases.collect(), ..Rows::default() };
+            let mut phases = list::with_room(self.phases.len())?;
+            for &(phase, _) in &self.phases {
+                phases.push(Table::new(self.positions(patch, phase)?));
+            }
+            return Ok(Rows { phases, ..Rows::default() });
         }
-        let tiles = self.positions(patch, [0; AXES]);
+        let tiles = self.positions(patch, [0; AXES])?;
         let table = |pair: fn(usize, [usize; 2]) -> [usize; 2]| {
             Table::new(tiles.iter().enumerate().map(|(at, &tile)| pair(at * self.width, tile)).collect())
         };
-        Rows {
+        Ok(Rows {
             phases: vec![table(|row, _| [row, row])],
             source_tiles: table(|row, [source, _]| [source, row]),
             target_tiles: table(|row, [_, target]| [target, row]),
-        }
+        })
     }
 
-    fn positions(&self, patch: &Patch, phase: [usize; AXES]) -> Vec<[usize; 2]> {
+    fn positions(&self, patch: &Patch, phase: [usize; AXES]) -> Result<Vec<[usize; 2]>, OutOfMemory> {
         let along = |axis: usize| {
             let mut positions = self.walks[axis].positions(&patch[axis], phase[axis]);
             if self.tile[axis] > 1 {

@@ -1,35 +1,11 @@
 use super::*;
 use crate::dtype::Element;
 use crate::pool;
+use crate::testing::{Dice, axis};
 
 const PASSES: [Pass; 3] = [Pass::Forward, Pass::InputGradient, Pass::WeightGradient];
 const DIRECT: Option<Method> = Some(Method::Direct);
 const WINOGRAD: Option<Method> = Some(Method::Winograd);
-
-/// A seeded stream of numbers.
-pub struct Dice(pub u64);
-
-impl Dice {
-    pub fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (self.0 >> 33) as usize % bound
-    }
-
-    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len())]
-    }
-
-    /// Values in -1..1 that `f32` holds exactly.
-    pub fn values(&mut self, len: usize) -> Vec<f64> {
-        (0..len).map(|_| self.below(1 << 21) as f64 / f64::from(1 << 20) - 1.0).collect()
-    }
-}
-
-pub fn axis(input: usize, kernel: usize, stride: usize, padding: usize, dilation: usize) -> Axis {
-    let input = input.max(((kernel - 1) * dilation + 1).saturating_sub(2 * padding));
-    let output = (input + 2 * padding - (kernel - 1) * dilation - 1) / stride + 1;
-    Axis { input, output, kernel, stride, padding, dilation }
-}
 
 fn reference(geometry: &Geometry, pass: Pass, [first, second]: &[Vec<f64>; 2], bias: &[f64]) -> Vec<f64> {
     let Geometry { batch, groups, inputs, outputs, axes, .. } = *geometry;
@@ -289,4 +265,31 @@ fn bits_do_not_depend_on_the_thread_count() {
         });
         assert!(results[0] == results[1] && results[0] == results[2]);
     }
+}
+
+#[test]
+fn each_element_is_finished_once() {
+    let orders =
+        Orders { input: Order::ChannelsLast, weight: Order::ChannelsLast, output: Order::ChannelsLast };
+    let geometry = Geometry { orders, ..layer(4, 3, 5, axis(40, 3, 1, 1, 1)) };
+    let (operands, _) = operands(&geometry, Pass::Forward, &mut Dice(10));
+    let finish = |first: usize, bytes: &mut [u8]| {
+        cast_slice_mut::<u8, f64>(bytes).iter_mut().zip(first..).for_each(|(x, at)| *x += at as f64);
+    };
+    let [mut expected, got] = [None, Some(&finish as &Finish)].map(|finish| {
+        let mut result = vec![f64::NAN; geometry.lens(Pass::Forward)[2]];
+        let operands = operands.each_ref().map(|operand| &operand[..]);
+        run(Level::current(), &geometry, Pass::Forward, Method::Direct, operands, None, &mut result, finish)
+            .unwrap();
+        result
+    });
+    finish(0, cast_slice_mut(&mut expected));
+    assert!(got == expected);
+}
+
+#[test]
+fn tables_too_large_for_memory_are_an_error() {
+    let axes = [Axis::UNIT, Axis::UNIT, axis(1, 1 << 55, 1, 0, 1)];
+    let geometry = Geometry { axes, ..layer(1, 1, 1, Axis::UNIT) };
+    assert!(Plan::new::<f32>(Level::current(), &geometry, Pass::Forward, Method::Direct).is_err());
 }

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use super::Axis;
 use super::lanes::{Run, Runs};
+use crate::list;
+use crate::memory::OutOfMemory;
 
 /// The batch, then depth, height and width.
 pub const AXES: usize = 4;
@@ -36,21 +38,21 @@ pub struct Walk {
 }
 
 impl Walk {
-    pub fn new(axis: Axis, transposed: bool) -> Walk {
+    pub fn new(axis: Axis, transposed: bool) -> Result<Walk, OutOfMemory> {
         let stride = axis.stride as isize;
         let offsets = (0..axis.kernel).map(|tap| (tap * axis.dilation) as isize - axis.padding as isize);
         let tap = |offset: isize| match transposed {
             false => Tap { phase: 0, shift: offset },
             true => Tap { phase: offset.rem_euclid(stride) as usize, shift: -offset.div_euclid(stride) },
         };
-        let taps: Vec<Tap> = offsets.map(tap).collect();
+        let taps = list::collect(offsets.map(tap))?;
         let (first, last) = (taps[0].shift, taps[taps.len() - 1].shift);
         let (source, target, period, pace) = match transposed {
             false => (axis.input, axis.output, 1, axis.stride),
             true => (axis.output, axis.input, axis.stride, 1),
         };
         let shifts = first.min(last)..first.max(last) + 1;
-        Walk { source, target, period, pace, taps, extent: 0, staged: 0, sparse: false, shifts }
+        Ok(Walk { source, target, period, pace, taps, extent: 0, staged: 0, sparse: false, shifts })
     }
 
     /// Cuts the axis into even patches of about `most` positions, each a multiple of `tile`. Its positions
@@ -108,7 +110,7 @@ impl Walk {
     }
 
     /// The parts of the source that `range` reads.
-    pub fn reads(&self, range: &Range<usize>) -> Sections {
+    pub fn reads(&self, range: &Range<usize>) -> Result<Sections, OutOfMemory> {
         let first = range.start / self.period;
         let (origin, steps) = ((first * self.pace) as isize, (range.end - 1) / self.period + 1 - first);
         let step = if self.sparse { self.pace } else { 1 };
@@ -120,10 +122,10 @@ impl Walk {
         };
         let section = |tap: usize| clipped(origin + self.taps[tap].shift, self.tap_offset(tap), steps);
         let runs = match self.sparse {
-            true => (0..self.taps.len()).map(section).collect(),
+            true => list::collect((0..self.taps.len()).map(section))?,
             false => vec![clipped(origin + self.shifts.start, 0, self.span(steps))],
         };
-        Sections { runs, step, len: self.staged }
+        Ok(Sections { runs, step, len: self.staged })
     }
 
     /// `range` itself, as a part of the target.
@@ -144,17 +146,17 @@ pub struct Sections {
 }
 
 /// Joins the sections of all axes of a tensor with these `pitches`.
-pub fn join(sections: [Sections; AXES], pitches: [usize; AXES]) -> Runs {
+pub fn join(sections: [Sections; AXES], pitches: [usize; AXES]) -> Result<Runs, OutOfMemory> {
     let lens = sections.each_ref().map(|axis| axis.len);
     let [outer @ .., inner] = sections;
-    let positions = outer.map(|axis| {
+    let positions = list::each(outer, |axis| {
         let each = |run: &Run| {
             let run = *run;
             (0..run.len).map(move |at| [run.plane + at * axis.step, run.copy + at])
         };
-        axis.runs.iter().flat_map(each).collect()
-    });
-    let rows = grid(&positions, &pitches, &pitches_of(lens, 1));
+        list::collect(axis.runs.iter().flat_map(each))
+    })?;
+    let rows = grid(&positions, &pitches, &pitches_of(lens, 1))?;
     let shifted = |[plane, copy]: [usize; 2]| {
         inner.runs.iter().map(move |run| Run {
             plane: plane + run.plane * pitches[AXES - 1],
@@ -167,16 +169,20 @@ pub fn join(sections: [Sections; AXES], pitches: [usize; AXES]) -> Runs {
 }
 
 /// Every choice of one pair for each axis, as offsets into two arrays with the given pitches.
-pub fn grid(axes: &[Vec<[usize; 2]>], left: &[usize], right: &[usize]) -> Vec<[usize; 2]> {
-    let mut all = vec![[0, 0]];
+pub fn grid(
+    axes: &[Vec<[usize; 2]>],
+    left: &[usize],
+    right: &[usize],
+) -> Result<Vec<[usize; 2]>, OutOfMemory> {
+    let mut all = list::collect([[0, 0]])?;
     for (axis, pairs) in axes.iter().enumerate().filter(|(_, pairs)| pairs[..] != [[0, 0]]) {
-        let mut longer = Vec::with_capacity(all.len() * pairs.len());
+        let mut longer = list::with_room(all.len().saturating_mul(pairs.len()))?;
         for [a, b] in all {
             longer.extend(pairs.iter().map(|pair| [a + pair[0] * left[axis], b + pair[1] * right[axis]]));
         }
         all = longer;
     }
-    all
+    Ok(all)
 }
 
 /// The pitches of a contiguous array whose elements are `element` long.

@@ -9,8 +9,8 @@ use std::mem::MaybeUninit;
 use fearless_simd::Simd;
 use fearless_simd::prelude::*;
 
-use super::lanes::{lanes_of, load, store};
 use super::product::Offsets;
+use super::vector::{lanes_of, load, store};
 use crate::dispatch;
 use crate::simd::Level;
 
@@ -92,11 +92,12 @@ impl Tiles<'_> {
         let (reading, writing) = (pitches[side], pitches[1 - side]);
         assert!(self.starts.most()[side] + span(FROM, reading) + 2 * lanes <= source.len());
         assert!(self.starts.most()[1 - side] + span(TO, writing) + 2 * lanes <= target.len());
+        const { assert!(size_of::<S::f32s>() == <S::f32s as SimdBase<S>>::LEN * size_of::<f32>()) };
         let mut total = zero;
         for start in self.starts.pairs() {
             for vector in 0..2 {
-                // SAFETY: the last element of the farthest tile is in bounds, as checked above, and
-                // all of `rows` is written before it is read.
+                // SAFETY: the last element of the farthest tile is in bounds, and a vector is just its
+                // lanes, as checked above. All of `rows` is written before it is read.
                 unsafe {
                     let from = source.as_ptr().add(start[side] + vector * lanes);
                     let to = target.as_mut_ptr().add(start[1 - side] + vector * lanes);

@@ -80,6 +80,9 @@ fn run_pass<S: Simd, T: Real>(simd: S, job: &Job<T>, workspace: &mut [T]) {
 }
 
 /// Adds the product of an `R` by `D` matrix and `D` contiguous rows to `R` contiguous rows.
+///
+/// # Safety
+/// The views must be valid over those shapes, and the rows have `columns` elements.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
 unsafe fn add<S: Simd, T: Real, const R: usize, const D: usize>(

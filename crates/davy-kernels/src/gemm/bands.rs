@@ -13,7 +13,8 @@ use super::pack::with_workspace;
 use super::plan::share;
 use super::tile::{ROWS, panel_width};
 use super::{Finished, Real, STRETCH};
-use crate::pool;
+use crate::memory::OutOfMemory;
+use crate::{list, pool};
 
 /// To join a part, a thread may have to pack its columns again. That pays if this many rows are left.
 const WORTH_JOINING: usize = 36;
@@ -60,23 +61,25 @@ impl Part {
 }
 
 /// No part of the `down` by `across` grid may be wider than a block. `finished` learns of each band of each.
+/// If this fails, it has written nothing.
 pub fn run<T: Real>(
     job: &Job<T>,
     blocking: Blocking,
     [down, across]: [usize; 2],
     threads: usize,
     finished: &Finished,
-) {
+) -> Result<(), OutOfMemory> {
     let slabs = job.depth.div_ceil(blocking.depth);
-    let part = |index: usize| {
+    let mut parts = list::small_with_room::<[Part; 4]>(down * across)?;
+    for index in 0..down * across {
         let rows = share(job.rows, ROWS, index / across, down);
         let columns = share(job.columns, panel_width::<T>(job.level), index % across, across);
         let height = blocking.band_rows(STRETCH / 2, columns.len());
         let bands = if columns.is_empty() { 0 } else { rows.len().div_ceil(height) };
-        let added = (0..bands).map(|_| AtomicUsize::new(0)).collect();
-        Part { rows, columns, pieces: bands * slabs, taken: AtomicUsize::new(0), added }
-    };
-    let parts: SmallVec<[Part; 4]> = (0..down * across).map(part).collect();
+        let mut added = list::small_with_room(bands)?;
+        added.extend((0..bands).map(|_| AtomicUsize::new(0)));
+        parts.push(Part { rows, columns, pieces: bands * slabs, taken: AtomicUsize::new(0), added });
+    }
     let work = |index: usize, has_next: bool, workspace: &mut [T]| {
         let stripe = job.part(0..job.rows, parts[index].columns.clone());
         // Where all parts have one and the same block, going on to the others needs no packing.
@@ -114,4 +117,5 @@ pub fn run<T: Real>(
             with_workspace(|workspace| work(index, own.contains(&(index + 1)), workspace));
         }
     });
+    Ok(())
 }

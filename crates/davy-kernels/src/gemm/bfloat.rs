@@ -52,6 +52,8 @@ fn unzipped(job: &Job<f32>) -> Result<Scratch<f32>, OutOfMemory> {
     Ok(rows)
 }
 
+/// # Safety
+/// `right` must have a row of the job's depth for each of its columns, and the left operand contiguous rows.
 #[inline(always)]
 unsafe fn run_part<S: Simd>(simd: S, job: &Job<f32>, right: View<bf16>) {
     let groups = job.columns / COLUMNS;
@@ -79,6 +81,9 @@ unsafe fn run_part<S: Simd>(simd: S, job: &Job<f32>, right: View<bf16>) {
 }
 
 /// Multiplies each of `R` rows of `left` by each of `C` rows of `right`, and returns `R`.
+///
+/// # Safety
+/// Each of those rows must have `depth` contiguous elements, and `target` be valid over `R` by `C`.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
 unsafe fn group<S: Simd, const R: usize, const C: usize>(

@@ -28,9 +28,10 @@ pub fn run(job: &Job<Complex64>, threads: usize) -> Result<(), OutOfMemory> {
         left = View::row_major(copy.as_mut_ptr(), job.depth);
     }
     let pack = |rows: Range<usize>, columns: Range<usize>, panel: &mut [f64], stride: usize| {
+        assert!(rows.end <= 2 * job.depth && columns.end <= 2 * job.columns);
         for (row, line) in rows.zip(panel.chunks_exact_mut(stride)) {
             for (column, pair) in (columns.start / 2..columns.end / 2).zip(line.as_chunks_mut().0) {
-                // SAFETY: see Note [Jobs are valid].
+                // SAFETY: within the job, by the check above; see Note [Jobs are valid].
                 let Complex64 { re, im } = unsafe { *right.at(row / 2, column) };
                 *pair = if row % 2 == 0 { [re, im] } else { [-im, re] };
             }

@@ -65,6 +65,9 @@ fn run_contiguous<T: Real>(job: &Job<T>) {
 
 /// Multiplies each of `R` rows of `left` by each of `C` rows of `right`, and returns `R`. The rows that
 /// are needed next lie `next` elements further on.
+///
+/// # Safety
+/// Each of those rows must have `depth` contiguous elements, and `target` be valid over `R` by `C`.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
 unsafe fn group<S: Simd, T: Real, const R: usize, const C: usize>(

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::matrix::View;
-use super::{Addend, MatrixMut, Number, Packer, Product, Right};
+use super::{Addend, MatrixMut, Number, Product};
 use crate::simd::Level;
 
 /// `out = alpha * left * right + beta * addend`, where `left` is `rows` by `depth`.
@@ -21,6 +21,13 @@ pub struct Job<'a, T> {
     pub(super) right: Source<'a, T>,
     pub(super) target: Target<T>,
 }
+
+/// Stands for a matrix that is nowhere in memory. `pack(rows, columns, panel, stride)` writes that part of it,
+/// element `(rows.start + i, columns.start + j)` going to `panel[i * stride + j]`.
+///
+/// `stride` is the level's panel width, and `columns` starts at a multiple of it and is no longer.
+/// `panel` has `rows.len() * stride` elements; those past the last column may be given any value.
+type Packer<'a, T> = dyn Fn(Range<usize>, Range<usize>, &mut [T], usize) + Sync + 'a;
 
 #[derive(Clone, Copy)]
 pub(super) enum Source<'a, T> {
@@ -80,13 +87,8 @@ impl<'a, T: Number> Job<'a, T> {
     pub(super) fn new(product: &Product<'a, T>, out: MatrixMut<'a, T>) -> Self {
         let (rows, columns, depth) = (out.rows, out.columns, product.left.columns());
         assert_eq!(product.left.rows(), rows);
-        let right = match product.right {
-            Right::Matrix(matrix) => {
-                assert_eq!((matrix.rows(), matrix.columns()), (depth, columns));
-                Source::View(matrix.view)
-            }
-            Right::Packer(pack) => Source::Packer(pack, [0, 0]),
-        };
+        assert_eq!((product.right.rows(), product.right.columns()), (depth, columns));
+        let right = Source::View(product.right.view);
         let addend = match product.addend {
             Addend::None => None,
             Addend::Output(beta) => Some((beta, out.view)),
@@ -134,6 +136,7 @@ impl<'a, T: Number> Job<'a, T> {
 
     /// Writes the output from its sums, which lie in row-major order.
     pub(super) fn finish(&self, sums: &[T]) {
+        assert_eq!(sums.len(), self.rows * self.columns);
         let target = self.target;
         for (row, sums) in (0..self.rows).zip(sums.chunks_exact(self.columns.max(1))) {
             // SAFETY: the element lies within the job.

@@ -12,8 +12,6 @@ pub(super) struct View<T> {
 
 // SAFETY: an address gives no access by itself; whoever reads or writes through it answers for that.
 unsafe impl<T: Sync> Sync for View<T> {}
-// SAFETY: as above.
-unsafe impl<T: Sync> Send for View<T> {}
 
 impl<T> Clone for View<T> {
     fn clone(&self) -> Self {

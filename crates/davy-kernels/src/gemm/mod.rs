@@ -28,9 +28,9 @@ use fearless_simd::{Simd, SimdFloat, SimdFloatElement, f32x4, f64x4};
 use self::job::Job;
 pub use self::matrix::{Matrix, MatrixMut};
 pub use self::narrow::times_narrow_columns;
-pub use self::pack::copy;
+pub(crate) use self::pack::copy;
 pub(crate) use self::packed::Packed;
-pub use self::tile::panel_width;
+pub(crate) use self::plan::TASK_COST;
 use crate::dtype::{Complex64, Element};
 use crate::memory::OutOfMemory;
 use crate::pool;
@@ -115,21 +115,6 @@ impl Number for Complex64 {
     }
 }
 
-/// The right operand of a product.
-#[derive(Clone, Copy)]
-pub enum Right<'a, T> {
-    Matrix(Matrix<'a, T>),
-    /// A matrix that is nowhere in memory, such as the windows of a convolution.
-    Packer(&'a Packer<'a, T>),
-}
-
-/// `pack(rows, columns, panel, stride)` writes that part of a matrix, element `(rows.start + i,
-/// columns.start + j)` going to `panel[i * stride + j]`.
-///
-/// `stride` is the level's [`panel_width`], and `columns` starts at a multiple of it and is no longer.
-/// `panel` has `rows.len() * stride` elements; those past the last column may be given any value.
-pub type Packer<'a, T> = dyn Fn(Range<usize>, Range<usize>, &mut [T], usize) + Sync + 'a;
-
 /// What is added to a product. With a factor of zero the term is not read, so its NaNs are dropped.
 #[derive(Clone, Copy)]
 pub enum Addend<'a, T> {
@@ -146,14 +131,14 @@ pub struct Product<'a, T> {
     pub level: Level,
     pub alpha: T,
     pub left: Matrix<'a, T>,
-    pub right: Right<'a, T>,
+    pub right: Matrix<'a, T>,
     pub addend: Addend<'a, T>,
 }
 
 impl<'a, T: Number> Product<'a, T> {
     #[inline]
     pub fn new(level: Level, left: Matrix<'a, T>, right: Matrix<'a, T>) -> Self {
-        Product { level, alpha: T::from_i64(1), left, right: Right::Matrix(right), addend: Addend::None }
+        Product { level, alpha: T::from_i64(1), left, right, addend: Addend::None }
     }
 
     #[inline]
@@ -170,14 +155,6 @@ impl<'a, T: Number> Product<'a, T> {
     #[inline]
     pub fn run(&self, out: MatrixMut<T>) -> Result<(), OutOfMemory> {
         T::multiply(&Job::new(self, out), pool::threads())
-    }
-}
-
-impl<'a, T: Real> Product<'a, T> {
-    /// A product whose right operand has as many rows as `left` has columns, and the output's columns.
-    #[inline]
-    pub fn packed(level: Level, left: Matrix<'a, T>, right: &'a Packer<'a, T>) -> Self {
-        Product { level, alpha: T::from_i64(1), left, right: Right::Packer(right), addend: Addend::None }
     }
 }
 
@@ -240,12 +217,8 @@ pub fn batched<'a, T: Number>(
     };
     let cost = plan::cost(rows, columns, product(0).left.columns());
     let shares_evenly = count.is_multiple_of(threads) || count >= 8 * threads;
-    if count == 1 || (!shares_evenly && cost >= 8 * plan::TASK_COST) {
+    if count == 1 || (!shares_evenly && cost >= 8 * TASK_COST) {
         return run(0, out, threads);
     }
-    let out = pool::SharedSlice::new(out);
-    pool::try_for_each_range(count, plan::TASK_COST.div_ceil(cost), |indices| {
-        // SAFETY: the ranges are disjoint.
-        run(indices.start, unsafe { out.slice(indices.start * size..indices.end * size) }, 1)
-    })
+    pool::try_for_each_chunk(out, TASK_COST.div_ceil(cost) * size, |start, out| run(start / size, out, 1))
 }

@@ -5,7 +5,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::job::{Job, Source};
 use super::matrix::View;
-use super::{Addend, Matrix, MatrixMut, Packer, Product, bfloat, plan};
+use super::{Addend, Matrix, MatrixMut, Product, bfloat, plan};
 use crate::dtype::{DType, convert};
 use crate::memory::{OutOfMemory, Scratch};
 use crate::pool;
@@ -22,8 +22,9 @@ pub fn times_narrow_columns(
     addend: Addend<f32>,
     out: MatrixMut<f32>,
 ) -> Result<(), OutOfMemory> {
-    let unused: &Packer<f32> = &|_, _, _, _| unreachable!("each part gets its own columns");
-    let job = Job::new(&Product::packed(level, left, unused).plus(addend), out);
+    // Each part puts its own columns in the place of these.
+    let zeros = Matrix::new(&[0.0], [left.columns(), out.columns], [0, 0]);
+    let job = Job::new(&Product::new(level, left, zeros).plus(addend), out);
     if dtype == DType::BFloat16 && job.rows <= IN_REGISTERS {
         return bfloat::run(&job, cast_slice(right));
     }

@@ -10,8 +10,7 @@ use super::matrix::View;
 use super::tile::{ROWS, load, panel_width, store, strips, vectors};
 use super::{Matrix, MatrixMut, Real};
 use crate::dispatch;
-use crate::simd::Level;
-use crate::simd::prefetch;
+use crate::simd::{Level, prefetch};
 
 /// The size of a thread's workspace. It does not grow with the input.
 const WORKSPACE_BYTES: usize = 512 << 10;
@@ -51,6 +50,8 @@ pub(super) unsafe fn copy_view<T: Real>(
     dispatch!(level, simd => unsafe { copy_with(simd, from, rows, columns, to) })
 }
 
+/// # Safety
+/// As for [`copy_view`].
 #[inline(always)]
 unsafe fn copy_with<S: Simd, T: Real>(simd: S, from: View<T>, rows: usize, columns: usize, to: View<T>) {
     let to = View::row_major(to.start, to.row_stride);
@@ -145,6 +146,8 @@ unsafe fn transpose_wide(from: View<f32>, rows: usize, columns: usize, to: View<
     }
 }
 
+/// # Safety
+/// Both views must have four contiguous rows of four.
 #[inline(always)]
 unsafe fn transpose_quads<S: Simd, T: Real>(simd: S, from: View<T>, to: View<T>) {
     // SAFETY: the caller promises four contiguous rows of four on both sides.
@@ -201,6 +204,9 @@ pub(super) unsafe fn pack_panels<T: Real>(
 
 /// Packs whole panels from contiguous rows. It reads a few rows at a time from end to end, while
 /// the next few are fetched.
+///
+/// # Safety
+/// `from` must be valid over `depth` by `columns`, and `panels` have room for as many elements.
 #[inline(always)]
 unsafe fn pack_rows<S: Simd, T: Real>(simd: S, from: View<T>, depth: usize, columns: usize, panels: *mut T) {
     const BAND: usize = 8;

@@ -28,6 +28,8 @@ pub fn run_serial<T: Number>(job: &Job<T>) {
     }
 }
 
+/// # Safety
+/// `N` elements from this one must lie within the job, and `right` be its right operand.
 #[inline(always)]
 unsafe fn elements<T: Number, const N: usize>(job: &Job<T>, right: View<T>, row: usize, column: usize) {
     let mut sums = [T::from_i64(0); N];

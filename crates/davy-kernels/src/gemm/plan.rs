@@ -137,8 +137,7 @@ pub fn run<T: Real>(job: &Job<T>, threads: usize) -> Result<(), OutOfMemory> {
         && slabs == 1
         && blocking.packs_right()
     {
-        bands::run(&job, blocking, [down, across], threads, &|_| {});
-        return Ok(());
+        return bands::run(&job, blocking, [down, across], threads, &|_| {});
     }
     let size = job.rows * job.columns;
     let mut partial_sums = if slabs > 1 { Some(Scratch::<T>::new(slabs * size)?) } else { None };
@@ -178,8 +177,7 @@ pub fn run_in_bands<T: Real>(job: &Job<T>, threads: usize, finished: &Finished) 
     if !upright || across > 1 || job.columns > blocking.columns || method.slabs(job) > 1 {
         return false;
     }
-    bands::run(job, blocking, [down, 1], down, finished);
-    true
+    bands::run(job, blocking, [down, 1], down, finished).is_ok()
 }
 
 /// Part `index` of `len` when it is cut evenly into `parts`, at multiples of `unit`.

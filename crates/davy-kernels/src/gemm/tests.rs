@@ -110,26 +110,6 @@ fn bits_do_not_depend_on_the_thread_count() {
 }
 
 #[test]
-fn a_packer_stands_for_a_matrix() {
-    for (level, [m, k, n]) in
-        Level::available().into_iter().flat_map(|level| LARGE.map(|shape| (level, shape)))
-    {
-        let (a, b) = (integers::<f32>(m * k, 0), integers::<f32>(k * n, 9));
-        let (left, right) = (Matrix::row_major(&a, m, k), Matrix::row_major(&b, k, n));
-        let pack = |rows: Range<usize>, columns: Range<usize>, panel: &mut [f32], stride: usize| {
-            assert!(columns.start.is_multiple_of(stride));
-            let shape = [rows.len(), columns.len()];
-            copy(level, right.part(rows, columns), MatrixMut::new(panel, shape, stride));
-        };
-        let [mut expected, mut serial, mut shared] = [(); 3].map(|()| vec![f32::NAN; m * n]);
-        Product::new(level, left, right).run_serial(MatrixMut::row_major(&mut expected, m, n));
-        Product::packed(level, left, &pack).run_serial(MatrixMut::row_major(&mut serial, m, n));
-        Product::packed(level, left, &pack).run(MatrixMut::row_major(&mut shared, m, n)).unwrap();
-        assert!(serial == expected && shared == expected);
-    }
-}
-
-#[test]
 fn a_batch_equals_its_products() {
     for (count, [m, k, n]) in [(1000, [2, 3, 4]), (3, [120, 110, 100]), (0, [2, 2, 2]), (4, [3, 0, 2])] {
         let (a, b) = (integers::<f32>(count * m * k, 0), integers::<f32>(k * n, 9));

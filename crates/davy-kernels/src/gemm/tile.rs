@@ -6,8 +6,7 @@ use super::Real;
 use super::job::Target;
 use super::matrix::View;
 use crate::dispatch;
-use crate::simd::Level;
-use crate::simd::prefetch;
+use crate::simd::{Level, prefetch};
 
 /// The most rows in a tile.
 pub const ROWS: usize = 6;
@@ -69,12 +68,16 @@ fn opaque<T>(pointer: *const T) -> *const T {
     pointer.with_addr(address)
 }
 
+/// # Safety
+/// A whole vector must be readable at `from`.
 #[inline(always)]
 pub unsafe fn load<S: Simd, V: SimdBase<S>>(simd: S, from: *const V::Element) -> V {
     // SAFETY: the caller promises a whole vector.
     V::load_array(simd, unsafe { from.cast::<V::Array>().read_unaligned() })
 }
 
+/// # Safety
+/// A whole vector must be writable at `to`.
 #[inline(always)]
 pub unsafe fn store<S: Simd, V: SimdBase<S>>(value: V, to: *mut V::Element) {
     // SAFETY: the caller promises room for a whole vector.
@@ -115,6 +118,7 @@ pub struct Strip<T> {
 impl<T: Real> Strip<T> {
     /// # Safety
     /// The views must be valid as a job's are, and the last panel readable to the end of a vector.
+    /// The private methods below ask the same.
     #[inline]
     pub unsafe fn run(&self, level: Level, rows: usize) {
         let kernels: [unsafe fn(&Self, Level); ROWS] =

@@ -9,7 +9,7 @@ use crate::dtype::DType;
 use crate::layout::{Layout, Offsets, Sizes};
 use crate::pool::{self, SharedSlice};
 use crate::simd::with_wide_vectors;
-use crate::view::{Dense, View, ViewMut};
+use crate::view::{Dense, View};
 
 pub struct Along<'a> {
     indices: Dense<'a, i64>,
@@ -21,6 +21,8 @@ pub struct Along<'a> {
     /// The tensor's size and stride along `dim`.
     size: usize,
     stride: usize,
+    /// Whether no two of the tensor's elements share an address.
+    injective: bool,
 }
 
 /// A row of the index. Each triple is for the tensor, the index and the values.
@@ -40,7 +42,7 @@ impl<'a> Along<'a> {
         let (mut strides, size) = (Sizes::from_slice(tensor.strides()), tensor.sizes()[dim]);
         assert!((0..strides.len()).all(|d| d == dim || index.sizes()[d] <= tensor.sizes()[d]));
         let stride = std::mem::take(&mut strides[dim]);
-        let along = Along { indices, layout, strides, dim, size, stride };
+        let along = Along { indices, layout, strides, dim, size, stride, injective: tensor.is_injective() };
         match along.first_outside() {
             Some(index) => Err(Refused::Index { index, dim, size }),
             None => Ok(along),
@@ -140,15 +142,14 @@ impl<'a> Along<'a> {
 
     pub fn put<T: Pod + Send + Sync>(
         &self,
-        target: &mut ViewMut,
+        target: &mut [T],
         values: View,
         combine: impl Fn(T, T) -> T + Sync,
     ) {
-        let (shares, target, given) =
-            (target.is_injective(), SharedSlice::new(target.data::<T>()), values.data::<T>());
-        self.assert_within(target.as_ptr().len());
+        self.assert_within(target.len());
+        let (target, given) = (SharedSlice::new(target), values.data::<T>());
         assert_eq!(given.len(), values.extent());
-        self.for_each_row(&values, shares, &|row| {
+        self.for_each_row(&values, self.injective, &|row| {
             let (target, given) = (target.as_ptr().cast::<T>(), given.as_ptr());
             // SAFETY: both offsets are in bounds by the checks above. Tasks differ along a dimension that is
             // not picked along, so in an injective target they share no element.

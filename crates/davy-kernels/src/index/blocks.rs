@@ -18,6 +18,8 @@ pub struct Blocks {
     outer: Layout,
     picks: Scratch<usize>,
     inner: Layout,
+    /// Whether no two of the tensor's elements share an address.
+    injective: bool,
 }
 
 fn part(tensor: &Layout, dims: std::ops::Range<usize>) -> Layout {
@@ -28,7 +30,12 @@ impl Blocks {
     pub fn new(tensor: &Layout, first: usize, indices: &[View], wraps: bool) -> Result<Blocks, Refused> {
         let (outer, inner) =
             (part(tensor, 0..first), part(tensor, first + indices.len()..tensor.sizes().len()));
-        let mut blocks = Blocks { outer, picks: Scratch::zeroed(indices[0].numel())?, inner };
+        let mut blocks = Blocks {
+            outer,
+            picks: Scratch::zeroed(indices[0].numel())?,
+            inner,
+            injective: tensor.is_injective(),
+        };
         (first..).zip(indices).try_for_each(|(dim, index)| blocks.advance(tensor, dim, *index, wraps))?;
         Ok(blocks)
     }
@@ -91,17 +98,15 @@ impl Blocks {
         });
     }
 
-    /// `injective` says that no two elements of the target share an address.
     pub fn put<T: Pod + Send + Sync>(
         &self,
         target: &mut [T],
-        injective: bool,
         values: &[T],
         combine: impl Fn(T, T) -> T + Sync,
     ) {
         let len = self.inner.numel();
         let tasks = pool::threads().min(len / SHARE).min(values.len() / GRAIN);
-        if tasks < 2 || !injective || !self.inner.is_contiguous() {
+        if tasks < 2 || !self.injective || !self.inner.is_contiguous() {
             return self.put_in_order(target, values, combine);
         }
         // Picks may repeat, so each task goes through them all, and writes those in its own part of the target.

@@ -21,7 +21,7 @@ const EXP_CEILING: f32 = 89.0;
 const EXP: [f32; 6] = [1.0, 0.49999994, 0.16666521, 0.041668266, 0.008368676, 0.0013820739];
 
 #[inline(always)]
-fn polynomial<T: Real, const N: usize>(x: T, coefficients: [T; N]) -> T {
+pub(crate) fn polynomial<T: Real, const N: usize>(x: T, coefficients: [T; N]) -> T {
     let mut sum = coefficients[N - 1];
     for power in (0..N - 1).rev() {
         sum = sum.mul_add(x, coefficients[power]);

@@ -4,7 +4,7 @@ use super::{Parameter, add_partials};
 use crate::math::Real;
 use crate::memory::{OutOfMemory, Scratch};
 use crate::pool::{self, SharedSlice};
-use crate::simd::{Level, prefetch};
+use crate::simd::{LINE, Level, prefetch};
 use crate::{dispatch, rows};
 
 /// A layer norm over rows of `width` elements.
@@ -113,7 +113,7 @@ impl<T: Real> LayerNorm<'_, T> {
             for first in (0..width).step_by(STRETCH) {
                 let (len, ahead) = (STRETCH.min(width - first), first + input.len());
                 // These passes work in the cache, so the next group can come from memory meanwhile.
-                for at in (ahead..ahead + len).step_by(64 / size_of::<T>()) {
+                for at in (ahead..ahead + len).step_by(LINE / size_of::<T>()) {
                     prefetch(grad.as_ptr().wrapping_add(at));
                     prefetch(x.as_ptr().wrapping_add(at));
                 }

@@ -1,7 +1,7 @@
 use super::batch::{BatchNorm, Shape, statistics};
 use super::layer::LayerNorm;
 use super::*;
-use crate::rows::testing::{assert_close, noise, widen};
+use crate::testing::{assert_close, noise, widen};
 
 const EPS: f64 = 1e-3;
 

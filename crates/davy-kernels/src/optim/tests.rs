@@ -1,5 +1,5 @@
 use super::*;
-use crate::rows::testing::{assert_close, noise, widen};
+use crate::testing::{assert_close, noise, widen};
 
 const LEN: usize = 33_001;
 

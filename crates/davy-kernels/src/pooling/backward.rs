@@ -3,8 +3,9 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::windows::{Divisor, Grid, Windows};
-use super::{Bundles, GRAIN, MOST_STAGED, NOWHERE, Number};
-use crate::conv::lanes::{self, MAX_LANES};
+use super::{Bundles, GRAIN, MOST_STAGED, NOWHERE, Pooled};
+use crate::conv::lanes;
+use crate::conv::vector::MAX_LANES;
 use crate::dtype::DType;
 use crate::memory::{OutOfMemory, Scratch};
 use crate::pool::{self, SharedSlice};
@@ -12,7 +13,7 @@ use crate::simd::Level;
 use crate::{dispatch, with_real};
 
 /// Zeroes each plane of `result`, which is `len` long, and calls `task` on it with its number.
-fn each_plane<T: Number>(result: &mut [T], len: usize, task: impl Fn(usize, &mut [T]) + Sync) {
+fn each_plane<T: Pooled>(result: &mut [T], len: usize, task: impl Fn(usize, &mut [T]) + Sync) {
     if !result.is_empty() {
         pool::for_each_chunk(result, GRAIN.next_multiple_of(len), |start, planes| {
             for (number, plane) in planes.chunks_mut(len).enumerate() {
@@ -52,12 +53,12 @@ pub fn average_backward(
         let mut scratch = Scratch::<[f32; MAX_LANES]>::new(grid.input + grid.output)?;
         let (totals, staged) = scratch.split_at_mut(grid.input);
         for bundle in indices {
-            let (runs, planes) = bundles.locate(bundle, grid.output, &(0..grid.output));
+            let (runs, planes) = bundles.locate(bundle, grid.output, &(0..grid.output))?;
             let copy = staged.as_flattened_mut();
             lanes::interleave(level, &runs, cast_slice(gradient), planes, copy, MAX_LANES, MAX_LANES);
             totals.fill([0.0; MAX_LANES]);
             dispatch!(level, _ => spread(&grid, divisor, staged, totals));
-            let (runs, planes) = bundles.locate(bundle, grid.input, &(0..grid.input));
+            let (runs, planes) = bundles.locate(bundle, grid.input, &(0..grid.input))?;
             // SAFETY: each bundle of planes belongs to one task.
             unsafe { lanes::separate(level, &runs, totals.as_flattened(), MAX_LANES, None, &result, planes) };
         }
@@ -67,7 +68,7 @@ pub fn average_backward(
 
 /// Adds to `totals` each position's share of each window's gradient.
 #[inline(always)]
-fn spread<T: Number, const LANES: usize>(
+fn spread<T: Pooled, const LANES: usize>(
     grid: &Grid,
     divisor: Divisor,
     gradient: &[[T; LANES]],

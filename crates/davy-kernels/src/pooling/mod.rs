@@ -16,10 +16,12 @@ use bytemuck::{cast_slice, cast_slice_mut};
 pub use self::backward::{average_backward, gather, max_backward};
 pub use self::windows::{Divisor, Windows};
 use self::windows::{Grid, Window};
-use crate::conv::lanes::{self, MAX_LANES, Planes, Runs};
-use crate::dtype::{DType, Element};
+use crate::conv::lanes::{self, Planes, Runs};
+use crate::conv::vector::MAX_LANES;
+use crate::dtype::DType;
 use crate::memory::{OutOfMemory, Scratch};
 use crate::pool::{self, SharedSlice};
+use crate::reduce::number::{Number, Ordered};
 use crate::simd::Level;
 use crate::{dispatch, with_element};
 
@@ -30,37 +32,36 @@ const MOST_STAGED: usize = 1 << 17;
 /// The index given for a window that lies wholly in the padding.
 pub const NOWHERE: i64 = -1;
 
-trait Number: Element + PartialOrd + Default {
-    const LOWEST: Self;
-    fn plus(self, other: Self) -> Self;
+trait Pooled: Number + Ordered + Default {
     fn over(self, divisor: i64) -> Self;
 
     /// Of equal values the first wins, and of NaNs the last.
     #[inline(always)]
     fn beats(self, best: Self) -> bool {
-        (self > best) | self.partial_cmp(&self).is_none()
+        (self > best) | self.is_nan()
     }
 }
 
-macro_rules! number {
-    ($type:ty, $lowest:expr, $plus:expr, $over:expr) => {
-        impl Number for $type {
-            const LOWEST: Self = $lowest;
-            #[inline(always)]
-            fn plus(self, other: Self) -> Self {
-                $plus(self, other)
-            }
-            #[inline(always)]
-            fn over(self, divisor: i64) -> Self {
-                $over(self, Self::from_i64(divisor))
-            }
-        }
-    };
+impl Pooled for f32 {
+    #[inline(always)]
+    fn over(self, divisor: i64) -> f32 {
+        self / divisor as f32
+    }
 }
 
-number!(f32, f32::NEG_INFINITY, std::ops::Add::add, std::ops::Div::div);
-number!(f64, f64::NEG_INFINITY, std::ops::Add::add, std::ops::Div::div);
-number!(i64, i64::MIN, i64::wrapping_add, i64::wrapping_div);
+impl Pooled for f64 {
+    #[inline(always)]
+    fn over(self, divisor: i64) -> f64 {
+        self / divisor as f64
+    }
+}
+
+impl Pooled for i64 {
+    #[inline(always)]
+    fn over(self, divisor: i64) -> i64 {
+        self.wrapping_div(divisor)
+    }
+}
 
 /// The planes, in bundles of at most [`MAX_LANES`] that are evenly spaced.
 #[derive(Clone, Copy)]
@@ -84,13 +85,16 @@ impl Bundles {
     }
 
     /// Where some `positions` of bundle `index` are, if each plane has `len`.
-    fn locate(self, index: usize, len: usize, positions: &Range<usize>) -> (Runs, Planes) {
+    fn locate(
+        self,
+        index: usize,
+        len: usize,
+        positions: &Range<usize>,
+    ) -> Result<(Runs, Planes), OutOfMemory> {
         let start = index / self.per_stack() * self.stack() * len + positions.start * self.interleaved;
         let stack = Planes { start, pitch: if self.interleaved > 1 { 1 } else { len }, count: self.stack() };
-        (
-            Runs::spaced(positions.len(), self.interleaved),
-            stack.part(index % self.per_stack() * MAX_LANES, MAX_LANES),
-        )
+        let planes = stack.part(index % self.per_stack() * MAX_LANES, MAX_LANES);
+        Ok((Runs::spaced(positions.len(), self.interleaved)?, planes))
     }
 }
 
@@ -102,7 +106,7 @@ struct Band<'a, T, const LANES: usize> {
     origin: usize,
 }
 
-impl<T: Number, const LANES: usize> Band<'_, T, LANES> {
+impl<T: Pooled, const LANES: usize> Band<'_, T, LANES> {
     /// Averages if there is a `divisor`. Otherwise takes maxima, and fills `places`, unless it is empty,
     /// with `place` of each one's distance from the origin.
     #[inline(always)]
@@ -287,7 +291,7 @@ impl Job<'_> {
         start..start + band.len() * self.grid.row()
     }
 
-    fn in_place<T: Number>(&self, input: &[T], output: &mut [T]) -> Result<(), OutOfMemory> {
+    fn in_place<T: Pooled>(&self, input: &[T], output: &mut [T]) -> Result<(), OutOfMemory> {
         let (grid, output) = (self.grid, SharedSlice::new(output));
         self.share([self.planes, 1, 1], |plane, windows| {
             let results = self.results(plane, &windows);
@@ -336,13 +340,13 @@ impl Job<'_> {
         let (values, places) = rest.split_at_mut(results.len());
         let places: &mut [[i32; MAX_LANES]] = cast_slice_mut(places);
 
-        let (runs, planes) = bundles.locate(bundle, grid.input, &reach);
+        let (runs, planes) = bundles.locate(bundle, grid.input, &reach)?;
         lanes::interleave(level, &runs, input, planes, staged.as_flattened_mut(), MAX_LANES, MAX_LANES);
         let band = Band { grid, windows, input: staged, origin: reach.start };
         // `reduce` has seen to it that distances fit.
         dispatch!(level, _ => band.reduce(self.divisor, values, places, |at| at.map_or(-1, |at| at as i32)));
 
-        let (runs, planes) = bundles.locate(bundle, grid.output, &results);
+        let (runs, planes) = bundles.locate(bundle, grid.output, &results)?;
         // SAFETY: the caller's promise.
         unsafe { lanes::separate(level, &runs, values.as_flattened(), MAX_LANES, None, output, planes) };
         let index = |place: i32| if place < 0 { NOWHERE } else { i64::from(place) + reach.start as i64 };

@@ -1,6 +1,6 @@
 use super::*;
 use crate::conv::Axis;
-use crate::conv::tests::{Dice, axis};
+use crate::testing::{Dice, axis};
 
 /// Each window's positions in the plane, and its size with the padding.
 fn reference(axes: [Windows; 3]) -> Vec<(Vec<usize>, usize)> {
@@ -39,7 +39,7 @@ fn random_axes(rank: usize, dice: &mut Dice) -> [Windows; 3] {
     })
 }
 
-fn check<T: Number + std::fmt::Debug>(level: Level, axes: [Windows; 3], dice: &mut Dice) {
+fn check<T: Pooled + std::fmt::Debug>(level: Level, axes: [Windows; 3], dice: &mut Dice) {
     let (windows, len, planes) = (reference(axes), Grid::new(axes).unwrap().input, dice.pick(&[1, 3, 17]));
     let bits = |values: &[T]| cast_slice::<_, u8>(values).to_vec();
     let mut input: Vec<T> = (0..planes * len).map(|_| T::from_i64(dice.below(9) as i64 - 4)).collect();
@@ -126,5 +126,50 @@ fn stray_indices_are_reported() {
             cast_slice_mut(&mut [0f32; 6]),
         );
         assert_eq!(result, Err(index));
+    }
+}
+
+#[test]
+fn interleaved_planes_equal_separate_ones() {
+    let mut dice = Dice(2);
+    for (level, channels) in
+        Level::available().into_iter().flat_map(|level| [3, 16, 21].map(|channels| (level, channels)))
+    {
+        let (axes, planes, dtype) = (random_axes(2, &mut dice), 2 * channels, DType::Float32);
+        let Grid { input: len, output: windows, .. } = Grid::new(axes).unwrap();
+        let input: Vec<f32> = dice.values(planes * len).into_iter().map(|x| x as f32).collect();
+        let results = [1, channels].map(|interleaved| {
+            let place = |at: usize, len: usize| {
+                (at / len / interleaved * len + at % len) * interleaved + at / len % interleaved
+            };
+            let (mut placed, mut output, mut indices) =
+                (input.clone(), vec![f32::NAN; planes * windows], vec![-9; planes * windows]);
+            input.iter().enumerate().for_each(|(at, &value)| placed[place(at, len)] = value);
+            max(
+                level,
+                axes,
+                interleaved,
+                dtype,
+                cast_slice(&placed),
+                cast_slice_mut(&mut output),
+                &mut indices,
+            )
+            .unwrap();
+            let gradient = Vec::from_iter(output.iter().map(|x| x.max(-1.0)));
+            average_backward(
+                level,
+                axes,
+                interleaved,
+                Divisor::Elements,
+                dtype,
+                cast_slice(&gradient),
+                cast_slice_mut(&mut placed),
+            )
+            .unwrap();
+            let maxima =
+                (0..output.len()).map(|at| (output[place(at, windows)], indices[place(at, windows)]));
+            (Vec::from_iter(maxima), Vec::from_iter((0..input.len()).map(|at| placed[place(at, len)])))
+        });
+        assert!(results[0] == results[1], "{channels} channels in {axes:?}");
     }
 }

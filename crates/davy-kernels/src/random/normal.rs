@@ -7,6 +7,7 @@ use bytemuck::cast_slice_mut;
 use super::{Engine, TILE, fill, uniform, unit_f32, unit_f64};
 use crate::dispatch;
 use crate::dtype::DType;
+use crate::math::polynomial;
 use crate::simd::Level;
 
 const BLOCK: usize = 16;
@@ -110,7 +111,7 @@ fn ln(x: f32) -> f32 {
     let excess = f32::from_bits(x.to_bits().wrapping_sub((exponent << 23) as u32)) - 1.0;
     let ratio = excess / (2.0 + excess);
     let square = ratio * ratio;
-    let series = square * polynomial(square, [2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0]);
+    let series = square * polynomial(square, [2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]);
     (exponent as f32).mul_add(LN_2, ratio.mul_add(series - excess, excess))
 }
 
@@ -126,21 +127,11 @@ fn sin_cos(angle: f32) -> (f32, f32) {
     let x = back.mul_add(QUARTER_ERROR, back.mul_add(QUARTER, angle));
     let square = x * x;
     let sin = (x * square)
-        .mul_add(polynomial(square, [1.0 / 362_880.0, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0]), x);
-    let cos = polynomial(square, [-1.0 / 3_628_800.0, 1.0 / 40_320.0, -1.0 / 720.0, 1.0 / 24.0, -0.5, 1.0]);
+        .mul_add(polynomial(square, [-1.0 / 6.0, 1.0 / 120.0, -1.0 / 5040.0, 1.0 / 362_880.0]), x);
+    let cos = polynomial(square, [1.0, -0.5, 1.0 / 24.0, -1.0 / 720.0, 1.0 / 40_320.0, -1.0 / 3_628_800.0]);
     let (sin, cos) = if quarters & 1 == 0 { (sin, cos) } else { (cos, -sin) };
     let sign = (quarters & 2) << 30;
     (f32::from_bits(sin.to_bits() ^ sign), f32::from_bits(cos.to_bits() ^ sign))
-}
-
-/// Coefficients run from the highest power down.
-#[inline(always)]
-fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
-    let mut sum = coefficients[0];
-    for &coefficient in &coefficients[1..] {
-        sum = sum.mul_add(x, coefficient);
-    }
-    sum
 }
 
 #[cfg(test)]

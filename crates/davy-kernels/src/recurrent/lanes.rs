@@ -1,13 +1,11 @@
 //! The sharing of a walk among threads. No sequence's bits depend on how it is shared.
 
 use super::{Float, Layer, Schedule, States};
-use crate::gemm::{Addend, Matrix, MatrixMut, Packed, Product};
+use crate::gemm::{Addend, Matrix, MatrixMut, Packed, Product, TASK_COST};
 use crate::memory::{OutOfMemory, Scratch};
 use crate::pool::{self, SharedSlice};
 use crate::simd::Level;
 
-/// The least number of multiplications that is worth handing to another thread.
-const TASK_COST: usize = 1 << 17;
 /// Larger weights do not stay in one core's cache.
 const CACHED_BYTES: usize = 512 << 10;
 

@@ -115,42 +115,28 @@ folding!([T: Ordered, const MAX: bool] Extreme<T, MAX>, T, Self::WORST, may_repe
     (if Self::beyond(b, a) { b } else { a }).or_nan(b)
 });
 
-pub(super) struct Squares<T>(PhantomData<T>);
+/// The sum of magnitudes, or of their squares.
+pub(super) struct Magnitudes<T, const SQUARED: bool>(PhantomData<T>);
 
-impl<T: Number> Reducer for Squares<T> {
-    type Input = T;
-    type Partial = T;
-
+impl<T: Real, const SQUARED: bool> Magnitudes<T, SQUARED> {
     #[inline(always)]
-    fn row(row: &[T], _: usize) -> T {
-        fold_row(row, false, T::ZERO, |sum, x| sum.plus(x.times(x)), T::plus)
-    }
-
-    #[inline(always)]
-    fn columns<const N: usize>(columns: Columns<'_, T, N>, _: usize, output: &mut [T; N]) {
-        *output = fold_columns(columns, T::ZERO, |sum, x| sum.plus(x.times(x)));
-    }
-
-    #[inline(always)]
-    fn merge(a: T, b: T) -> T {
-        a.plus(b)
+    fn step(sum: T, x: T) -> T {
+        sum + if SQUARED { x * x } else { x.abs() }
     }
 }
 
-pub(super) struct Magnitudes<T>(PhantomData<T>);
-
-impl<T: Real> Reducer for Magnitudes<T> {
+impl<T: Real, const SQUARED: bool> Reducer for Magnitudes<T, SQUARED> {
     type Input = T;
     type Partial = T;
 
     #[inline(always)]
     fn row(row: &[T], _: usize) -> T {
-        fold_row(row, false, T::ZERO, |sum, x| sum + x.abs(), Self::merge)
+        fold_row(row, false, T::ZERO, Self::step, Self::merge)
     }
 
     #[inline(always)]
     fn columns<const N: usize>(columns: Columns<'_, T, N>, _: usize, output: &mut [T; N]) {
-        *output = fold_columns(columns, T::ZERO, |sum, x| sum + x.abs());
+        *output = fold_columns(columns, T::ZERO, Self::step);
     }
 
     #[inline(always)]

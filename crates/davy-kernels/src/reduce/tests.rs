@@ -41,7 +41,7 @@ fn sums_products_and_moments_match_plain_loops() {
         let data = numbers(extents);
         check::<Sum<f32>>(&data, extents, |sum, line| sum == line.iter().sum::<f32>());
         check::<Sum<i64>>(&data, extents, |sum, line| sum == line.iter().map(|&x| x as i64).sum::<i64>());
-        check::<Squares<f64>>(&data, extents, |sum, line| {
+        check::<Magnitudes<f64, true>>(&data, extents, |sum, line| {
             sum == line.iter().map(|&x| f64::from(x * x)).sum::<f64>()
         });
         check::<Spread<f32>>(&data, extents, |found, line| {

@@ -4,6 +4,7 @@ use std::f64::consts::PI;
 
 use serde::{Deserialize, Serialize};
 
+use crate::list;
 use crate::memory::{OutOfMemory, Scratch};
 
 /// An overlap that the area filter leaves out. In this, and in its `f32` weights, it follows OpenCV.
@@ -222,5 +223,5 @@ pub fn taps(
     let band = Band::new(&axes[dim], filter)?;
     let band = if transposed { band.transposed()? } else { band };
     let inputs = band.spans.iter().flat_map(|&[first, _]| first as i64..(first + band.width) as i64);
-    Ok(Some((inputs.collect(), band.weights.to_vec())))
+    Ok(Some((list::collect(inputs)?, list::collect(band.weights.iter().copied())?)))
 }

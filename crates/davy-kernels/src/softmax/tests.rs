@@ -1,5 +1,5 @@
 use super::*;
-use crate::rows::testing::{assert_close, noise, widen};
+use crate::testing::{assert_close, noise, widen};
 
 /// Softmax and the gradient of its input, or those of its logarithm.
 fn reference(x: &[f64], grad: &[f64], Axis { len, inner }: Axis, log: bool) -> (Vec<f64>, Vec<f64>) {

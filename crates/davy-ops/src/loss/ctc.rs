@@ -2,6 +2,7 @@
 
 use davy_core::prelude::*;
 use davy_kernels::ctc::{self, Transcript};
+use davy_kernels::list;
 use davy_kernels::memory::Scratch;
 
 use super::Reduction;
@@ -64,7 +65,7 @@ impl Primitive for Ctc {
         let (frames, classes, targets) =
             (inputs[0].sizes()[0], inputs[0].sizes()[2], inputs[1].dense::<i64>()?);
         let (row, mut labels) = (inputs[1].sizes().get(1).copied(), Scratch::<usize>::new(targets.len())?);
-        let (mut spans, mut start) = (Vec::new(), 0);
+        let (mut spans, mut start) = (list::with_room(inputs[2].numel())?, 0);
         for (&frame_count, &label_count) in
             inputs[2].dense::<i64>()?.iter().zip(inputs[3].dense::<i64>()?.iter())
         {
@@ -82,10 +83,11 @@ impl Primitive for Ctc {
             targets.len()
         );
         let blank = self.blank as usize;
-        let samples: Vec<_> = spans
-            .into_iter()
-            .map(|(frames, span)| Transcript { frames, labels: &labels[span], blank })
-            .collect();
+        let samples = list::collect(spans.into_iter().map(|(frames, span)| Transcript {
+            frames,
+            labels: &labels[span],
+            blank,
+        }))?;
         Ok(ctc::losses(inputs[0], &samples, outputs)?)
     }
 
