@@ -100,6 +100,14 @@ impl SearchOps for Tensor {
                 bail!(Runtime, "side must be 'left' or 'right' and agree with right, not '{side}'")
             }
         };
+        if let Some(len) = sorted_sequence.shape().last().and_then(Dim::get).filter(|_| out_int32) {
+            let most = i64::from(i32::MAX);
+            ensure!(
+                len <= most,
+                Runtime,
+                "with out_int32, a sorted row has at most {most} elements, not {len}"
+            );
+        }
         let [mut sorted, values] = comparable(sorted_sequence, input)?;
         if let Some(sorter) = sorter {
             let fits = Dim::require_all_eq(sorter.shape(), sorted.shape());

@@ -9,6 +9,8 @@ use crate::*;
 
 /// A task writes at least about this many numbers.
 const GRAIN: usize = 1 << 15;
+/// `rustfft` panics on some prime factors above this.
+const MOST_POINTS: i64 = 1 << 31;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -112,6 +114,8 @@ impl Primitive for Fourier {
         let size = &mut shape[self.dim];
         let len = if let Kind::ToReal { len } = &self.kind { len } else { &*size };
         ensure!(len.require_ge(1), Runtime, "a transform needs at least one point, not {len}");
+        let fits = len.get().is_none_or(|len| len <= MOST_POINTS);
+        ensure!(fits, NotImplemented, "a transform has at most {MOST_POINTS} points, not {len}");
         match &self.kind {
             Kind::FromReal { whole: false } => *size = one_side(size),
             Kind::ToReal { len } => {

@@ -21,6 +21,14 @@ impl Primitive for Lu {
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         let [a] = operands(inputs)?;
         let form = Matrices::of(a)?;
+        let fits = form.rows.get().is_none_or(|rows| i32::try_from(rows).is_ok());
+        ensure!(
+            fits,
+            Runtime,
+            "pivots are int32, so a matrix has at most {} rows, not {}",
+            i32::MAX,
+            form.rows
+        );
         Ok(smallvec![
             form.spec(a.dtype(), form.rows, form.columns),
             Spec::new(DType::Int32, form.each(&[form.shorter()])),
