@@ -1,19 +1,13 @@
-"""Threads, forks, huge tensors and the form of errors."""
+"""Threads, forks, exits, failed allocations, fatal signals and the form of errors."""
 
-import os
-import subprocess
-import sys
-import textwrap
+import re
+import signal
 import threading
 
 import pytest
+from children import printed, run
 
 import davy
-
-
-def run(code, **environment):
-    command = [sys.executable, "-c", "import davy\n" + textwrap.dedent(code)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300, env=os.environ | environment)
 
 
 def available_memory():
@@ -105,3 +99,161 @@ def test_numpy_is_not_imported_until_it_is_needed():
         run("import sys; print((davy.tensor([1.0]) * 2).tolist(), 'numpy' in sys.modules)").stdout
         == "[2.0] False\n"
     )
+
+
+BUSY = {
+    "product": "x @ x",
+    "short ops": "x[0] + 1",
+    "write": "x.add_(1)",
+    "random": "x.normal_()",
+    "resize": "davy.ones(9).resize_(90_000)",
+    "backward": "(w := x.detach().requires_grad_()).register_hook(abs); (w * 2).sum().backward()",
+    "compiled": "compiled(x)",
+    "exported": "exported(x)",
+    "save": "davy.save(x, io.BytesIO())",
+    "decomposition": "davy.linalg.qr(x[:40])",
+}
+PREPARE = """
+    import io, os, signal, threading, time
+    x = davy.ones(200, 200)
+    compiled = davy.compile(lambda x: (x * 2).relu() + 1)
+    exported = davy.export.export(davy.nn.Linear(200, 9).requires_grad_(False), (x,)).module()
+    def keep_running(code):
+        while True:
+            exec(code, dict(globals()))
+    def start(codes):
+        for code in codes:
+            exec(code, dict(globals()))
+            threading.Thread(target=keep_running, args=(code,), daemon=True).start()
+"""
+
+
+def test_children_forked_amid_all_kinds_of_work_can_do_the_same():
+    code = f"""
+        start(codes := {list(BUSY.values())})
+        for _ in range(15):
+            if (child := os.fork()) == 0:
+                signal.alarm(100)
+                for code in codes:
+                    exec(code)
+                os._exit(0)
+            print(os.waitpid(child, 0)[1])
+    """
+    assert printed(PREPARE, code) == ["0"] * 15
+
+
+@pytest.mark.parametrize("name", BUSY)
+def test_daemon_threads_do_not_spoil_the_exit(name):
+    slow_exit = "class Slow: __del__ = lambda self, sleep=time.sleep: sleep(0.1)\nslow = Slow()"
+    assert printed(PREPARE, slow_exit, f"start([{BUSY[name]!r}] * 3); time.sleep(0.1)") == []
+
+
+def test_threads_that_read_write_and_resize_shared_tensors_get_results_or_errors():
+    code = """
+        import random, sys, threading
+        sys.setswitchinterval(1e-5)
+        shared = [davy.ones(size) for size in (10, 3000, 50_000)]
+        size = lambda: random.choice([0, 10, 3000, 50_000, 200_000])
+        actions = [
+            lambda a, b: a.resize_(size()),
+            lambda a, b: a.untyped_storage().resize_(4 * size()),
+            lambda a, b: a.set_(b),
+            lambda a, b: setattr(a, "data", davy.ones(size())),
+            lambda a, b: davy.add(b, 1, out=a),
+            lambda a, b: a.unsqueeze_(0).squeeze_(0),
+            lambda a, b: a[: len(b)].copy_(b[: len(a)]),
+            lambda a, b: a.view(davy.int32).random_(-5, 2 * len(b) + 1),
+            lambda a, b: b[a.view(davy.int32)],
+            lambda a, b: a[a > 0],
+            lambda a, b: a.nonzero(),
+            lambda a, b: a.unique(return_counts=True),
+            lambda a, b: davy.cat([a, b]).sort(),
+            lambda a, b: a[:100].tolist(),
+            lambda a, b: a.detach().requires_grad_().square().sum().backward(),
+            davy.compile(lambda a, b: a.mul_((b * 2).sum())),
+        ]
+        results = []
+        def work():
+            for _ in range(600):
+                try:
+                    random.choice(actions)(*random.choices(shared, k=2))
+                    results.append(None)
+                except davy.InternalError:
+                    raise
+                except (RuntimeError, IndexError, ValueError, TypeError):
+                    pass
+        random.seed(0)
+        threads = [threading.Thread(target=work) for _ in range(4)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+        print(len(results) > 800)
+    """
+    assert printed(code) == ["True"]
+
+
+HOARDING = {
+    "large tensors": "kept.append(davy.ones(1 << 20))",
+    "small tensors": "kept.append(x + 1)",
+    "views": "kept.append(x[:])",
+    "history": "kept[0] = kept[0] * x",
+    "pieces": "kept.append(davy.ones(50_000).unbind())",
+    "compiled": "kept.append(davy.compile(lambda: davy.ones(50_000) * 2 + 1)())",
+    "decompositions": "kept.append(davy.linalg.eigh(davy.eye(60)))",
+}
+
+
+@pytest.mark.parametrize("name", HOARDING)
+def test_running_out_of_memory_is_an_error_that_can_be_recovered_from(name):
+    code = f"""
+        import resource
+        x = davy.ones(3, requires_grad=True)
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (24 << 20),) * 2)
+        for _ in range(2):
+            kept = [x]
+            try:
+                while True:
+                    {HOARDING[name]}
+            except (MemoryError, davy.OutOfMemoryError):
+                del kept
+            print((x + 1).sum().item())
+    """
+    assert printed(code) == ["6.0"] * 2
+
+
+def test_hooks_that_start_backward_passes_without_end_reach_pythons_limit():
+    code = """
+        def again(_=None):
+            (y := davy.ones(1, requires_grad=True) * 2).register_hook(again)
+            y.backward()
+        try:
+            again()
+        except RecursionError:
+            print("caught")
+    """
+    assert printed(code) == ["caught"]
+
+
+CRASHES = {
+    "outside any op": ("crash()", None),
+    "in a hook": (
+        "(y := davy.ones(1, requires_grad=True) * 2).register_hook(crash); y.backward()",
+        "backward",
+    ),
+    "beside another thread's op": (
+        "x = davy.ones(1, 1).expand(3000, 10**8); threading.Timer(0.5, crash).start(); x.mm(x.t())",
+        "mm",
+    ),
+    "with faulthandler on again": ("faulthandler.enable(); crash()", None),
+}
+
+
+@pytest.mark.parametrize("cause", ["ctypes.string_at(0)", "os.abort()"])
+@pytest.mark.parametrize("name", CRASHES)
+def test_a_fatal_signal_in_other_code_shows_the_stack_and_the_op_once(name, cause):
+    code, op = CRASHES[name]
+    prepare = "import ctypes, faulthandler, os, resource, threading\n"
+    prepare += "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))"
+    result = run(f"{prepare}\ndef crash(*_): {cause}\n{code}", "-m", "davy", "run")
+    assert result.returncode == -(signal.SIGABRT if "abort" in cause else signal.SIGSEGV)
+    assert result.stderr.count("Fatal Python error") == result.stderr.count(" in crash") == 1
+    assert re.findall(r"while this op was running: (.*)", result.stderr) == ([op] if op else [])

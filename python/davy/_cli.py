@@ -17,9 +17,15 @@ _RUN_USAGE = "davy run [--nproc N] [--hosts A,B] [--max-restarts N] (SCRIPT | -m
 _JOB_OPTIONS = ("--nproc", "--hosts", "--max-restarts")
 
 
+def _prepare_environment() -> None:
+    export_shim()
+    # A crash in any library's native code then shows the Python stack, and davy adds the op in flight.
+    os.environ.setdefault("PYTHONFAULTHANDLER", "1")
+
+
 def _run(arguments: list[str], python_options: Sequence[str]) -> NoReturn:
     """Becomes a fresh interpreter, so that argv, tracebacks, signals and the exit status are Python's own."""
-    export_shim()
+    _prepare_environment()
     # Under `mpiexec` or `srun`. What a rank itself starts keeps the variables that it is given.
     if (place := _environment.launched_place()) is not None and "RANK" not in os.environ:
         _environment.export(place)
@@ -31,7 +37,7 @@ def _run(arguments: list[str], python_options: Sequence[str]) -> NoReturn:
 def _run_job(options: argparse.Namespace, arguments: list[str], python_options: Sequence[str]) -> NoReturn:
     from davy.distributed import _launcher
 
-    export_shim()
+    _prepare_environment()
     try:
         hosts = _launcher.share_out(options.nproc, options.hosts)
         status = _launcher.launch([sys.executable, *python_options, *arguments], hosts, options.max_restarts)

@@ -13,7 +13,7 @@ use crate::capture::{self, Call, Taker, lazy};
 use crate::primitive::{Memory, Output, Primitive};
 use crate::storage::{self, Storage};
 use crate::tensor::Data;
-use crate::{Device, Dim, Result, Tensor, modes, profile, promotion};
+use crate::{Device, Dim, Result, Tensor, host, modes, profile, promotion};
 
 pub type Tensors = SmallVec<[Tensor; 4]>;
 
@@ -102,6 +102,7 @@ impl Rest {
 }
 
 fn run(op: &dyn Primitive, inputs: &[&Tensor], results: &mut Tensors) -> Result<Option<Box<Rest>>> {
+    host::between_ops()?;
     let mut outputs = Outputs::new();
     infer(op, inputs, &mut outputs)?;
     let _span = profile::primitive(op, inputs, &outputs, false);
@@ -219,9 +220,13 @@ pub(crate) fn fill_blocks(
         let bytes = output.bytes()?;
         blocks.push(if output.memory == Memory::Zeroed { Block::zeroed(bytes) } else { Block::new(bytes) }?);
     }
+    let mut has_run = false;
     storage::access(&[], inputs, work, &mut |_, views| {
-        let mut targets = SmallVec::<[_; 4]>::new();
+        let (mut targets, again) = (SmallVec::<[_; 4]>::new(), std::mem::replace(&mut has_run, true));
         for (block, output) in blocks.iter_mut().zip(outputs) {
+            if again && output.memory == Memory::Zeroed {
+                block.fill(0);
+            }
             targets.push(ViewMut::new(block, output.placement.layout()?, output.dtype));
         }
         kernel(views, &mut targets)

@@ -25,6 +25,8 @@ pub enum ErrorKind {
     Io,
     /// Raised by the user's own code, such as a hook; see [`std::error::Error::source`].
     External,
+    /// Ctrl-C, which only the Python package listens for.
+    Interrupted,
 }
 
 /// A refused call. It prints as the op, the broken rule with its values, and a hint if there is one.

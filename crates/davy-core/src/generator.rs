@@ -104,6 +104,7 @@ impl Generator {
     /// For use inside a kernel only.
     #[doc(hidden)]
     pub fn draw<R>(&self, body: impl FnOnce(&mut Engine) -> R) -> R {
+        davy_kernels::interrupt::unrepeatable();
         let stand_in = Generator::stand_in().filter(|_| self.is_global() || FOR_ALL.get());
         body(&mut stand_in.as_ref().unwrap_or(self).0.lock().unwrap_or_else(PoisonError::into_inner))
     }

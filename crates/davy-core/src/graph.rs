@@ -123,5 +123,7 @@ pub fn compute(inputs: &[Tensor], outputs: &[Ref], zeroed: bool, kernel: &Kernel
 pub fn update(op: &dyn Primitive, inputs: &[Tensor], count: usize) -> Result<()> {
     let inputs: SmallVec<[_; 6]> = inputs.iter().collect();
     let (targets, rest) = inputs.split_at(count);
-    storage::access(targets, rest, 0, &mut |targets, rest| op.cpu_in_place(targets, rest))
+    crate::host::unstoppable(|| {
+        storage::access(targets, rest, 0, &mut |targets, rest| op.cpu_in_place(targets, rest))
+    })
 }

@@ -14,6 +14,7 @@ pub mod capture;
 mod channels_last;
 mod device;
 pub mod dim;
+mod dropping;
 mod generator;
 mod geometry;
 pub mod graph;

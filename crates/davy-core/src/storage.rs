@@ -14,12 +14,15 @@ use davy_kernels::memory::Block;
 use davy_kernels::view::{View, ViewMut};
 use smallvec::SmallVec;
 
+use crate::dropping::{Doomed, drop_in_turn};
 use crate::tensor::Data;
 use crate::{DType, Device, Placement, Result, Tensor, capture, host};
 pub use mapping::Sharing;
 
 /// Work on more elements than this lets go of the interpreter's lock.
 const LONG_WORK: usize = 1 << 15;
+/// Work on more than this listens for Ctrl-C, which takes a system call.
+const STOPPABLE_WORK: usize = 1 << 17;
 
 /// Untyped, initialised bytes that several tensors may share.
 #[derive(Clone)]
@@ -59,6 +62,12 @@ struct Foreign {
     len: usize,
     writable: bool,
     owner: Box<dyn Any + Send + Sync>,
+}
+
+impl Drop for Foreign {
+    fn drop(&mut self) {
+        drop_in_turn(std::iter::once(Doomed::Owner(std::mem::replace(&mut self.owner, Box::new(())))));
+    }
 }
 
 // SAFETY: `Storage::foreign` requires the bytes to be usable from any thread.
@@ -411,19 +420,19 @@ impl<'a> Span<'a> {
 
 pub(crate) type Kernel<'a> = dyn FnMut(&mut [ViewMut], &[View]) -> Result<()> + Send + 'a;
 
-/// Calls `kernel` with `targets` to write and `sources` to read. `extra_work` counts the elements
-/// that it touches elsewhere.
+/// Calls `kernel` with `targets` to write and `sources` to read. `fresh` counts the elements of
+/// the new outputs that it fills. If there are any, Ctrl-C may stop it, and it may then be called again.
 ///
 /// This is the only place that locks tensors, so locks are always taken in one order. A source that
 /// overlaps a target is copied first.
 pub(crate) fn access(
     targets: &[&Tensor],
     sources: &[&Tensor],
-    extra_work: usize,
+    fresh: usize,
     kernel: &mut Kernel,
 ) -> Result<()> {
     let elements = |tensor: &&Tensor| tensor.placement().static_layout().map_or(0, Layout::numel);
-    let work = targets.iter().chain(sources).map(elements).fold(extra_work, usize::saturating_add);
+    let work = targets.iter().chain(sources).map(elements).fold(fresh, usize::saturating_add);
     let mut run = |wait: bool| {
         if targets.is_empty() && !wait {
             return read_at_once(sources, kernel);
@@ -432,9 +441,14 @@ pub(crate) fn access(
         lock(targets, sources, wait, &mut guards)?;
         Some(run_locked(targets, sources, &guards, kernel))
     };
-    match (work <= LONG_WORK).then(|| run(false)).flatten() {
-        Some(result) => result,
-        None => host::detached(|| run(true)).expect("waiting for a lock ends in having it"),
+    if let Some(result) = (work <= LONG_WORK).then(|| run(false)).flatten() {
+        return result;
+    }
+    let wait_and_run = || run(true).expect("waiting for a lock ends in having it");
+    if fresh > 0 && work > STOPPABLE_WORK {
+        host::repeatable(wait_and_run)
+    } else {
+        host::detached(wait_and_run)
     }
 }
 

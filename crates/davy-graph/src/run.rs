@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use davy_core::graph::{self, Node, Storages, Values};
 use davy_core::{Error, Generator, Result, Tensor, error, host};
-use davy_kernels::pool;
+use davy_kernels::{interrupt, pool};
 use smallvec::SmallVec;
 
 use crate::plan::{Action, Plan, Step};
@@ -99,6 +99,7 @@ impl Plan {
         let live = Mutex::new(Live { values, readers: self.readers.clone() });
         let live = || -> MutexGuard<Live> { live.lock().unwrap_or_else(PoisonError::into_inner) };
         let run_step = |index: usize| {
+            interrupt::poll();
             let step = &self.steps[index];
             let inputs = live().read(step);
             let results = inputs.and_then(|inputs| step.run(nodes, inputs)).map_err(|error| {
@@ -108,8 +109,7 @@ impl Plan {
             live().write(step, results);
             Ok(())
         };
-        let failures = host::detached(|| schedule::run(&self.order, &Pool, &run_step));
-        first_failure(failures)
+        host::detached(|| host::stoppable(|| first_failure(schedule::run(&self.order, &Pool, &run_step))))
     }
 }
 

@@ -36,13 +36,14 @@ impl Pairs<'_> {
         let tasks = pool::threads().min(self.from.len().saturating_mul(width).div_ceil(GRAIN)).max(1);
         pool::for_each_chunk(totals, (totals.len() / width).div_ceil(tasks) * width, |start, totals| {
             dispatch!(Level::current(), _ => {
-                for (pair, from, to) in self.within(table.len() / width, start / width, totals.len() / width) {
-                    let scale = scales.get(pair).copied().unwrap_or(T::ONE);
-                    for (total, &value) in totals[to * width..][..width].iter_mut().zip(&table[from * width..]) {
-                        *total += scale * value;
-                    }
-                }
-            })
+                            for (pair, from, to) in self.within(table.len() / width, start / width, totals.len() / width) {
+            crate::interrupt::poll();
+                                let scale = scales.get(pair).copied().unwrap_or(T::ONE);
+                                for (total, &value) in totals[to * width..][..width].iter_mut().zip(&table[from * width..]) {
+                                    *total += scale * value;
+                                }
+                            }
+                        })
         });
     }
 

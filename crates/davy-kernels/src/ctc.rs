@@ -27,6 +27,7 @@ fn log_sum<T: Real>(a: T, b: T, c: T) -> T {
 /// The log-probability of entering each state from itself, from `near`, or unless barred from `far`.
 fn enter<T: Real>(to: &mut [T], same: &[T], near: &[T], far: &[T], bars: &[T]) {
     let len = to.len();
+    crate::interrupt::poll();
     let (same, near, far, bars) = (&same[..len], &near[..len], &far[..len], &bars[..len]);
     dispatch!(Level::current(), _ => {
         for state in 0..len {

@@ -8,6 +8,7 @@
 //! - The order of each of its sums depends only on shapes and strides, so its bits are the same for any
 //!   number of threads.
 //! - Memory that grows with the input comes from [`memory::Scratch`] or [`list`], which can fail.
+//! - A task that can take long calls [`interrupt::poll`] now and then; the pool does so between tasks.
 
 pub mod attention;
 pub mod bags;
@@ -22,6 +23,7 @@ pub mod fork;
 pub mod gemm;
 pub mod grid;
 pub mod index;
+pub mod interrupt;
 pub mod layout;
 pub mod list;
 pub mod masks;
@@ -38,6 +40,7 @@ pub mod random;
 pub mod recurrent;
 pub mod reduce;
 pub mod resample;
+pub mod reserve;
 mod rows;
 pub mod scan;
 pub mod search;

@@ -1,7 +1,7 @@
 //! Aligned, always initialised blocks of memory. Freed blocks are reused, because the page faults
 //! of a fresh block cost more than most ops that fill it.
 
-use std::alloc::{self, Layout};
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
@@ -263,28 +263,29 @@ unsafe impl Send for Raw {}
 // SAFETY: as above.
 unsafe impl Sync for Raw {}
 
+/// Fresh pages of zeros, to be given back with `munmap`.
+pub(crate) fn map(len: usize) -> Option<NonNull<u8>> {
+    let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: a new anonymous mapping touches no existing memory.
+    let start = unsafe { libc::mmap(std::ptr::null_mut(), len, access, kind, -1, 0) };
+    NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
+}
+
 impl Raw {
-    /// Zeroed memory.
+    /// Zeroed memory. It does not draw on the reserve, since its failure can be reported.
     fn allocate(capacity: usize) -> Option<Raw> {
-        let start = if capacity < MAPPED || is_exact() {
+        if capacity < MAPPED || is_exact() {
             // SAFETY: a capacity is never zero.
-            unsafe { alloc::alloc_zeroed(Layout::from_size_align(capacity, ALIGN).ok()?) }
-        } else {
-            let (access, kind) =
-                (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-            // SAFETY: a new anonymous mapping touches no existing memory.
-            let start = unsafe { libc::mmap(std::ptr::null_mut(), capacity, access, kind, -1, 0) };
-            if start == libc::MAP_FAILED {
-                return None;
-            }
-            #[cfg(target_os = "linux")]
-            // SAFETY: advice on the mapping just made; a refusal is harmless.
-            unsafe {
-                libc::madvise(start, capacity, libc::MADV_HUGEPAGE)
-            };
-            start.cast()
+            let start = unsafe { System.alloc_zeroed(Layout::from_size_align(capacity, ALIGN).ok()?) };
+            return Some(Raw { start: NonNull::new(start)?, capacity });
+        }
+        let start = map(capacity)?;
+        #[cfg(target_os = "linux")]
+        // SAFETY: advice on the mapping just made; a refusal is harmless.
+        unsafe {
+            libc::madvise(start.as_ptr().cast(), capacity, libc::MADV_HUGEPAGE)
         };
-        Some(Raw { start: NonNull::new(start)?, capacity })
+        Some(Raw { start, capacity })
     }
 }
 
@@ -293,7 +294,7 @@ impl Drop for Raw {
         // SAFETY: each branch undoes the call that `allocate` made for this capacity.
         unsafe {
             if self.capacity < MAPPED || is_exact() {
-                alloc::dealloc(self.start.as_ptr(), Layout::from_size_align_unchecked(self.capacity, ALIGN));
+                System.dealloc(self.start.as_ptr(), Layout::from_size_align_unchecked(self.capacity, ALIGN));
             } else {
                 libc::munmap(self.start.as_ptr().cast(), self.capacity);
             }

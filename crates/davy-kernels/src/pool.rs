@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
+use crate::interrupt::{self, Stop};
+
 /// More threads than this are never started.
 pub const MAX_THREADS: usize = 1024;
 /// Long enough to bridge the Python between two ops; waking a parked thread costs about 50 µs.
@@ -130,6 +132,7 @@ struct Share {
 struct Job<'a> {
     task: &'a (dyn Fn(usize) + Sync),
     shares: SmallVec<[Padded<Share>; 4]>,
+    stop: Stop,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
@@ -140,7 +143,10 @@ impl Job<'_> {
         let drain = || {
             for Padded(share) in first.iter().chain(later) {
                 let claims = std::iter::repeat_with(|| share.next.fetch_add(1, Relaxed));
-                claims.take_while(|&index| index < share.end).for_each(self.task);
+                claims
+                    .take_while(|&index| index < share.end)
+                    .inspect(|_| interrupt::poll())
+                    .for_each(self.task);
             }
         };
         if let Err(payload) = catch_unwind(AssertUnwindSafe(drain)) {
@@ -224,7 +230,7 @@ impl Pool {
                 self.visitors.0.fetch_add(1, SeqCst);
                 // SAFETY: `run` withdraws its job and waits for all visitors before the job ends.
                 if let Some(job) = unsafe { self.job.load(SeqCst).as_ref() } {
-                    job.work(seat);
+                    interrupt::with(job.stop, || job.work(seat));
                 }
                 self.visitors.0.fetch_sub(1, SeqCst);
             }
@@ -242,7 +248,7 @@ fn run(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
     let wanted = threads().min(tasks);
     let pool = Pool::get();
     let Some(mut workers) = (wanted > 1).then(|| pool.workers.0.try_lock().ok()).flatten() else {
-        return (0..tasks).for_each(task);
+        return (0..tasks).inspect(|_| interrupt::poll()).for_each(task);
     };
     // If the system refuses a thread, the job runs on those that exist.
     while workers.len() + 1 < wanted
@@ -253,7 +259,7 @@ fn run(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
     let seats = wanted.min(workers.len() + 1);
     let bound = |seat: usize| tasks / seats * seat + seat.min(tasks % seats);
     let shares = (0..seats).map(|seat| Padded(Share { next: bound(seat).into(), end: bound(seat + 1) }));
-    let job = Job { task, shares: shares.collect(), panic: Mutex::new(None) };
+    let job = Job { task, shares: shares.collect(), stop: interrupt::current(), panic: Mutex::new(None) };
 
     pool.job.store(ptr::from_ref(&job).cast_mut().cast(), SeqCst);
     for Worker { thread, bell: Padded(bell) } in &workers[..seats - 1] {

@@ -9,7 +9,7 @@ use crate::pool::{self, SharedSlice};
 use crate::reduce::number::{Number, Ordered};
 use crate::reduce::strips::{STRIP, TASK, for_each_strip, for_each_strip_of};
 use crate::reduce::{End, Extents};
-use crate::with_element;
+use crate::{interrupt, with_element};
 
 /// Lines that advance together, since each step of one waits for the step before. Integers hardly wait.
 const CHAINS: usize = 4;
@@ -111,6 +111,7 @@ fn accumulate<T: Element, A: Number, const N: usize>(
     for_each_strip_of(WIDE_STRIP, extents, |_, start, width| {
         let mut totals: SmallVec<[A; STRIP]> = smallvec![identity; width];
         for at in (0..len).map(|turn| start + row_at(turn) * inner) {
+            interrupt::poll();
             // SAFETY: strips share no element, and the range lies within this strip.
             let (inputs, slots) =
                 (inputs.map(|input| &input[at..][..width]), unsafe { output.slice(at..at + width) });
@@ -139,11 +140,14 @@ fn chains<T: Element, A: Number, const N: usize, const LINES: usize>(
     let mut parts = output.chunks_exact_mut(len);
     let slots: [&mut [T]; LINES] = std::array::from_fn(|_| parts.next().expect("there are that many lines"));
     let mut totals = [identity; LINES];
-    for turn in 0..len {
-        let row = if reverse { len - 1 - turn } else { turn };
-        for line in 0..LINES {
-            totals[line] = step(totals[line], std::array::from_fn(|input| lines[line][input][row].cast()));
-            slots[line][row] = totals[line].cast();
+    for turns in interrupt::stretches(len) {
+        for turn in turns {
+            let row = if reverse { len - 1 - turn } else { turn };
+            for line in 0..LINES {
+                totals[line] =
+                    step(totals[line], std::array::from_fn(|input| lines[line][input][row].cast()));
+                slots[line][row] = totals[line].cast();
+            }
         }
     }
     LINES * len
@@ -169,6 +173,7 @@ fn track<T: Ordered>(end: End, input: &[T], extents: Extents, values: &mut [T], 
     for_each_strip(extents, |_, start, width| {
         let mut leaders = [(if end == End::Max { T::LOWEST } else { T::HIGHEST }, 0); STRIP];
         for row in 0..len {
+            interrupt::poll();
             let range = start + row * inner..start + row * inner + width;
             // SAFETY: strips share no element, and the range lies within this strip.
             let (values, indices) = unsafe { (values.slice(range.clone()), indices.slice(range.clone())) };

@@ -8,12 +8,15 @@ use std::ops::Range;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::dtype::DType;
+use crate::interrupt;
 use crate::memory::{OutOfMemory, Scratch};
 use crate::pool::{self, SharedSlice};
 use crate::reduce::Extents;
 use crate::reduce::number::Ordered;
 
 const TASK: usize = 1 << 12;
+/// The most entries that are sorted in one go, without a look at Ctrl-C.
+const AT_ONCE: usize = 1 << 22;
 /// Up to this many leaders are kept in order as a line goes by.
 const FEW: usize = 32;
 
@@ -205,16 +208,18 @@ fn room_for(least: usize, len: usize) -> usize {
 /// Returns entries that include the `least` of `all`. Whenever `room` overflows it is cut down to
 /// those, and from then on most entries fail a single comparison.
 #[inline]
-fn keep_least<E: Entry>(all: impl ExactSizeIterator<Item = E>, least: usize, room: &mut [E]) -> &mut [E] {
+fn keep_least<E: Entry>(mut all: impl ExactSizeIterator<Item = E>, least: usize, room: &mut [E]) -> &mut [E] {
     if all.len() == room.len() {
-        room.iter_mut().zip(all).for_each(|(slot, entry)| *slot = entry);
+        for slots in interrupt::stretches(room.len()) {
+            room[slots].iter_mut().zip(&mut all).for_each(|(slot, entry)| *slot = entry);
+        }
         return room;
     }
     let (mut held, mut bar) = (0, E::LAST);
     for entry in all {
         if entry < bar {
             if held == room.len() {
-                (held, bar) = (least, *room.select_nth_unstable(least - 1).1);
+                (held, bar) = (least, partition(room, least - 1));
             }
             room[held] = entry;
             held += 1;
@@ -261,23 +266,36 @@ fn keep_few<'a, T: Copy, E: Entry>(
     few
 }
 
+/// Puts the entry of this rank in its place, after all lesser ones, and returns it.
+fn partition<E: Entry>(entries: &mut [E], rank: usize) -> E {
+    if entries.len() <= 4 * AT_ONCE {
+        return *entries.select_nth_unstable(rank).1;
+    }
+    let compare = |a: &E, b: &E| {
+        interrupt::poll();
+        a.cmp(b)
+    };
+    *entries.select_nth_unstable_by(rank, compare).1
+}
+
 /// The entries that have the `wanted` ranks, in order.
 fn order<E: Entry>(entries: &mut [E], wanted: Range<usize>) -> &[E] {
     if wanted.end < entries.len() {
-        entries.select_nth_unstable(wanted.end - 1);
+        partition(entries, wanted.end - 1);
         if wanted.len() == 1 {
             return &entries[wanted];
         }
     }
     if wanted.start > 0 {
-        entries[..wanted.end].select_nth_unstable(wanted.start);
+        partition(&mut entries[..wanted.end], wanted.start);
     }
     let entries = &mut entries[wanted];
     // A long line is first halved around medians, until each thread has a part to sort.
     let parts = if entries.len() < 8 * TASK { 1 } else { pool::threads().next_power_of_two().min(16) };
+    let parts = parts.max(entries.len().div_ceil(AT_ONCE).next_power_of_two());
     let part = entries.len().div_ceil(parts);
     for half in (0..parts.ilog2()).rev().map(|level| part << level) {
-        pool::for_each_chunk(entries, 2 * half, |_, pair| _ = pair.select_nth_unstable(half));
+        pool::for_each_chunk(entries, 2 * half, |_, pair| _ = partition(pair, half));
     }
     pool::for_each_chunk(entries, part, |_, part| part.sort_unstable());
     entries

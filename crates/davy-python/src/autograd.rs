@@ -2,13 +2,18 @@
 
 use std::sync::Arc;
 
-use davy_core::autograd::{self, BackwardOptions, FunctionCall, HookHandle, Node, NodeHook, TensorHook};
+use davy_core::autograd::{
+    self, BackwardOptions, Callback, FunctionCall, HookHandle, Node, NodeHook, TensorHook,
+};
 use davy_core::{Error, Tensor};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyDict, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
 
 use crate::errors::guarded;
+use crate::held::{self, Held};
+use crate::in_flight::InFlight;
 use crate::overrides::{Object, member};
 use crate::tensor::{Handle, PyTensor};
 
@@ -47,6 +52,7 @@ fn _backward(
 ) -> PyResult<()> {
     let (seeds, options) =
         (optional_tensors::<Vec<_>>(seeds), BackwardOptions::new(retain_graph, create_graph));
+    let _in_flight = InFlight::enter(&"backward");
     guarded(|| Ok(autograd::backward(&tensors(outputs), &seeds, inputs.map(tensors).as_deref(), options)?))
 }
 
@@ -60,13 +66,14 @@ fn _grad(
 ) -> PyResult<Vec<Option<Handle>>> {
     let (seeds, options) =
         (optional_tensors::<Vec<_>>(seeds), BackwardOptions::new(retain_graph, create_graph));
+    let _in_flight = InFlight::enter(&"grad");
     guarded(|| Ok(optional_handles(autograd::grad(&tensors(outputs), &seeds, &tensors(inputs), options)?)))
 }
 
 struct UserFunction {
     name: String,
     wants_zeros: bool,
-    backward: Py<PyAny>,
+    backward: Arc<Held>,
 }
 
 impl autograd::Function for UserFunction {
@@ -78,13 +85,17 @@ impl autograd::Function for UserFunction {
         self.wants_zeros
     }
 
+    fn held(&self) -> &dyn std::any::Any {
+        &*self.backward
+    }
+
     fn backward(
         &self,
         grads: Vec<Option<Tensor>>,
         saved: Vec<Tensor>,
     ) -> davy_core::Result<Vec<Option<Tensor>>> {
         let arguments = (optional_handles(grads), saved.into_iter().map(Handle).collect::<Vec<_>>());
-        call_back(|py| self.backward.bind(py).call1(arguments)?.extract().map(optional_tensors))
+        call_back(|py| self.backward.0.bind(py).call1(arguments)?.extract().map(optional_tensors))
     }
 }
 
@@ -101,7 +112,7 @@ fn _record_function(
     guarded(|| {
         let label = name.clone();
         let results = call
-            .record(Box::new(UserFunction { name, wants_zeros, backward }))
+            .record(Box::new(UserFunction { name, wants_zeros, backward: Held::new(backward) }))
             .map_err(|error| error.in_op(&label))?;
         // `None` tells the caller to keep the object that it has.
         Ok(results
@@ -133,22 +144,28 @@ impl PyHookHandle {
 }
 
 fn tensor_hook(hook: Py<PyAny>) -> TensorHook {
-    Arc::new(move |grad| {
+    let hook = Held::new(hook);
+    let held = hook.clone();
+    let run = move |grad: &Tensor| {
         call_back(|py| {
-            Ok(hook.bind(py).call1((Handle(grad.clone()),))?.extract::<Option<Handle>>()?.map(|new| new.0))
+            Ok(hook.0.bind(py).call1((Handle(grad.clone()),))?.extract::<Option<Handle>>()?.map(|new| new.0))
         })
-    })
+    };
+    Arc::new(Callback { held, run })
 }
 
 fn node_hook(hook: Py<PyAny>, arity: usize) -> NodeHook {
-    Arc::new(move |first, second| {
+    let hook = Held::new(hook);
+    let held = hook.clone();
+    let run = move |first: &[Option<Tensor>], second: &[Option<Tensor>]| {
         call_back(|py| {
             let lists =
                 [first, second].map(|grads| PyTuple::new(py, optional_handles(grads.iter().cloned())));
             let arguments = PyTuple::new(py, lists.into_iter().take(arity).collect::<PyResult<Vec<_>>>()?)?;
-            Ok(hook.bind(py).call1(arguments)?.extract::<Option<_>>()?.map(optional_tensors))
+            Ok(hook.0.bind(py).call1(arguments)?.extract::<Option<_>>()?.map(optional_tensors))
         })
-    })
+    };
+    Arc::new(Callback { held, run })
 }
 
 /// A recorded op: a tensor's `grad_fn`.
@@ -177,6 +194,10 @@ impl PyNode {
     #[new]
     fn new(node: &Self) -> Self {
         PyNode(node.0.clone())
+    }
+
+    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
+        held::traverse(&visit, |show| self.0.show_held(show))
     }
 
     /// Such as `MulBackward0`.

@@ -10,6 +10,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
 
 use crate::errors::{Failure, guarded};
+use crate::in_flight::InFlight;
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(_call_deferred, module)?)?;
@@ -23,11 +24,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
 
 pub fn origin() -> Option<Arc<str>> {
     static FIND: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    Python::attach(|py| {
-        let line: String =
-            FIND.import(py, "davy.compiler", "_users_line").ok()?.call0().ok()?.extract().ok()?;
-        Some(line.into())
-    })
+    Python::attach(|py| crate::interrupt::text_from(FIND.import(py, "davy.compiler", "_users_line")))
 }
 
 #[pyfunction]
@@ -39,6 +36,7 @@ fn _call_deferred<'py>(
     guarded(|| {
         let scope = Scope::enter(CachedPlans::global());
         let result = function.call(args, Some(kwargs));
+        let _in_flight = InFlight::enter(&"the ops of a compiled call");
         match (scope.finish(), result) {
             (Ok(()), result) => Ok(result?),
             (Err(earlier), Ok(_)) => Err(earlier.into()),

@@ -5,7 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use davy_core::{Error, ErrorKind};
 use pyo3::create_exception;
-use pyo3::exceptions::{PyIndexError, PyNotImplementedError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::exceptions::{
+    PyIndexError, PyKeyboardInterrupt, PyNotImplementedError, PyRuntimeError, PyTypeError, PyValueError,
+};
 use pyo3::prelude::*;
 
 create_exception!(davy, InternalError, PyRuntimeError, "A bug in davy itself. Please report it.");
@@ -48,6 +50,9 @@ impl From<Error> for Failure {
 fn exception(py: Python, error: &Error) -> PyErr {
     if let Some(original) = error.source().and_then(|source| source.downcast_ref::<PyErr>()) {
         return original.clone_ref(py);
+    }
+    if error.kind() == ErrorKind::Interrupted {
+        return py.check_signals().err().unwrap_or_else(|| PyKeyboardInterrupt::new_err(()));
     }
     let message = error.to_string();
     let exception = match error.kind() {

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use davy_core::autograd::{self, Edge, Running, Unpack};
+use davy_core::autograd::{self, Callback, Edge, Running, Unpack};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
 use crate::autograd::{PyNode, call_back, node_object};
 use crate::errors::guarded;
+use crate::held::Held;
 use crate::tensor::Handle;
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
@@ -24,8 +25,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
 pub fn stack() -> Option<Arc<str>> {
     static FIND: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     Python::attach(|py| {
-        let find = FIND.import(py, "davy.autograd.anomaly_mode", "_users_stack").ok()?;
-        Some(find.call0().ok()?.extract::<String>().ok()?.into())
+        crate::interrupt::text_from(FIND.import(py, "davy.autograd.anomaly_mode", "_users_stack"))
     })
 }
 
@@ -33,10 +33,16 @@ pub fn stack() -> Option<Arc<str>> {
 fn _push_saved_tensors_hooks(pack: Py<PyAny>, unpack: Py<PyAny>) {
     autograd::push_packer(Arc::new(move |tensor| {
         call_back(|py| {
-            let (packed, unpack) = (pack.call1(py, (Handle(tensor),))?, unpack.clone_ref(py));
-            let restore =
-                move || call_back(|py| Ok(unpack.bind(py).call1((&packed,))?.extract::<Handle>()?.0));
-            Ok(Box::new(restore) as Unpack)
+            let packed = pack.call1(py, (Handle(tensor),))?;
+            let pair = Held::new((&unpack, packed).into_pyobject(py)?.into_any().unbind());
+            let held = pair.clone();
+            let run = move || {
+                call_back(|py| {
+                    let (unpack, packed): (Bound<PyAny>, Bound<PyAny>) = pair.0.extract(py)?;
+                    Ok(unpack.call1((packed,))?.extract::<Handle>()?.0)
+                })
+            };
+            Ok(Arc::new(Callback { held, run }) as Unpack)
         })
     }));
 }

@@ -11,6 +11,9 @@ mod files;
 mod foreign;
 mod generator;
 mod graph_tools;
+mod held;
+mod in_flight;
+mod interrupt;
 mod numpy;
 mod operators;
 mod overloads;
@@ -24,6 +27,7 @@ mod replicas;
 mod results;
 mod sequences;
 mod settings;
+mod signals;
 mod storage;
 mod stream;
 mod subscript;
@@ -34,14 +38,27 @@ mod types;
 mod watch;
 mod xla;
 
+use davy_core::host::{self, Host};
+use davy_kernels::reserve;
 use pyo3::prelude::*;
+
+#[global_allocator]
+static ALLOCATOR: reserve::Allocator = reserve::Allocator;
 
 // Free-threaded interpreters are outside the stable ABI that this is built for, and `tensor` relies on the GIL.
 #[pymodule(name = "_C", gil_used = true)]
 fn extension(module: &Bound<PyModule>) -> PyResult<()> {
-    let detach = |work: &mut (dyn FnMut() + Send)| Python::attach(|py| py.detach(work));
-    let (origin, stack) = (compile::origin, graph_tools::stack);
-    davy_core::host::install(davy_core::host::Host { detach, warn: errors::warn, origin, stack });
+    errors::guarded(|| Ok(reserve::refill().map_err(davy_core::Error::from)?))?;
+    host::install(Host {
+        detach: |work| Python::attach(|py| py.detach(work)),
+        warn: errors::warn,
+        origin: compile::origin,
+        stack: graph_tools::stack,
+        listen: interrupt::listen,
+        handle_signals: interrupt::handle_signals,
+    });
+    interrupt::register(module)?;
+    in_flight::register(module)?;
     module.add("_version", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<tensor::PyTensor>()?;
     module.add_class::<generator::PyGenerator>()?;

@@ -35,7 +35,11 @@ fn offer<'py>(shown: Shown, occasion: Occasion, operands: &[Object<'py>]) -> PyR
 }
 
 #[inline]
-fn operate<'py>(op: Option<&Overloads>, shown: Shown, operands: &[Object<'py>]) -> PyResult<Object<'py>> {
+fn operate<'py>(
+    op: Option<&'static Overloads>,
+    shown: Shown,
+    operands: &[Object<'py>],
+) -> PyResult<Object<'py>> {
     let (py, call) = (operands[0].py(), Call { positional: operands, keywords: &[] });
     let op = op.ok_or_else(|| PyNotImplementedError::new_err("davy lacks this operator"))?;
     let watched = watch::is_on();

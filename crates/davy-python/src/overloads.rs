@@ -9,6 +9,7 @@ use pyo3::types::{IntoPyDict, PyTuple};
 use smallvec::SmallVec;
 
 use crate::errors::{Outcome, type_name};
+use crate::in_flight::InFlight;
 use crate::overrides::{self, Object, Occasion};
 use crate::parse::{annotation, convert, convert_spread, is_list};
 use crate::symbolic::as_operand;
@@ -206,7 +207,7 @@ impl Overloads {
     /// `None` if no overload takes these arguments.
     #[inline]
     pub fn try_call<'py>(
-        &self,
+        &'static self,
         py: Python<'py>,
         call: &Call<'_, 'py>,
         watched: bool,
@@ -221,6 +222,7 @@ impl Overloads {
             if let Some((_, out)) = out {
                 overload.take_dtype_from(out, &mut values);
             }
+            let _in_flight = InFlight::enter(&self.name);
             let _called = davy_core::capture::lazy::Called::enter(self.name);
             let result = match watched {
                 false => (overload.schema.run)(&values),
@@ -248,7 +250,7 @@ impl Overloads {
     #[cold]
     #[inline(never)]
     fn try_with_symbols_as_tensors<'py>(
-        &self,
+        &'static self,
         py: Python<'py>,
         call: &Call<'_, 'py>,
     ) -> Outcome<Option<Bound<'py, PyAny>>> {
@@ -264,7 +266,7 @@ impl Overloads {
     }
 
     #[inline]
-    pub fn call<'py>(&self, py: Python<'py>, call: &Call<'_, 'py>) -> Outcome<Bound<'py, PyAny>> {
+    pub fn call<'py>(&'static self, py: Python<'py>, call: &Call<'_, 'py>) -> Outcome<Bound<'py, PyAny>> {
         let watched = watch::is_on();
         if watched && let Some(answer) = self.offer(py, Occasion::Watched, call)? {
             return Ok(answer);
@@ -285,7 +287,7 @@ impl Overloads {
     #[cold]
     #[inline(never)]
     fn try_older_form<'py>(
-        &self,
+        &'static self,
         py: Python<'py>,
         call: &Call<'_, 'py>,
     ) -> Outcome<Option<Bound<'py, PyAny>>> {

@@ -8,6 +8,7 @@ use davy_graph::program::{Program, Recording, Role};
 use pyo3::prelude::*;
 
 use crate::errors::guarded;
+use crate::in_flight::InFlight;
 use crate::parse::Parsed;
 use crate::symbolic::size_object;
 use crate::tensor::Handle;
@@ -84,6 +85,7 @@ pub struct PyProgram(pub Arc<Program>);
 #[pymethods]
 impl PyProgram {
     fn run(&self, inputs: Vec<Handle>) -> PyResult<Vec<Handle>> {
+        let _in_flight = InFlight::enter(&"an exported program");
         guarded(|| Ok(self.0.run(&tensors(inputs))?.into_iter().map(Handle).collect()))
     }
 

@@ -5,6 +5,7 @@ use davy_graph::program::Fetch;
 use pyo3::prelude::*;
 
 use crate::errors::guarded;
+use crate::in_flight::InFlight;
 use crate::program::PyProgram;
 use crate::tensor::Handle;
 
@@ -33,6 +34,7 @@ impl PyProgram {
         replicas: usize,
         fetches: Vec<(String, bool)>,
     ) -> PyResult<Vec<Vec<Handle>>> {
+        let _in_flight = InFlight::enter(&"an exported program");
         guarded(|| {
             let mut wanted = Vec::new();
             for (name, merged) in &fetches {

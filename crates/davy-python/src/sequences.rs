@@ -25,6 +25,11 @@ pub fn is_sequence(object: &Bound<PyAny>) -> PyResult<bool> {
         || (has_items() && !is_text() && !numpy::is_instance(object, intern!(object.py(), "generic"))?))
 }
 
+/// Now and then in a loop, at its second turn for a start, so that nested loops cannot all be too short.
+fn heed_signals(py: Python, turn: usize) -> PyResult<()> {
+    if turn % 1024 == 1 { py.check_signals() } else { Ok(()) }
+}
+
 #[derive(Default)]
 struct Collector {
     numbers: Vec<Scalar>,
@@ -97,7 +102,10 @@ impl Collector {
         }
         let len = object.len()?;
         self.note_length(level, len)?;
-        (0..len).try_for_each(|index| self.visit(&object.get_item(index)?, level + 1))
+        (0..len).try_for_each(|index| {
+            heed_signals(object.py(), index)?;
+            self.visit(&object.get_item(index)?, level + 1)
+        })
     }
 
     fn visit_tensor(&mut self, tensor: &Tensor, mut level: usize) -> Outcome<()> {
@@ -180,7 +188,10 @@ pub fn to_lists<'py>(py: Python<'py>, tensor: &Tensor) -> Outcome<Bound<'py, PyA
         };
         // At its full length from the start, so that one which cannot fit is refused at once.
         let list = PyList::new(py, [py.None()])?.as_sequence().repeat(len)?.cast_into::<PyList>()?;
-        (0..len).try_for_each(|index| list.set_item(index, nest(py, inner, numbers)?))?;
+        for index in 0..len {
+            heed_signals(py, index)?;
+            list.set_item(index, nest(py, inner, numbers)?)?;
+        }
         Ok(list.into_any())
     }
     let (sizes, name) = (layout_to_read(tensor)?.sizes(), |error: davy_core::Error| error.in_op("tolist"));

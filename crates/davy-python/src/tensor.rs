@@ -13,7 +13,7 @@ use crate::overloads::Call;
 use crate::overrides::{Object, class_overrides, member, offer_member, refuse_dispatch};
 use crate::types::{PyDevice, dtype_object};
 use crate::watch::{self, Watch};
-use crate::{results, sequences};
+use crate::{held, results, sequences};
 
 /// An n-dimensional array that can record its history for gradients.
 #[pyclass(frozen, subclass, dict, weakref, name = "Tensor", module = "davy")]
@@ -33,11 +33,29 @@ unsafe impl Sync for PyTensor {}
 impl From<Tensor> for PyTensor {
     #[inline]
     fn from(tensor: Tensor) -> PyTensor {
-        PyTensor { handle: tensor.into(), grad_object: None.into(), base_object: None, watch: None.into() }
+        PyTensor::with(tensor, None, None)
+    }
+}
+
+/// A loop, since a gradient may have a gradient, and so on.
+impl Drop for PyTensor {
+    #[inline]
+    fn drop(&mut self) {
+        let mut next = self.grad_object.get_mut().take();
+        while let Some(object) = next {
+            // SAFETY: the object is alive, and objects are dropped only with the GIL held.
+            let is_last = unsafe { pyo3::ffi::Py_REFCNT(object.as_ptr()) } == 1;
+            next = is_last.then(|| object.get().grad_object.take()).flatten();
+        }
     }
 }
 
 impl PyTensor {
+    #[inline]
+    fn with(tensor: Tensor, base_object: Option<Py<PyTensor>>, watch: Option<Watch>) -> PyTensor {
+        PyTensor { handle: tensor.into(), grad_object: None.into(), base_object, watch: watch.into() }
+    }
+
     #[inline]
     pub fn tensor(&self, _gil: Python) -> Tensor {
         self.handle.borrow().clone()
@@ -96,7 +114,7 @@ pub fn wrap_from<'py>(
         .and_then(|source| source.cast::<PyTensor>().ok())
         .filter(|source| source.get().handle.borrow().storage().is(tensor.storage()))
         .map(|source| source.get().base_object.as_ref().unwrap_or(source.as_unbound()).clone_ref(py));
-    Ok(Bound::new(py, PyTensor { base_object, ..tensor.into() })?.into_any())
+    Ok(Bound::new(py, PyTensor::with(tensor, base_object, None))?.into_any())
 }
 
 /// A tensor as a parameter or result of a hand-written function.
@@ -154,7 +172,7 @@ impl PyTensor {
             }
         };
         refuse_dispatch(class)?;
-        Ok(PyTensor { watch: class_overrides(class)?.then(Watch::begin).into(), ..tensor.into() })
+        Ok(PyTensor::with(tensor, None, class_overrides(class)?.then(Watch::begin)))
     }
 
     /// Follows an assignment to `__class__`, so that ops ask for overrides only while some object has one.
@@ -187,11 +205,15 @@ impl PyTensor {
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
         visit.call(self.base_object.as_ref())?;
+        self.handle
+            .try_borrow()
+            .map_or(Ok(()), |tensor| held::traverse(&visit, |show| tensor.show_held(show)))?;
         self.grad_object.try_borrow().map_or(Ok(()), |object| visit.call(object.as_ref()))
     }
 
     fn __clear__(this: &Bound<Self>) {
         this.get().remember_grad(this.py(), None);
+        this.get().update(this.py(), &this.get().tensor(this.py()).detach());
     }
 
     /// The size of each dimension.

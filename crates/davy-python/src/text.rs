@@ -25,7 +25,10 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
 /// Works on a file without the GIL, and answers Ctrl-C meanwhile.
 fn on_file<R: Send>(py: Python, path: &Path, work: impl FnOnce() -> Result<R> + Send) -> PyResult<R> {
     let check = || Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(())).map_err(Error::external);
-    guarded(|| py.detach(|| interruptible(check, work)).map_err(|error| about(path, error)))
+    guarded(|| {
+        py.detach(|| davy_core::host::assisting(|| interruptible(check, work)))
+            .map_err(|error| about(path, error))
+    })
 }
 
 fn column(given: Option<Bound<PyAny>>) -> PyResult<Option<Column>> {

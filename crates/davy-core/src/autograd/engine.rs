@@ -10,7 +10,7 @@ use super::node::{Form, Rule};
 use super::{Edge, Grads, Identity, Node, Running, anomaly, locked};
 use crate::capture::{self, Scope};
 use crate::modes::{self, Modes};
-use crate::{Device, Dim, Error, Result, Tensor, profile};
+use crate::{Device, Dim, Error, ErrorKind, Result, Tensor, host, profile};
 
 /// How a backward pass runs. By default it keeps and records nothing.
 #[derive(Clone, Copy, Debug, Default)]
@@ -174,6 +174,7 @@ impl Pass {
         let mut scope = None;
         let visited = modes::with(self.modes(), || {
             while let Some((_, (node, grads))) = self.pending.pop_last() {
+                host::between_ops()?;
                 if let (None, Some(backend)) = (&scope, node.backend) {
                     scope = Some(Scope::enter(backend));
                 }
@@ -241,8 +242,11 @@ impl Pass {
 fn conform(mut grad: Tensor, form: &Form) -> Result<Tensor> {
     if grad.shape() != &form.placement.shape[..] {
         let (given, wanted) = (grad.shape(), &form.placement.shape);
-        grad = grad.sum_to_size(wanted).map_err(|_| {
-            error!(Runtime, "a gradient of shape {given:?} does not fit an input of shape {wanted:?}")
+        grad = grad.sum_to_size(wanted).map_err(|error| match error.kind() {
+            ErrorKind::Runtime => {
+                error!(Runtime, "a gradient of shape {given:?} does not fit an input of shape {wanted:?}")
+            }
+            _ => error,
         })?;
     }
     let device = if grad.device() == Device::Meta { Device::Meta } else { form.device };

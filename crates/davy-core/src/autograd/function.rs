@@ -12,6 +12,9 @@ pub trait Function: Send + Sync {
     /// Whether an output that no gradient reached gets zeros in place of `None`.
     fn wants_zeros(&self) -> bool;
 
+    /// As [`Callback::held`](super::Callback::held).
+    fn held(&self) -> &dyn std::any::Any;
+
     /// One gradient for each input, from one for each output.
     fn backward(&self, grads: Vec<Option<Tensor>>, saved: Vec<Tensor>) -> Result<Vec<Option<Tensor>>>;
 }

@@ -3,14 +3,16 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
+use super::held::{Callback, Walk};
 use super::node::Rule;
 use super::{Grads, Identity, Node, locked};
 use crate::{Dim, Result, Tensor};
 
 /// Sees a tensor's gradient, and may return one to use in its place.
-pub type TensorHook = Arc<dyn Fn(&Tensor) -> Result<Option<Tensor>> + Send + Sync>;
+pub type TensorHook = Arc<Callback<dyn Fn(&Tensor) -> Result<Option<Tensor>> + Send + Sync>>;
 /// Sees the gradients that it may replace, then those of the node's outputs.
-pub type NodeHook = Arc<dyn Fn(&[Option<Tensor>], &[Option<Tensor>]) -> Result<Option<Grads>> + Send + Sync>;
+pub type NodeHook =
+    Arc<Callback<dyn Fn(&[Option<Tensor>], &[Option<Tensor>]) -> Result<Option<Grads>> + Send + Sync>>;
 
 #[derive(Clone)]
 enum Hook {
@@ -168,11 +170,18 @@ fn replace_all(grads: &mut Grads, new: Option<Grads>) -> Result<()> {
 }
 
 impl Hooks {
+    pub fn walk(&self, walk: &mut Walk) {
+        self.list.iter().for_each(|(_, hook)| match hook {
+            Hook::Tensor { hook, .. } | Hook::Accumulated(hook) => walk.callback(hook),
+            Hook::Before(hook) | Hook::After(hook) => walk.callback(hook),
+        });
+    }
+
     pub fn on_tensors(&self, grads: &mut Grads) -> Result<()> {
         for (_, hook) in &self.list {
             if let Hook::Tensor { output, hook } = hook
                 && let Some(grad) = &mut grads[*output]
-                && let Some(new) = hook(grad)?
+                && let Some(new) = (hook.run)(grad)?
             {
                 check_replacement(grad, &new)?;
                 *grad = new;
@@ -184,7 +193,7 @@ impl Hooks {
     pub fn before(&self, grads: &mut Grads) -> Result<()> {
         self.list.iter().try_for_each(|(_, hook)| match hook {
             Hook::Before(hook) => {
-                let new = hook(grads, grads)?;
+                let new = (hook.run)(grads, grads)?;
                 replace_all(grads, new)
             }
             _ => Ok(()),
@@ -193,9 +202,9 @@ impl Hooks {
 
     pub fn after(&self, results: &mut Grads, grads: &Grads) -> Result<()> {
         self.list.iter().try_for_each(|(_, hook)| match (hook, grads.first()) {
-            (Hook::Accumulated(hook), Some(Some(grad))) => hook(grad).map(drop),
+            (Hook::Accumulated(hook), Some(Some(grad))) => (hook.run)(grad).map(drop),
             (Hook::After(hook), _) => {
-                let new = hook(results, grads)?;
+                let new = (hook.run)(results, grads)?;
                 replace_all(results, new)
             }
             _ => Ok(()),

@@ -3,10 +3,11 @@
 use std::mem::replace;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use super::hooks::Hooks;
 use super::{Edge, Node, locked};
+use crate::dropping::{Doomed, drop_in_turn};
 use crate::tensor::{Data, Inner};
 use crate::{Dim, Result, Tensor};
 
@@ -31,6 +32,15 @@ pub(super) struct State {
     pub hooks: Option<Box<Hooks>>,
     /// The data of the newest handle, if that is not the first.
     newest: Option<Box<Data>>,
+}
+
+impl Drop for Identity {
+    fn drop(&mut self) {
+        let grad = &mut self.state.get_mut().unwrap_or_else(PoisonError::into_inner).grad;
+        if let Some(grad) = grad.take_if(|grad| grad.0.identity.get().is_some() || grad.is_view()) {
+            drop_in_turn(std::iter::once(Doomed::Grad(grad)));
+        }
+    }
 }
 
 impl Tensor {
@@ -136,7 +146,12 @@ impl Tensor {
     pub(super) fn set_producer(&self, edge: Edge) {
         let base_epoch = self.0.view.as_ref().map_or(0, |view| view.base.epoch());
         let state = State { producer: Some(edge), base_epoch, ..State::default() };
-        let identity = Identity { requires_grad: true.into(), state: state.into(), ..Identity::default() };
+        let identity = Identity {
+            requires_grad: true.into(),
+            epoch: 0.into(),
+            generation: 0.into(),
+            state: state.into(),
+        };
         assert!(self.0.identity.set(identity.into()).is_ok(), "a new tensor has no identity");
     }
 

@@ -7,6 +7,7 @@
 mod anomaly;
 mod engine;
 mod function;
+mod held;
 mod hooks;
 mod identity;
 mod node;
@@ -20,6 +21,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use anomaly::{anomaly_mode, set_anomaly_mode};
 pub use engine::{BackwardOptions, backward, grad};
 pub use function::{Function, FunctionCall};
+pub use held::Callback;
 pub use hooks::{HookHandle, NodeHook, TensorHook};
 pub(crate) use identity::Identity;
 pub use node::{Backward, Edge, Grads, Node};

@@ -1,16 +1,17 @@
 //! One recorded op.
 
-use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use smallvec::SmallVec;
 
 use super::anomaly::Birth;
+use super::held::Walk;
 use super::hooks::Hooks;
 use super::packing::Packed;
 use super::{Function, Identity, locked};
 use crate::capture;
+use crate::dropping::{Doomed, drop_in_turn};
 use crate::graph::Backend;
 use crate::placement::Placement;
 use crate::primitive::{Primitive, pytorch_name};
@@ -142,6 +143,29 @@ pub(super) struct State {
     /// `None` once a backward pass has freed them.
     saved: Option<SavedList>,
     pub hooks: Option<Box<Hooks>>,
+}
+
+impl State {
+    fn take_edges(&mut self) -> impl Iterator<Item = Edge> {
+        self.saved.iter_mut().flatten().filter_map(|saved| match &mut saved.origin {
+            Origin::Elsewhere(edge) => edge.take(),
+            _ => None,
+        })
+    }
+
+    pub fn walk(&self, walk: &mut Walk) {
+        self.hooks.iter().for_each(|hooks| hooks.walk(walk));
+        for Saved { kept, origin, .. } in self.saved.iter().flatten() {
+            match kept {
+                Kept::Tensor(tensor) => walk.tensor(tensor),
+                Kept::Packed(packed) if Arc::strong_count(packed) == 1 => walk.callback(&packed.unpack),
+                Kept::Packed(_) => {}
+            }
+            if let Origin::Elsewhere(Some(edge)) = origin {
+                walk.node(&edge.node);
+            }
+        }
+    }
 }
 
 pub struct Node {
@@ -282,32 +306,11 @@ impl Node {
     }
 }
 
-thread_local! {
-    /// The nodes that wait to be dropped, while a drop is going on further up the stack.
-    static DOOMED: RefCell<Option<Vec<Arc<Node>>>> = const { RefCell::new(None) };
-}
-
-/// A loop, since recursion would overflow the stack on a long chain.
 impl Drop for Node {
     fn drop(&mut self) {
-        let mut upstream = self.inputs.iter_mut().filter_map(|input| Some(input.edge.take()?.node));
-        let outermost = DOOMED.try_with(|doomed| {
-            let mut doomed = doomed.borrow_mut();
-            let outermost = doomed.is_none();
-            doomed.get_or_insert_default().extend(&mut upstream);
-            outermost
-        });
-        match outermost {
-            Ok(true) => {
-                while let Some(node) = DOOMED.with_borrow_mut(|doomed| doomed.as_mut()?.pop()) {
-                    drop(node);
-                }
-                DOOMED.set(None);
-            }
-            Ok(false) => {}
-            // The thread is ending and has no list left. Leaking is safer than recursing.
-            Err(_) => upstream.for_each(std::mem::forget),
-        }
+        let saved = self.state.get_mut().unwrap_or_else(PoisonError::into_inner).take_edges();
+        let edges = self.inputs.iter_mut().filter_map(|input| input.edge.take()).chain(saved);
+        drop_in_turn(edges.map(|edge| Doomed::Node(edge.node)));
     }
 }
 

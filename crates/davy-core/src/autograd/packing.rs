@@ -3,11 +3,12 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use super::Callback;
 use super::node::Form;
 use crate::{Dim, Result, Tensor, modes};
 
 /// Gives a packed tensor back, as often as it is called.
-pub type Unpack = Box<dyn Fn() -> Result<Tensor> + Send + Sync>;
+pub type Unpack = Arc<Callback<dyn Fn() -> Result<Tensor> + Send + Sync>>;
 /// Sees each tensor that is saved, without its history.
 pub type Pack = Arc<dyn Fn(Tensor) -> Result<Unpack> + Send + Sync>;
 
@@ -26,7 +27,7 @@ pub fn pop_packer() -> Option<Pack> {
 
 pub(super) struct Packed {
     form: Form,
-    unpack: Unpack,
+    pub unpack: Unpack,
 }
 
 impl Packed {
@@ -40,7 +41,7 @@ impl Packed {
     }
 
     pub fn unpack(&self) -> Result<Tensor> {
-        let (tensor, Form { placement, dtype, device }) = ((self.unpack)()?, &self.form);
+        let (tensor, Form { placement, dtype, device }) = ((self.unpack.run)()?, &self.form);
         let shape = &placement.shape;
         ensure!(
             Dim::require_all_eq(tensor.shape(), shape)

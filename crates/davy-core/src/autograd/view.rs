@@ -2,7 +2,7 @@
 //! history has changed derives its own from it anew.
 
 use super::{Edge, locked};
-use crate::{DType, Result, Tensor, modes};
+use crate::{DType, Result, Tensor, host, modes};
 
 #[derive(Clone)]
 pub(crate) struct ViewOf {
@@ -71,7 +71,8 @@ impl Tensor {
         let Some(base) = self.live_base() else { return };
         let recording = modes::Modes { grad: true, inference: false, ..modes::get() };
         // This fails only if the storage has shrunk, and then the view cannot be read either.
-        if let Ok(twin) = modes::with(recording, || base.restrided(self.dtype(), self.geometry())) {
+        let derive = || modes::with(recording, || base.restrided(self.dtype(), self.geometry()));
+        if let Ok(twin) = host::unstoppable(derive) {
             self.replace_producer(twin.producer());
         }
     }

@@ -136,7 +136,7 @@ pub(super) fn run_pending(session: &Session) -> Result<()> {
         return Ok(());
     }
     let _span = crate::profile::span(|| "davy::compiled_region".into());
-    let (_released, failure) = host::detached(|| {
+    let (_released, failure) = host::unrepeatable(|| {
         let mut recorder = session.recorder();
         (execute(session, &mut recorder), recorder.failure.take())
     });
@@ -160,8 +160,9 @@ fn execute(session: &Session, recorder: &mut Recorder) -> Vec<Storage> {
         }
         values[buffer.first] = buffer.outside.then_some(buffer.storage);
     }
-    let outcome =
-        session.backend.map_or(Ok(()), |backend| suspended(|| backend.run(&nodes, &keep, &mut values)));
+    let run =
+        |backend: &dyn Backend| suspended(|| host::stoppable(|| backend.run(&nodes, &keep, &mut values)));
+    let outcome = session.backend.map_or(Ok(()), run);
     for (storage, value) in written {
         values[value].take().into_iter().for_each(|result| storage.fulfil(result));
         storage.set_awaited(false);

@@ -27,9 +27,8 @@ impl Writes {
         // The inputs come first, since they are what may refuse a write.
         let mut all = self.inputs.iter().chain(&self.state);
         let any_tensor = Modes { grad: false, inference: true, ..modes::get() };
-        capture::suspended(|| {
-            modes::with(any_tensor, || all.try_for_each(|(old, new)| old.copy_(new).map(drop)))
-        })
+        let write = || all.try_for_each(|(old, new)| old.copy_(new).map(drop));
+        capture::suspended(|| host::unstoppable(|| modes::with(any_tensor, write)))
     }
 }
 
@@ -46,7 +45,7 @@ fn addresses(tensor: &Tensor) -> Result<Range<usize>> {
 pub(super) fn directly<R: Send>(work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
     ensure!(!capture::is_tracing(), NotImplemented, "an exported program cannot run inside another export");
     capture::flush()?;
-    capture::suspended(|| host::detached(work))
+    capture::suspended(|| host::unrepeatable(|| host::stoppable(work)))
 }
 
 impl Program {

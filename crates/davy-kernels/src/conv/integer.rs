@@ -29,8 +29,10 @@ pub fn accumulate(geometry: &Geometry, pass: Pass, [source, weight]: [&[i64]; 2]
             let filter =
                 &weight[((image_group % groups * outputs + output) * inputs + input) * geometry.taps()..];
             let plane = &source[(image_group * sources + channel) * source_plane..];
-            let all =
-                meetings(0, [0; 3]).flat_map(|outer| meetings(1, outer)).flat_map(|outer| meetings(2, outer));
+            let all = meetings(0, [0; 3])
+                .flat_map(|outer| meetings(1, outer))
+                .inspect(|_| crate::interrupt::poll())
+                .flat_map(|outer| meetings(2, outer));
             all.for_each(|[input, tap, output]| {
                 let (from, to) = if forward { (input, output) } else { (output, input) };
                 totals[to] = totals[to].wrapping_add(plane[from].wrapping_mul(filter[tap]));

@@ -18,10 +18,12 @@ use crate::view::Finish;
 
 /// A task of fewer cycles than this does not pay for its start.
 pub const TASK_COST: usize = 20_000;
+/// In cycles, since Ctrl-C is heeded between tasks.
+const LONGEST_TASK: usize = 100_000_000;
 
 /// How many of `jobs`, of `cost` cycles each, make a task.
 fn grain(jobs: usize, cost: usize) -> usize {
-    TASK_COST.div_ceil(cost.max(1)).max(jobs / (4 * JOBS))
+    TASK_COST.div_ceil(cost.max(1)).max((jobs / (4 * JOBS)).min(LONGEST_TASK / cost.max(1)))
 }
 
 /// Shares out `jobs` of `cost` cycles each. A task gets a run of them, and buffers of the given `lens`.

@@ -22,6 +22,7 @@ pub fn run<T: Real>(job: &Job<T>) {
         for column in (0..job.columns).step_by(PASS) {
             let part = job.part(0..job.rows, column..job.columns.min(column + PASS));
             for slab in part.slabs(PASS) {
+                crate::interrupt::poll();
                 dispatch!(job.level, simd => run_pass(simd, &slab, workspace));
             }
         }

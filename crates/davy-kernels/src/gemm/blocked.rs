@@ -206,6 +206,7 @@ unsafe fn run_panels<T: Real>(
         let lookaheads = [Lookahead::NONE; 2];
         let mut strip = Strip { columns: job.columns, depth: job.depth, left, right, target, lookaheads };
         for (number, (row, count)) in strips(rows.len()).enumerate() {
+            crate::interrupt::poll();
             (strip.left, strip.target) = (left.from(row, 0), target.from(row, 0));
             let lookahead = if blocking.pack_left {
                 let start = band[number * strip_size(job.depth)..].as_mut_ptr();

@@ -20,6 +20,7 @@ const DEPTH: usize = 4096;
 
 pub fn run<T: Real>(job: &Job<T>) {
     for slab in job.slabs(DEPTH) {
+        crate::interrupt::poll();
         if slab.left.column_stride == 1 {
             run_contiguous(&slab);
             continue;

@@ -19,6 +19,7 @@ pub fn run_serial<T: Number>(job: &Job<T>) {
         }
     };
     for row in 0..job.rows {
+        crate::interrupt::poll();
         let whole = job.columns / 4 * 4;
         // SAFETY: the elements lie within the job.
         unsafe {

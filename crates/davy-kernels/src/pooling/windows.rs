@@ -117,6 +117,7 @@ impl Grid {
         let mut index = 0;
         for depth in windows[0] {
             for height in windows[1] {
+                crate::interrupt::poll();
                 for width in windows[2] {
                     visit(index, [depth, height, width]);
                     index += 1;

@@ -112,6 +112,7 @@ impl Engine {
 
     /// Each word depends only on words at least 227 places back, so both loops vectorise.
     fn twist(&mut self, level: Level) {
+        crate::interrupt::poll();
         let state = &mut self.state;
         dispatch!(level, _ => {
             for i in 0..WORDS - SHIFT {

@@ -34,6 +34,7 @@ impl Lane<'_> {
     pub fn steps(&self, backward: bool) -> impl Iterator<Item = (usize, usize)> {
         let (steps, descending) = (self.schedule.steps(), backward != (self.direction == 1));
         (0..steps)
+            .inspect(|_| crate::interrupt::poll())
             .map(move |index| if descending { steps - 1 - index } else { index })
             .map(|step| (step, self.share(self.schedule.active(step))))
             .filter(|&(_, count)| count > 0)

@@ -11,6 +11,7 @@ fn recur(degree: f64, first: f64, next: impl Fn(f64, f64, f64) -> f64) -> f64 {
     if degree > MAX_DEGREE {
         return f64::NAN;
     }
+    crate::interrupt::poll();
     let (mut previous, mut current) = (1.0, first);
     for k in 1..degree as u32 {
         (previous, current) = (current, next(k.into(), current, previous));

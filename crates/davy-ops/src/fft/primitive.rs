@@ -3,6 +3,8 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use davy_core::prelude::*;
 use davy_kernels::dtype::Complex32;
+use davy_kernels::interrupt::{self, Stop};
+use davy_kernels::memory::Scratch;
 use davy_linalg::fourier::{Sample, Transform};
 
 use crate::*;
@@ -11,6 +13,9 @@ use crate::*;
 const GRAIN: usize = 1 << 15;
 /// `rustfft` panics on some prime factors above this.
 const MOST_POINTS: i64 = 1 << 31;
+/// From this many points in a line, or numbers in a task, a transform could keep Ctrl-C waiting.
+const LONG_LINE: usize = 1 << 22;
+const LONG_TASK: usize = 1 << 26;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -82,7 +87,19 @@ impl Fourier {
         let (read, written) = (input.len() / count, output.len() / count);
         pool::try_for_each_chunk(output, GRAIN.next_multiple_of(written), |start, output| {
             let input = &input[start / written * read..][..output.len() / written * read];
-            T::transform(kind, len, scale, input, output).map_err(refusal)
+            let transform = move |input: &[T], output: &mut [T]| {
+                T::transform(kind, len, scale, input, output).map_err(refusal)
+            };
+            if (len < LONG_LINE && input.len() < LONG_TASK) || interrupt::current() == Stop::Never {
+                return transform(input, output);
+            }
+            // A transform cannot be stopped, so Ctrl-C leaves it behind with its copies.
+            let (mut given, mut made) = (Scratch::new(input.len())?, Scratch::new(output.len())?);
+            given.copy_from_slice(input);
+            output.copy_from_slice(&interrupt::leaving_behind(move || {
+                transform(&given, &mut made).map(|()| made)
+            })??);
+            Ok(())
         })
     }
 

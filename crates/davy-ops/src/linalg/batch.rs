@@ -3,11 +3,12 @@
 //! An item's operands and results are gathered in one record of `f64` or complex `f64`, matrices by
 //! columns. Pivots and counts are such numbers too, so one strided copy converts each tensor.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytemuck::cast_slice_mut;
 use davy_core::prelude::*;
 use davy_kernels::copy::copy;
+use davy_kernels::interrupt::{self, Stop};
 use davy_kernels::layout::{Layout, Sizes};
 use davy_kernels::memory::{OutOfMemory, Scratch};
 use davy_linalg::{Failure, Matrix};
@@ -15,6 +16,8 @@ use smallvec::SmallVec;
 
 /// A task gets at least about this many multiplications.
 const TASK_COST: usize = 1 << 15;
+/// An item of more multiplications than this could keep Ctrl-C waiting.
+const LONG_COST: usize = 1 << 27;
 
 /// Evaluates `body` with `T` naming the type in which matrices of `dtype` are decomposed.
 macro_rules! with_field {
@@ -46,16 +49,16 @@ struct Slot {
 }
 
 /// Gets the operands, then the results that are apart. A vector is one column, and a number one element.
-type Routine<'a, T> = dyn Fn(&mut dyn Iterator<Item = Matrix<T>>) -> Result<()> + Sync + 'a;
+type Routine<T> = dyn Fn(&mut dyn Iterator<Item = Matrix<T>>) -> Result<()> + Send + Sync;
 
 /// As [`for_each_item`], for a routine with `N` tensors.
 pub fn for_each<T: Element, const N: usize>(
     inputs: &[View],
     outputs: &mut [ViewMut],
     first: First,
-    routine: impl Fn([Matrix<T>; N]) -> Result<()> + Sync,
+    routine: impl Fn([Matrix<T>; N]) -> Result<()> + Send + Sync + 'static,
 ) -> Result<()> {
-    for_each_item(inputs[0].sizes().len() - 2, inputs, outputs, first, &|items| {
+    for_each_item(inputs[0].sizes().len() - 2, inputs, outputs, first, move |items| {
         routine(std::array::from_fn(|_| items.next().expect("the shape rule counted the tensors")))
     })
 }
@@ -66,7 +69,17 @@ pub fn for_each_item<T: Element>(
     inputs: &[View],
     outputs: &mut [ViewMut],
     first: First,
-    routine: &Routine<T>,
+    routine: impl Fn(&mut dyn Iterator<Item = Matrix<T>>) -> Result<()> + Send + Sync + 'static,
+) -> Result<()> {
+    run_batch(rank, inputs, outputs, first, Arc::new(routine))
+}
+
+fn run_batch<T: Element>(
+    rank: usize,
+    inputs: &[View],
+    outputs: &mut [ViewMut],
+    first: First,
+    routine: Arc<Routine<T>>,
 ) -> Result<()> {
     if outputs.iter().all(|output| output.numel() == 0) {
         return Ok(());
@@ -95,11 +108,12 @@ pub fn for_each_item<T: Element>(
     let cost = record.saturating_mul(slots[0].rows.min(slots[0].columns) + 8);
     let failure = Mutex::new(None::<(usize, Error)>);
     pool::for_each_chunk(&mut records, TASK_COST.div_ceil(cost) * record, |start, chunk| {
-        for (index, mut rest) in (start / record..).zip(chunk.chunks_exact_mut(record)) {
-            let mut items = slots.iter().map_while(|&Slot { rows, columns, .. }| {
-                Some(Matrix { data: rest.split_off_mut(..rows * columns)?, rows, columns })
-            });
-            if let Err(error) = routine(&mut items) {
+        for (index, record) in (start / record..).zip(chunk.chunks_exact_mut(record)) {
+            let outcome = match cost > LONG_COST && interrupt::current() != Stop::Never {
+                true => run_on_copy(routine.clone(), slots.clone(), record),
+                false => run(&*routine, &slots, record),
+            };
+            if let Err(error) = outcome {
                 let mut failure = failure.lock().unwrap_or_else(PoisonError::into_inner);
                 if failure.as_ref().is_none_or(|(earlier, _)| index < *earlier) {
                     *failure = Some((index, error));
@@ -116,6 +130,26 @@ pub fn for_each_item<T: Element>(
         let (bytes, layout) = (cast_slice_mut(&mut records[slot.start..]), place(slot, output.sizes())?);
         copy(output, View::new(bytes, &layout, T::DTYPE));
     }
+    Ok(())
+}
+
+fn run<T>(routine: &Routine<T>, slots: &[Slot], mut record: &mut [T]) -> Result<()> {
+    routine(&mut slots.iter().map_while(|&Slot { rows, columns, .. }| {
+        Some(Matrix { data: record.split_off_mut(..rows * columns)?, rows, columns })
+    }))
+}
+
+/// The routines cannot be stopped, so Ctrl-C leaves one behind with its copy.
+fn run_on_copy<T: Element>(
+    routine: Arc<Routine<T>>,
+    slots: SmallVec<[Slot; 4]>,
+    record: &mut [T],
+) -> Result<()> {
+    let mut copy = Scratch::new(record.len())?;
+    copy.copy_from_slice(record);
+    record.copy_from_slice(&interrupt::leaving_behind(move || {
+        run(&*routine, &slots, &mut copy).map(|()| copy)
+    })??);
     Ok(())
 }
 

@@ -52,10 +52,11 @@ impl Primitive for Determinant {
         let layout = layout.expect("a diagonal fits where its matrix does");
         let inputs = [View::new(packed.data(), &layout, packed.dtype()), inputs[1]];
         // A complex product would turn an infinite real one into NaN.
-        let times = |x: Complex64, y: Complex64| {
-            if packed.dtype().is_complex() { x * y } else { (x.re * y.re).into() }
+        let is_complex = packed.dtype().is_complex();
+        let times = move |x: Complex64, y: Complex64| {
+            if is_complex { x * y } else { (x.re * y.re).into() }
         };
-        for_each_item::<Complex64>(rank, &inputs, outputs, First::Apart, &|items| {
+        for_each_item::<Complex64>(rank, &inputs, outputs, First::Apart, move |items| {
             let mut next = || items.next().map(|item| item.data).unwrap_or_default();
             let (diagonal, pivots, first, logarithm) = (next(), next(), next(), next());
             let swaps = pivots.iter().zip(1..).filter(|(pivot, row)| pivot.re != f64::from(*row)).count();

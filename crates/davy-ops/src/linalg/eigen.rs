@@ -51,12 +51,12 @@ impl Primitive for Eigen {
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let (rank, dtype) = (inputs[0].sizes().len() - 2, inputs[0].dtype());
         if self.hermitian {
-            return with_field!(dtype, T => for_each_item(rank, inputs, outputs, First::Apart, &|items| {
+            return with_field!(dtype, T => for_each_item(rank, inputs, outputs, First::Apart, move |items| {
                 let (a, values) = items.next().zip(items.next()).expect("there are two tensors");
                 T::eigh(a, values.data, items.next()).map_err(refusal)
             }));
         }
-        for_each_item(rank, inputs, outputs, First::Apart, &|items| {
+        for_each_item(rank, inputs, outputs, First::Apart, move |items| {
             let (a, values) = items.next().zip(items.next()).expect("there are two tensors");
             davy_linalg::eig(a, !dtype.is_complex(), values.data, items.next()).map_err(refusal)
         })

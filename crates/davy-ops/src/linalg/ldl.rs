@@ -30,8 +30,9 @@ impl Primitive for Ldl {
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        with_field!(inputs[0].dtype(), T => for_each(inputs, outputs, First::Overwritten, |[a, pivots, info]| {
-            let (rows, zero) = T::ldl(a, self.hermitian);
+        let Self { hermitian, .. } = *self;
+        with_field!(inputs[0].dtype(), T => for_each(inputs, outputs, First::Overwritten, move |[a, pivots, info]| {
+            let (rows, zero) = T::ldl(a, hermitian);
             pivots.data.iter_mut().zip(rows).for_each(|(pivot, row)| *pivot = row.cast());
             info.data[0] = whole(zero);
             Ok(())
@@ -62,9 +63,10 @@ impl Primitive for LdlSolve {
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        with_field!(inputs[0].dtype(), T => for_each::<T, 3>(inputs, outputs, First::Overwritten, |[b, packed, pivots]| {
+        let Self { hermitian, .. } = *self;
+        with_field!(inputs[0].dtype(), T => for_each::<T, 3>(inputs, outputs, First::Overwritten, move |[b, packed, pivots]| {
             let pivots: Vec<i64> = pivots.data.iter().map(|pivot| pivot.cast()).collect();
-            T::ldl_solve(packed, &pivots, b, self.hermitian).map_err(refusal)
+            T::ldl_solve(packed, &pivots, b, hermitian).map_err(refusal)
         }))
     }
 }

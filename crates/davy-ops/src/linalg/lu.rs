@@ -105,12 +105,13 @@ impl Primitive for RowOrder {
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        for_each_item::<f64>(inputs[0].sizes().len() - 1, inputs, outputs, First::Apart, &|items| {
+        let undo = self.undo;
+        for_each_item::<f64>(inputs[0].sizes().len() - 1, inputs, outputs, First::Apart, move |items| {
             let (pivots, order) = items.next().zip(items.next()).expect("there are two tensors");
             order.data.iter_mut().enumerate().for_each(|(row, at)| *at = whole(row));
             let swaps = swaps(pivots.data, order.rows)?.into_iter().enumerate();
             let swap = |(row, other)| order.data.swap(row, other);
-            if self.undo {
+            if undo {
                 swaps.rev().for_each(swap)
             } else {
                 swaps.for_each(swap)

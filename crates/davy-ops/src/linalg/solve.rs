@@ -61,8 +61,9 @@ impl Primitive for Solve {
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        with_field!(inputs[0].dtype(), T => for_each(&inputs[..3], outputs, First::Overwritten, |[b, packed, pivots]| {
-            T::lu_solve(packed, &swaps(pivots.data, b.rows)?, b, self.adjoint);
+        let Self { adjoint, .. } = *self;
+        with_field!(inputs[0].dtype(), T => for_each(&inputs[..3], outputs, First::Overwritten, move |[b, packed, pivots]| {
+            T::lu_solve(packed, &swaps(pivots.data, b.rows)?, b, adjoint);
             Ok(())
         }))
     }

@@ -53,8 +53,9 @@ impl Primitive for Triangular {
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        with_field!(inputs[0].dtype(), T => for_each(inputs, outputs, First::Overwritten, |[b, a]| {
-            T::solve_triangular(a, b, self.upper, self.unit);
+        let Self { upper, unit, .. } = *self;
+        with_field!(inputs[0].dtype(), T => for_each(inputs, outputs, First::Overwritten, move |[b, a]| {
+            T::solve_triangular(a, b, upper, unit);
             Ok(())
         }))
     }
