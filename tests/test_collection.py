@@ -22,8 +22,11 @@ class Keep(davy.autograd.Function):
 
 
 class Owner:
+    def __init__(self):
+        self.calls = []
+
     def hook(self, *_):
-        self.called = True
+        self.calls.append(None)
 
 
 def leaf():
@@ -93,24 +96,25 @@ def test_a_cycle_through_a_callback_is_collected(make):
 def test_a_callback_that_another_graph_still_needs_survives(make):
     owner = Owner()
     owner.tensor, alive = make(owner), weakref.ref(owner)
-    loss = owner.tensor.sum()
+    loss, calls = owner.tensor.sum(), owner.calls
     del owner
     gc.collect()
     loss.backward()
-    assert alive().called
+    assert calls
     del loss
     gc.collect()
     assert alive() is None
 
 
 def test_a_tensor_whose_hook_is_its_own_method_is_collected():
-    x = leaf()
+    class Marked(davy.Tensor):
+        pass
+
+    x = davy.Tensor._make_subclass(Marked, davy.ones(1), True)
     x.register_hook(x.mul)
-    marker = Owner()
-    x.register_hook(marker.hook)
-    del x, marker
+    del x
     gc.collect()
-    assert not any(isinstance(thing, Owner) for thing in gc.get_objects())
+    assert not any(type(thing) is Marked for thing in gc.get_objects())
 
 
 def test_a_node_that_its_own_hook_holds_is_collected():
@@ -152,3 +156,13 @@ def test_a_long_chain_is_dropped_on_a_small_stack(name):
         threading.Thread(target=build).start()
     """
     assert printed(code) == ["built"]
+
+
+def test_the_collector_may_run_while_a_tensor_is_being_made():
+    code = """
+        import gc
+        (x := davy.ones(1, requires_grad=True)).register_hook(print)
+        gc.set_threshold(1)
+        print(len([(x * 2, davy.nn.Parameter(x), x.exp().grad_fn, {}) for _ in range(2000)]))
+    """
+    assert printed(code) == ["2000"]

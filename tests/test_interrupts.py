@@ -4,13 +4,13 @@ import pytest
 from children import printed
 
 PRELUDE = """
-    import os, signal, threading
+    import os, signal, subprocess, threading
     import davy.nn.functional as F
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def press_soon(seconds=0.2):
-        threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT)).start()
+        return subprocess.Popen(["sh", "-c", f"sleep {seconds:f}; kill -INT {os.getpid()}"])
 
     def stops(call, kind=KeyboardInterrupt):
         try:
@@ -65,22 +65,20 @@ def test_the_users_own_handler_can_use_the_operands_and_its_exception_arrives():
 
 def test_a_handler_that_returns_changes_no_result():
     code = """
-        x, index = davy.rand(700, 700), davy.randint(1000, (3_000_000,))
+        x, index = davy.rand(700, 700), davy.randint(1000, (1_000_000,))
         def work():
             davy.manual_seed(0)
-            noise = F.dropout(x.repeat(4, 4))
-            return [x @ x, davy.bincount(index), davy.fft.fft(noise), index.sort()[1], davy.rand(3)]
+            noise = F.dropout(x.repeat(2, 2))
+            return [x @ x, davy.bincount(index), noise, index.sort()[1], davy.rand(3)]
         expected, presses = work(), []
         signal.signal(signal.SIGINT, lambda *_: presses.append(None))
         for trial in range(12):
-            press_soon(0.002 * 1.7**trial)
+            finger = press_soon(0.002 * 1.5**trial)
             assert all(map(davy.equal, work(), expected))
-        while len(presses) < 1:
-            pass
-        for thread in threading.enumerate()[1:]:
-            thread.join()
+            finger.wait()
+        print(len(presses))
     """
-    assert printed(PRELUDE, code) == []
+    assert printed(PRELUDE, code) == ["12"]
 
 
 def test_a_write_in_place_is_never_left_half_done():

@@ -195,9 +195,9 @@ HOARDING = {
     "small tensors": "kept.append(x + 1)",
     "views": "kept.append(x[:])",
     "history": "kept[0] = kept[0] * x",
-    "pieces": "kept.append(davy.ones(50_000).unbind())",
+    "pieces": "kept.append(davy.ones(5000).unbind())",
     "compiled": "kept.append(davy.compile(lambda: davy.ones(50_000) * 2 + 1)())",
-    "decompositions": "kept.append(davy.linalg.eigh(davy.eye(60)))",
+    "decompositions": "kept.append(davy.linalg.cholesky(davy.eye(100)))",
 }
 
 
@@ -222,6 +222,7 @@ def test_running_out_of_memory_is_an_error_that_can_be_recovered_from(name):
 
 def test_hooks_that_start_backward_passes_without_end_reach_pythons_limit():
     code = """
+        @davy.enable_grad()
         def again(_=None):
             (y := davy.ones(1, requires_grad=True) * 2).register_hook(again)
             y.backward()

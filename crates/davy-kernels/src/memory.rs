@@ -264,7 +264,7 @@ unsafe impl Send for Raw {}
 unsafe impl Sync for Raw {}
 
 /// Fresh pages of zeros, to be given back with `munmap`.
-pub(crate) fn map(len: usize) -> Option<NonNull<u8>> {
+fn map(len: usize) -> Option<NonNull<u8>> {
     let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
     // SAFETY: a new anonymous mapping touches no existing memory.
     let start = unsafe { libc::mmap(std::ptr::null_mut(), len, access, kind, -1, 0) };

@@ -10,10 +10,12 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use crate::memory::{self, OutOfMemory};
 
-/// More than the C library asks the system for at a time. Its pages are never touched.
-const PIECE: usize = 2 << 20;
+/// Pieces come from the allocator itself, since it may keep what a program frees. They are never touched.
+const PIECE: Layout = Layout::new::<[u8; 512 << 10]>();
+/// A larger request is one whose caller is ready for a refusal.
+const LARGEST: usize = 8 << 20;
 
-static PIECES: [AtomicPtr<libc::c_void>; 16] = [const { AtomicPtr::new(null_mut()) }; 16];
+static PIECES: [AtomicPtr<u8>; 64] = [const { AtomicPtr::new(null_mut()) }; 64];
 static DRAWN_ON: AtomicBool = AtomicBool::new(false);
 
 /// The system's allocator, with the reserve behind it once [`refill`] has been called.
@@ -22,8 +24,7 @@ pub struct Allocator;
 #[inline(always)]
 fn insisting(size: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
     let mut start = allocate();
-    // A larger request is one whose caller is ready for a refusal.
-    while start.is_null() && size <= 4 * PIECE && give_back_piece() {
+    while start.is_null() && size <= LARGEST && give_back_piece() {
         start = allocate();
     }
     start
@@ -56,14 +57,20 @@ unsafe impl GlobalAlloc for Allocator {
     }
 }
 
+/// Puts `new` in the place of a piece. Says whether there was one, which is then freed.
+fn replace(piece: &AtomicPtr<u8>, new: *mut u8) -> bool {
+    let old = piece.swap(new, SeqCst);
+    if !old.is_null() {
+        // SAFETY: `refill` allocated it so, and the swap took it from everyone else.
+        unsafe { System.dealloc(old, PIECE) };
+    }
+    !old.is_null()
+}
+
 #[cold]
 fn give_back_piece() -> bool {
-    let piece = PIECES.iter().map(|piece| piece.swap(null_mut(), SeqCst)).find(|start| !start.is_null());
-    let Some(start) = piece else { return false };
     DRAWN_ON.store(true, SeqCst);
-    // SAFETY: `refill` mapped it, and the swap took it from everyone else.
-    unsafe { libc::munmap(start, PIECE) };
-    true
+    PIECES.iter().any(|piece| replace(piece, null_mut()))
 }
 
 #[inline]
@@ -76,15 +83,13 @@ pub fn refill() -> Result<(), OutOfMemory> {
     memory::empty_cache();
     DRAWN_ON.store(false, SeqCst);
     for piece in PIECES.iter().filter(|piece| piece.load(SeqCst).is_null()) {
-        let Some(start) = memory::map(PIECE) else {
+        // SAFETY: the size is not zero.
+        let start = unsafe { System.alloc(PIECE) };
+        if start.is_null() {
             DRAWN_ON.store(true, SeqCst);
-            return Err(OutOfMemory(PIECE));
-        };
-        let other = piece.swap(start.as_ptr().cast(), SeqCst);
-        if !other.is_null() {
-            // SAFETY: another thread's `refill` mapped it, and the swap took it from everyone else.
-            unsafe { libc::munmap(other, PIECE) };
+            return Err(OutOfMemory(PIECE.size()));
         }
+        replace(piece, start);
     }
     Ok(())
 }

@@ -6,9 +6,10 @@ use davy_core::autograd::{
     self, BackwardOptions, Callback, FunctionCall, HookHandle, Node, NodeHook, TensorHook,
 };
 use davy_core::{Error, Tensor};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBool, PyDict, PyTuple};
+use pyo3::types::{PyBool, PyDict, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::errors::guarded;
@@ -192,8 +193,13 @@ pub fn node_object(py: Python<'_>, node: Arc<Node>) -> PyResult<Object<'_>> {
 #[pymethods]
 impl PyNode {
     #[new]
-    fn new(node: &Self) -> Self {
-        PyNode(node.0.clone())
+    #[classmethod]
+    fn new(class: &Bound<PyType>, node: &Self) -> PyResult<Self> {
+        // Making a dictionary may start the collector, which would find the object without its node.
+        if class.getattr("__dictoffset__")?.is_truthy()? {
+            return Err(PyTypeError::new_err("a subclass of Node must have __slots__"));
+        }
+        Ok(PyNode(node.0.clone()))
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {

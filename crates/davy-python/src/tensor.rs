@@ -6,7 +6,7 @@ use davy_core::{Device, Tensor};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple, PyType};
-use pyo3::{PyTraverseError, PyVisit};
+use pyo3::{PyTraverseError, PyTypeInfo, PyVisit, ffi};
 
 use crate::errors::{guarded, type_name};
 use crate::overloads::Call;
@@ -16,13 +16,16 @@ use crate::watch::{self, Watch};
 use crate::{held, results, sequences};
 
 /// An n-dimensional array that can record its history for gradients.
+// Python allocates an object as zeros, and may collect garbage or free it again before its fields are
+// written. So zeros must be a valid value of each.
 #[pyclass(frozen, subclass, dict, weakref, name = "Tensor", module = "davy")]
+#[derive(Default)]
 pub struct PyTensor {
-    handle: RefCell<Tensor>,
+    handle: RefCell<Option<Tensor>>,
     /// The object last given out or taken as `grad`, so that it keeps its identity and attributes.
     grad_object: RefCell<Option<Py<PyTensor>>>,
     /// For a view, the object from which its line of views began, to be given out as `_base`.
-    base_object: Option<Py<PyTensor>>,
+    base_object: RefCell<Option<Py<PyTensor>>>,
     /// Held by an instance of a subclass with a `__torch_function__`.
     watch: RefCell<Option<Watch>>,
 }
@@ -30,11 +33,9 @@ pub struct PyTensor {
 // SAFETY: the cells are touched only with the GIL held, and no borrow lasts across a call into Python.
 unsafe impl Sync for PyTensor {}
 
-impl From<Tensor> for PyTensor {
-    #[inline]
-    fn from(tensor: Tensor) -> PyTensor {
-        PyTensor::with(tensor, None, None)
-    }
+fn has_one_holder(object: &Py<PyTensor>) -> bool {
+    // SAFETY: the object is alive, and both callers are called by the interpreter.
+    unsafe { ffi::Py_REFCNT(object.as_ptr()) == 1 }
 }
 
 /// A loop, since a gradient may have a gradient, and so on.
@@ -43,28 +44,33 @@ impl Drop for PyTensor {
     fn drop(&mut self) {
         let mut next = self.grad_object.get_mut().take();
         while let Some(object) = next {
-            // SAFETY: the object is alive, and objects are dropped only with the GIL held.
-            let is_last = unsafe { pyo3::ffi::Py_REFCNT(object.as_ptr()) } == 1;
-            next = is_last.then(|| object.get().grad_object.take()).flatten();
+            next = has_one_holder(&object).then(|| object.get().grad_object.take()).flatten();
         }
     }
 }
 
 impl PyTensor {
+    /// Leaves out the dictionary that `object.__new__` would make, which few tensors ever need.
     #[inline]
-    fn with(tensor: Tensor, base_object: Option<Py<PyTensor>>, watch: Option<Watch>) -> PyTensor {
-        PyTensor { handle: tensor.into(), grad_object: None.into(), base_object, watch: watch.into() }
+    fn object(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyTensor>> {
+        // SAFETY: this gives a new reference to zeros of the class's size, which are a valid instance.
+        let object: Bound<PyTensor> = unsafe {
+            let zeros = ffi::PyType_GenericAlloc(PyTensor::type_object_raw(py), 0);
+            Bound::from_owned_ptr_or_err(py, zeros)?.cast_into_unchecked()
+        };
+        object.get().handle.replace(Some(tensor));
+        Ok(object)
     }
 
     #[inline]
     pub fn tensor(&self, _gil: Python) -> Tensor {
-        self.handle.borrow().clone()
+        self.handle.borrow().clone().expect("an object is given its tensor when it is made")
     }
 
     /// Takes the newest handle of the same tensor, after an op that may have replaced it.
     #[inline]
     pub fn update(&self, _gil: Python, tensor: &Tensor) {
-        drop(self.handle.replace(tensor.newest()));
+        drop(self.handle.replace(Some(tensor.newest())));
     }
 
     /// The object for `grad`, which is this tensor's gradient.
@@ -72,7 +78,7 @@ impl PyTensor {
         let known = self.grad_object.borrow().as_ref().map(|object| object.clone_ref(py));
         let object = match (grad, known) {
             (Some(grad), Some(known)) if known.get().tensor(py).is(&grad) => return Ok(Some(known)),
-            (grad, _) => grad.map(|grad| Py::new(py, PyTensor::from(grad))).transpose()?,
+            (grad, _) => grad.map(|grad| PyTensor::object(py, grad).map(Bound::unbind)).transpose()?,
         };
         self.remember_grad(py, object.as_ref().map(|object| object.clone_ref(py)));
         Ok(object)
@@ -80,11 +86,16 @@ impl PyTensor {
 
     /// The object for the tensor of which this is a view.
     pub fn base_object(&self, py: Python) -> PyResult<Option<Py<PyTensor>>> {
-        let object = |base: Tensor| match &self.base_object {
-            Some(known) if known.get().tensor(py).is(&base) => Ok(known.clone_ref(py)),
-            _ => Py::new(py, PyTensor::from(base)),
+        let object = |base: Tensor| match self.known_base(py) {
+            Some(known) if known.get().tensor(py).is(&base) => Ok(known),
+            _ => PyTensor::object(py, base).map(Bound::unbind),
         };
         self.tensor(py).live_base().map(object).transpose()
+    }
+
+    #[inline]
+    fn known_base(&self, py: Python) -> Option<Py<PyTensor>> {
+        self.base_object.borrow().as_ref().map(|base| base.clone_ref(py))
     }
 
     pub fn remember_grad(&self, _gil: Python, object: Option<Py<PyTensor>>) {
@@ -99,7 +110,7 @@ pub fn to_tensor(object: &Bound<PyAny>) -> Option<Tensor> {
 
 #[inline]
 pub fn wrap(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
-    Ok(Bound::new(py, PyTensor::from(tensor))?.into_any())
+    Ok(PyTensor::object(py, tensor)?.into_any())
 }
 
 /// As [`wrap`], for a result that may be a view of `source`.
@@ -109,12 +120,15 @@ pub fn wrap_from<'py>(
     tensor: Tensor,
     source: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<Bound<'py, PyAny>> {
+    let shares = |own: &Tensor| own.storage().is(tensor.storage());
     let base_object = source
         .filter(|_| tensor.is_view())
         .and_then(|source| source.cast::<PyTensor>().ok())
-        .filter(|source| source.get().handle.borrow().storage().is(tensor.storage()))
-        .map(|source| source.get().base_object.as_ref().unwrap_or(source.as_unbound()).clone_ref(py));
-    Ok(Bound::new(py, PyTensor::with(tensor, base_object, None))?.into_any())
+        .filter(|source| source.get().handle.borrow().as_ref().is_some_and(shares))
+        .map(|source| source.get().known_base(py).unwrap_or_else(|| source.clone().unbind()));
+    let object = PyTensor::object(py, tensor)?;
+    object.get().base_object.replace(base_object);
+    Ok(object.into_any())
 }
 
 /// A tensor as a parameter or result of a hand-written function.
@@ -172,7 +186,10 @@ impl PyTensor {
             }
         };
         refuse_dispatch(class)?;
-        Ok(PyTensor::with(tensor, None, class_overrides(class)?.then(Watch::begin)))
+        let object = PyTensor::default();
+        object.watch.replace(class_overrides(class)?.then(Watch::begin));
+        object.handle.replace(Some(tensor));
+        Ok(object)
     }
 
     /// Follows an assignment to `__class__`, so that ops ask for overrides only while some object has one.
@@ -204,11 +221,15 @@ impl PyTensor {
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
-        visit.call(self.base_object.as_ref())?;
-        self.handle
-            .try_borrow()
-            .map_or(Ok(()), |tensor| held::traverse(&visit, |show| tensor.show_held(show)))?;
-        self.grad_object.try_borrow().map_or(Ok(()), |object| visit.call(object.as_ref()))
+        let (handle, base) = (self.handle.borrow(), self.base_object.borrow());
+        visit.call(base.as_ref())?;
+        visit.call(self.grad_object.borrow().as_ref())?;
+        let Some(tensor) = &*handle else { return Ok(()) };
+        held::traverse(&visit, |show| {
+            let base =
+                base.as_ref().filter(|base| has_one_holder(base)).map(|base| base.get().handle.borrow());
+            tensor.show_held(base.as_ref().and_then(|base| base.as_ref()), show);
+        })
     }
 
     fn __clear__(this: &Bound<Self>) {

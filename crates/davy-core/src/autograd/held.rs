@@ -105,9 +105,15 @@ fn walk(start: impl FnOnce(&mut Walk), show: &mut dyn FnMut(&dyn Any)) {
 
 #[doc(hidden)]
 impl Tensor {
-    /// Shows what only this one handle keeps alive.
-    pub fn show_held(&self, show: &mut dyn FnMut(&dyn Any)) {
-        walk(|walk| walk.tensor(self), show);
+    /// Shows what only this one handle keeps alive, together with a handle of its `base` that it alone holds.
+    pub fn show_held(&self, base: Option<&Tensor>, show: &mut dyn FnMut(&dyn Any)) {
+        // The other handle's own walk then enters nothing, so nothing is shown twice.
+        let is_base =
+            |base: &&Tensor| self.0.view.as_ref().is_some_and(|view| Arc::ptr_eq(&view.base.0, &base.0));
+        walk(
+            |walk| base.filter(is_base).into_iter().chain([self]).for_each(|tensor| walk.tensor(tensor)),
+            show,
+        );
     }
 }
 
