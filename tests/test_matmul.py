@@ -179,6 +179,15 @@ def test_einsum_agrees_on_random_equations():
         check(lambda torch, *xs: torch.einsum(equation, *xs), *arrays)  # noqa: B023
 
 
+def test_einsum_refuses_what_is_past_its_limits():
+    one = davy.ones(1)
+    assert davy.einsum(",".join("i" * 1024).ljust(65536), [one] * 1024) == 1
+    with pytest.raises(RuntimeError, match="1025 operands, but the limit is 1024"):
+        davy.einsum(",".join("i" * 1025), [one] * 1025)
+    with pytest.raises(RuntimeError, match="65537 bytes, but the limit is 65536"):
+        davy.einsum("i".ljust(65537), one)
+
+
 def test_einsum_takes_sublists():
     arrays = operands((2, 3, 4), (4, 5))
     check(lambda torch, a, b: torch.einsum(a, [..., 27], b, [27, 0]), *arrays)

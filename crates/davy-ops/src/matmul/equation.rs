@@ -6,6 +6,10 @@ use davy_core::prelude::*;
 /// A label is an index in here, or else counts on through the dimensions under `...`, last first.
 const LETTERS: &[u8; 52] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
 
+const LONGEST_EQUATION: usize = 1 << 16;
+/// Each product looks at all the operands that are left.
+const MOST_OPERANDS: usize = 1024;
+
 /// The letters of one operand, and where among them its `...` stands.
 struct Subscripts {
     letters: Labels,
@@ -72,15 +76,17 @@ fn diagonals(mut tensor: Tensor, mut labels: Labels) -> Result<Term> {
 }
 
 pub fn evaluate(equation: &str, operands: &[Tensor]) -> Result<Tensor> {
+    let (length, given) = (equation.len(), operands.len());
+    ensure!(
+        length <= LONGEST_EQUATION,
+        Runtime,
+        "the equation has {length} bytes, but the limit is {LONGEST_EQUATION}"
+    );
+    ensure!(given <= MOST_OPERANDS, Runtime, "there are {given} operands, but the limit is {MOST_OPERANDS}");
     let (inputs, output) =
         equation.split_once("->").map_or((equation, None), |(inputs, output)| (inputs, Some(output)));
     let count = inputs.split(',').count();
-    ensure!(
-        count == operands.len(),
-        Runtime,
-        "'{equation}' has {count} operands, but {} were given",
-        operands.len()
-    );
+    ensure!(count == given, Runtime, "'{equation}' has {count} operands, but {given} were given");
     let (mut terms, mut uses, mut most_unnamed) = (Vec::new(), [0usize; LETTERS.len()], 0);
     for (text, operand) in inputs.split(',').zip(operands) {
         let subscripts = Subscripts::parse(text)?;
