@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from program_archive import document_of, parts, split
 
 import davy
 from davy import nn
@@ -63,11 +64,6 @@ def opened(data):
     return load(io.BytesIO(data))
 
 
-def split(data):
-    length = int.from_bytes(data[:8], "little")
-    return json.loads(data[8 : 8 + length]), data[8 + length :]
-
-
 def joined(header, tensors):
     text = json.dumps(header).encode()
     return len(text).to_bytes(8, "little") + text + tensors
@@ -86,7 +82,7 @@ def with_document(data, text):
 
 
 def edited(data, path, value):
-    document = place = json.loads(split(data)[0]["__metadata__"]["document"])
+    document = place = document_of(data)
     for key in ("program", *path[:-1]):
         place = place[key]
     place[path[-1]] = value(place[path[-1]]) if callable(value) else value
@@ -113,7 +109,8 @@ def test_a_loaded_program_equals_the_model_at_other_sizes(tmp_path):
     model, program = varied()
     save(program, tmp_path / "model.pt2", extra_files={"notes.txt": 'naïve "text"\n'})
     loaded = load(str(tmp_path / "model.pt2"), extra_files=(texts := {"notes.txt": ""}))
-    assert texts == {"notes.txt": 'naïve "text"\n'} and str(loaded) == str(program)
+    assert texts == {"notes.txt": 'naïve "text"\n'}
+    assert str(loaded) == str(program).replace(f"{Path(__file__).parent}/", "") != str(program)
     for shape in [(1, 2), (5, 9)]:
         tokens = davy.randint(9, shape)
         for got, wanted in zip(loaded.module()(tokens), model(tokens), strict=True):
@@ -260,7 +257,7 @@ WIDE = [[[1, [{"symbol": f"a{dim}"}]], [1, [{"symbol": f"b{dim}"}]]] for dim in 
         (["nodes", 1, "outputs", 0, "placement", "strides", 1], 0, "does not fill"),
         (["nodes", 1, "op"], {"system": "ls"}, "unknown variant `system`"),
         (["outputs", 0, "placement", "shape", 0], symbol("m"), "'m' is used, but not declared"),
-        (["outputs", 0, "placement", "shape", 0], nested(25), "nests|recursion limit"),
+        (["outputs", 0, "placement", "shape", 0], nested(23), "nests more than 22"),
         (["outputs", 0, "placement"], {"shape": WIDE, "strides": [1] * 60, "offset": 0}, "not declared"),
         (["outputs"], lambda outputs: outputs[:1], "signature"),
         (["sizes", 0, "after"], 99, "not declared|out of order"),
@@ -275,17 +272,33 @@ def test_an_edited_program_is_refused_despite_its_checksum(data, path, value, ca
         opened(edited(data, path, value))
 
 
-def numbers(value, path=()):
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from numbers(item, (*path, key))
-    elif isinstance(value, int):
-        yield path, value
+def test_the_gradient_of_a_pooling_is_refused_for_integers():
+    data = dumped(export(davy.nn.AvgPool1d(1), (davy.ones(1, 2, dtype=davy.int64),)))
+    with pytest.raises(ValueError, match="do not suit"):
+        opened(edited(data, ["nodes", 0, "op", "average_pool", "transposed"], True))
+
+
+def test_the_deepest_size_that_can_be_recorded_can_be_loaded():
+    class Deep(nn.Module):
+        def __init__(self, depth):
+            super().__init__()
+            self.depth = depth
+
+        def forward(self, x):
+            size = x.size(0)
+            for step in range(self.depth):
+                size = (size + x.size(1)) % (999 - step)
+            return davy.ones(size)
+
+    x, shapes = davy.ones(2, 3), ({0: Dim("n"), 1: Dim("m")},)
+    assert opened(dumped(export(Deep(22), (x,), dynamic_shapes=shapes))).module()(x).shape == (68,)
+    with pytest.raises(RuntimeError, match="overflow"):
+        export(Deep(23), (x,), dynamic_shapes=shapes)
 
 
 def test_any_edited_number_is_refused_or_runs_without_a_panic():
     data, rng = dumped(varied()[1]), random.Random(0)
-    places = list(numbers(json.loads(split(data)[0]["__metadata__"]["document"])["program"]))
+    places = [place for place in parts(document_of(data)["program"]) if isinstance(place[1], int)]
     arguments = [place for place in places if "op" in place[0]]
     for path, old in arguments + rng.sample(places, 150):
         new = not old if isinstance(old, bool) else rng.choice([0, -1, old + 1, 70, 2**62])
@@ -305,11 +318,15 @@ def test_any_edited_number_is_refused_or_runs_without_a_panic():
         (davy.nn.Conv2d(2, 2, 3), ["convolution", "groups"], 2),
         (davy.nn.Conv2d(2, 2, 3), ["convolution", "stride"], [0, 1]),
         (davy.nn.Conv2d(2, 2, 3), ["convolution", "padding"], [0]),
+        (davy.nn.Conv2d(2, 2, 3), ["convolution", "padding"], [0, 2**63 - 1]),
+        (davy.nn.BatchNorm2d(2).eval().requires_grad_(False), ["batch_norm", "affine", "bias"], False),
+        (davy.nn.ReflectionPad2d(1), ["pad", "amounts", 0], [7, -5]),
+        (davy.nn.Softmax(1), ["softmax", "dim"], 4),
         (davy.nn.MaxPool2d(2), ["max_pool", "pooling", "axes", 0, "stride"], 0),
         (davy.nn.AvgPool2d(2), ["average_pool", "pooling", "axes"], []),
     ],
 )
-def test_impossible_windows_are_refused_on_load(layer, path, value):
+def test_impossible_arguments_are_refused_on_load(layer, path, value):
     data, path = dumped(export(layer, (davy.ones(1, 2, 6, 6),))), ["nodes", 0, "op", *path]
     assert opened(edited(data, path, lambda same: same))
     with pytest.raises(ValueError):

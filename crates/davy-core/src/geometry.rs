@@ -100,6 +100,12 @@ impl DimSet {
         self.0 >> dim & 1 == 1
     }
 
+    /// Whether a tensor of this rank has them all. One with no dimensions counts as a vector.
+    #[inline]
+    pub fn lies_within(self, rank: usize) -> bool {
+        (u64::BITS - self.0.leading_zeros()) as usize <= rank.max(1)
+    }
+
     /// The least of these dimensions, or 64 if there is none.
     pub fn first(self) -> usize {
         self.0.trailing_zeros() as usize

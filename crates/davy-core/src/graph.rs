@@ -3,11 +3,10 @@
 //! A value is one version of one buffer. Views make no nodes: a [`Ref`] says how a node sees a value.
 //! A write in place makes a new version, so nodes are pure, and their order is that of the program.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use davy_kernels::view::{View, ViewMut};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use smallvec::SmallVec;
 
 use crate::primitive::{Memory, Output, Primitive};
@@ -34,7 +33,13 @@ pub struct Node {
     /// Whether the kernel needs its new buffers to start as zeros.
     pub zeroed: bool,
     /// The user's line that made it.
+    #[serde(serialize_with = "without_folders")]
     pub origin: Option<Arc<str>>,
+}
+
+/// A saved program travels, and the folders of its author are nobody else's business.
+fn without_folders<S: Serializer>(origin: &Option<Arc<str>>, serializer: S) -> Result<S::Ok, S::Error> {
+    origin.as_deref().and_then(|origin| origin.rsplit('/').next()).serialize(serializer)
 }
 
 /// The buffers of a run, by value number.
@@ -72,15 +77,13 @@ impl Node {
     pub fn check(&self) -> Result<()> {
         let inputs =
             Vec::from_iter(self.inputs.iter().map(|input| input.tensor(Storage::pending(usize::MAX))));
-        // A shape rule takes for granted what its op has checked, such as the number of inputs.
-        let specs = catch_unwind(AssertUnwindSafe(|| self.op.infer(&Vec::from_iter(&inputs))))
-            .map_err(|_| error!(Runtime, "the op's arguments do not suit its {} inputs", inputs.len()))??;
+        ensure!(!self.op.is_view(), Runtime, "a view cannot be a node");
+        let specs = self.op.infer(&Vec::from_iter(&inputs))?;
         let (count, made) = (self.outputs.len(), specs.len());
         ensure!(count == made, Runtime, "the op has {made} outputs, not {count}");
         for (index, (spec, output)) in specs.into_iter().zip(&self.outputs).enumerate() {
             let Output { dtype, placement, memory } = spec.checked()?;
             let layout = output.placement.layout()?;
-            ensure!(memory != Memory::Shared, Runtime, "a view cannot be a node");
             if self.updates {
                 let in_place = self.inputs.get(index).is_some_and(|input| input.looks_like(output));
                 ensure!(in_place, Runtime, "output {index} does not lie where input {index} does");

@@ -21,6 +21,7 @@ pub mod graph;
 pub mod hlo;
 pub mod host;
 pub mod modes;
+mod operands;
 pub mod ops;
 mod placement;
 mod primitive;
@@ -59,6 +60,7 @@ pub mod prelude {
     pub use crate::autograd::{Backward, Grads};
     pub use crate::geometry::{DimSet, broadcast_shapes, wrap_dim};
     pub use crate::hlo::{self, Array, Arrays, Fold, Lowering};
+    pub use crate::operands::*;
     pub use crate::primitive::{ChannelMap, Needs, Primitive, Saves, Spec, Specs, Tiling};
     pub use crate::schema::Value;
     pub use crate::{

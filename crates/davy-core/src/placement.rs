@@ -8,8 +8,9 @@ use std::sync::Arc;
 use davy_kernels::layout::{Layout, Sizes};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::dim::{Bindings, collect_conditions};
+use crate::dim::Bindings;
 use crate::geometry::MAX_RANK;
+use crate::operands::may_be_at_most;
 use crate::{Dim, Geometry, Result};
 
 /// A [`Geometry`] that a tensor can have. It is shared, so that tensors are small and quick to make.
@@ -135,9 +136,21 @@ impl Placement {
     }
 
     /// As [`new`](Self::new), for sizes whose conditions were recorded when they were first placed.
-    /// Those that are still symbolic are checked when they get their values.
+    /// Those that are still symbolic are checked when they get their values. Nothing is proved of them
+    /// here, since a file could make that take any time.
     fn again(geometry: &Geometry) -> Result<Placement> {
-        collect_conditions(|| Placement::new(geometry)).0
+        let Geometry { shape, strides, offset } = geometry;
+        let all = || shape.iter().chain(strides).chain([offset]);
+        if !all().any(|dim| matches!(dim, Dim::Symbolic(_))) {
+            return Placement::new(geometry);
+        }
+        let possible = shape.len() <= MAX_RANK && all().all(|dim| may_be_at_most(0, dim));
+        ensure!(
+            possible,
+            Runtime,
+            "no tensor has the shape {shape:?}, the strides {strides:?} and the offset {offset}"
+        );
+        Ok(Placement(Arc::new(Checked { geometry: geometry.clone(), layout: None, plain: false })))
     }
 
     /// The same shape in row-major order from offset 0.

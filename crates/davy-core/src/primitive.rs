@@ -23,8 +23,14 @@ pub trait Primitive: Any + Send + Sync {
     /// In snake case.
     fn name(&self) -> &'static str;
 
-    /// Checks all that does not depend on values, and describes the outputs.
+    /// Checks all that does not depend on values, and describes the outputs. That includes the number of
+    /// inputs and its own fields, which may come from a file: what it accepts must be safe to run.
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs>;
+
+    /// Whether it has no kernel, and so is never a node of a graph. Its shape rule may then trust its op.
+    fn is_view(&self) -> bool {
+        false
+    }
 
     /// The device of the outputs, for an op that does not take it from its inputs.
     fn device(&self) -> Option<Device> {
@@ -212,7 +218,7 @@ pub struct Spec {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Memory {
+pub enum Memory {
     Stale,
     Zeroed,
     /// That of the first input.
@@ -221,7 +227,7 @@ pub(crate) enum Memory {
 
 /// A [`Spec`] whose sizes are valid.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Output {
+pub struct Output {
     pub dtype: DType,
     pub placement: Placement,
     pub memory: Memory,
@@ -294,7 +300,7 @@ impl Spec {
     }
 
     #[inline]
-    pub(crate) fn checked(self) -> Result<Output> {
+    pub fn checked(self) -> Result<Output> {
         Ok(Output { dtype: self.dtype, placement: self.placement?, memory: self.memory })
     }
 }

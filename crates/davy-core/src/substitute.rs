@@ -35,6 +35,11 @@ fn write(op: &dyn Primitive, bindings: Bindings) -> (postcard::Result<Vec<u8>>, 
     (postcard::to_stdvec(op), WRITING.take().unwrap_or_default().unbound)
 }
 
+/// The symbols in the arguments of `op`.
+pub fn symbols_of(op: &dyn Primitive) -> BTreeSet<String> {
+    write(op, Bindings::new()).1
+}
+
 /// `op` with each symbol that `bindings` names replaced by its value.
 pub fn substitute(op: &dyn Primitive, bindings: &Bindings) -> Result<Arc<dyn Primitive>> {
     let name = op.name();

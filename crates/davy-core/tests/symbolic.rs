@@ -1,8 +1,13 @@
-use davy_core::dim::{Condition, Scope, Symbol, collect_conditions};
+use davy_core::dim::{Condition, Scope, Symbol};
 use davy_core::{DType, Device, Dim, Options, Result, Tensor, shape};
 
 fn meta(shape: &[Dim]) -> Result<Tensor> {
     Tensor::zeros_with(shape, Options::new(DType::Float32, Device::Meta))
+}
+
+fn collect_conditions<R>(body: impl FnOnce() -> R) -> (R, Vec<Condition>) {
+    let scope = Scope::begin();
+    (body(), scope.finish())
 }
 
 #[test]

@@ -17,7 +17,8 @@ impl Primitive for Repeated {
         "repeat_interleave"
     }
 
-    fn infer(&self, _: &[&Tensor]) -> Result<Specs> {
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        let [_] = operands(inputs)?;
         Spec::new(DType::Int64, shape![&self.total]).only()
     }
 

@@ -29,7 +29,7 @@ impl Primitive for Bags {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let [indices, offsets] = inputs else { bail!(Runtime, "there must be indices and offsets") };
+        let [indices, offsets] = operands(inputs)?;
         let fits = is_index_vector(indices) && is_index_vector(offsets);
         ensure!(
             fits,
@@ -135,6 +135,7 @@ impl Primitive for MergeRows {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        ensure_suited(inputs, inputs.len() <= 4)?;
         let [table, from, to, scales @ ..] = inputs else {
             bail!(Runtime, "there must be a table and pairs")
         };

@@ -65,8 +65,8 @@ impl Primitive for Distances {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        ensure!(inputs.len() == 3, Runtime, "the op takes 3 tensors, not {}", inputs.len());
-        Spec::like(inputs[0]).only()
+        let [distances, _, _] = operands(inputs)?;
+        Spec::like(distances).only()
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

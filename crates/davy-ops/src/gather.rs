@@ -38,9 +38,15 @@ fn out_of_bounds(index: i64, dim: usize, size: usize) -> String {
 impl Picking {
     /// The shape of what is picked from `shape`.
     pub fn shape(self, shape: &[Dim], indices: &[&Tensor]) -> Result<Shape> {
-        let picked = indices[0].shape();
+        let (first, most) = match self {
+            Picking::Blocks { first, .. } => (first, shape.len().saturating_sub(first)),
+            Picking::Along { dim } => (dim, 1),
+        };
+        let picked = first_operands::<1>(indices, 1..=most)?[0].shape();
+        let alike = indices[1..].iter().all(|index| may_match(index.shape(), picked));
+        ensure_suited(indices, first < shape.len() && alike)?;
         match self {
-            Picking::Blocks { first, .. } => Ok(shape[..first]
+            Picking::Blocks { .. } => Ok(shape[..first]
                 .iter()
                 .chain(picked)
                 .chain(&shape[first + indices.len()..])
@@ -152,7 +158,8 @@ impl Primitive for Take {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        Spec::new(inputs[0].dtype(), self.picking.shape(inputs[0].shape(), &inputs[1..])?).only()
+        let [input] = first_operands(inputs, 2..=usize::MAX)?;
+        Spec::new(input.dtype(), self.picking.shape(input.shape(), &inputs[1..])?).only()
     }
 
     fn is_fallible(&self) -> bool {
@@ -193,7 +200,14 @@ impl Primitive for Put {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        Spec::like(inputs[0]).ordered_like(&inputs[..1]).only()
+        let [input, values] = first_operands(inputs, 3..=usize::MAX)?;
+        let picked = self.picking.shape(input.shape(), &inputs[2..])?;
+        let combines = !input.dtype().is_complex() || !matches!(self.combine, Combine::Max | Combine::Min);
+        ensure_suited(
+            inputs,
+            combines && values.dtype() == input.dtype() && may_match(values.shape(), &picked),
+        )?;
+        Spec::like(input).ordered_like(&inputs[..1]).only()
     }
 
     fn is_fallible(&self) -> bool {

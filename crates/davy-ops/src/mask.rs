@@ -21,7 +21,9 @@ impl Primitive for Positions {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        Spec::new(DType::Int64, shape![&self.count, inputs[0].dim()]).only()
+        let [input] = operands(inputs)?;
+        ensure_suited(inputs, input.dtype() == DType::Bool)?;
+        Spec::new(DType::Int64, shape![&self.count, input.dim()]).only()
     }
 
     fn is_fallible(&self) -> bool {
@@ -65,13 +67,14 @@ impl Primitive for Triangle {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let shape = inputs[0].shape();
+        let [input] = operands(inputs)?;
+        let shape = input.shape();
         ensure!(
             shape.len() >= 2,
             Runtime,
             "the tensor must have at least 2 dimensions, but has shape {shape:?}"
         );
-        Spec::like(inputs[0]).only()
+        Spec::like(input).only()
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

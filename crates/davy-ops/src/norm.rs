@@ -31,6 +31,10 @@ impl Affine {
         (Affine { weight: weight.is_some(), bias: bias.is_some() }, inputs)
     }
 
+    fn count(self) -> usize {
+        usize::from(self.weight) + usize::from(self.bias)
+    }
+
     /// The weight and the bias among the last `inputs`.
     fn pick<T>(self, inputs: &[T]) -> [Option<&T>; 2] {
         let mut last = inputs.iter().rev();

@@ -84,6 +84,12 @@ impl Primitive for Step {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        let count = match self {
+            Step::Sgd(_) => 2..=3,
+            Step::Adam(_) => 5..=6,
+            Step::Adagrad(_) => 4..=4,
+        };
+        ensure_suited(inputs, count.contains(&inputs.len()))?;
         let (grad, written) = inputs.split_last().expect("there is a gradient");
         let (state, count) = written.split_at(written.len() - usize::from(self.counts()));
         let (shape, dtype) = (state[0].shape(), state[0].dtype());

@@ -23,11 +23,22 @@ impl Primitive for Pad {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let mut shape = Shape::from(inputs[0].shape());
-        for (size, [before, after]) in shape.iter_mut().rev().zip(&self.amounts) {
-            *size = &*size + (before + after) * if self.transposed { -1 } else { 1 };
+        let [input] = operands(inputs)?;
+        ensure_suited(inputs, (1..=input.dim()).contains(&self.amounts.len()))?;
+        let mut shape = Shape::from(input.shape());
+        for (size, pair @ [before, after]) in shape.iter_mut().rev().zip(&self.amounts) {
+            let made = &*size + (before + after) * if self.transposed { -1 } else { 1 };
+            let plain = if self.transposed { &made } else { &*size };
+            let has_sources = match self.mode {
+                Mode::Constant => true,
+                Mode::Reflect => pair.iter().all(|amount| may_be_at_most(amount, plain - 1)),
+                Mode::Replicate => may_be_at_most(1, plain),
+                Mode::Circular => pair.iter().all(|amount| may_be_at_most(amount, plain)),
+            };
+            ensure_suited(inputs, has_sources)?;
+            *size = made;
         }
-        Spec::new(inputs[0].dtype(), shape).only()
+        Spec::new(input.dtype(), shape).only()
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

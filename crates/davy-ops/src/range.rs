@@ -52,7 +52,8 @@ impl Primitive for Sequence {
         "arange"
     }
 
-    fn infer(&self, _: &[&Tensor]) -> Result<Specs> {
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        let [] = operands(inputs)?;
         ensure!(self.dtype != DType::Bool, NotImplemented, "this op is not defined for bool");
         Spec::new(self.dtype, shape![&self.len]).only()
     }

@@ -29,6 +29,12 @@ impl Over {
         Over::new(input, Some(dim.as_slice()), keepdim)
     }
 
+    /// The one input of a reduction.
+    pub fn operand<'a>(self, inputs: &[&'a Tensor]) -> Result<&'a Tensor> {
+        let [input] = operands(inputs)?;
+        ensure_suited(inputs, self.dims.lies_within(input.dim())).map(|()| input)
+    }
+
     pub fn spec(self, input: &Tensor, dtype: DType) -> Spec {
         Spec::new(dtype, self.dims.reduce(input.shape(), self.keepdim))
     }
@@ -79,7 +85,8 @@ impl Primitive for Product {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        self.over.spec(inputs[0], inputs[0].dtype()).only()
+        let input = self.over.operand(inputs)?;
+        self.over.spec(input, input.dtype()).only()
     }
 
     fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {
@@ -130,9 +137,10 @@ impl Primitive for Truth {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        let input = self.over.operand(inputs)?;
         // Bytes were PyTorch's first bools, and still give bytes.
-        let dtype = if inputs[0].dtype() == DType::UInt8 { DType::UInt8 } else { DType::Bool };
-        self.over.spec(inputs[0], dtype).only()
+        let dtype = if input.dtype() == DType::UInt8 { DType::UInt8 } else { DType::Bool };
+        self.over.spec(input, dtype).only()
     }
 
     fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {

@@ -59,8 +59,14 @@ impl Primitive for Scan {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        ensure!(inputs[0].dtype() != DType::Bool, NotImplemented, "running totals cannot be bools");
-        Spec::like(inputs[0]).only()
+        let count = if let Total::Recurrence = self.total { 2 } else { 1 };
+        let [input] = first_operands(inputs, count..=count)?;
+        ensure_suited(
+            inputs,
+            has_dim(input, self.dim) && may_match(input.shape(), inputs[count - 1].shape()),
+        )?;
+        ensure!(input.dtype() != DType::Bool, NotImplemented, "running totals cannot be bools");
+        Spec::like(input).only()
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -138,9 +144,11 @@ impl Primitive for LogScan {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let dtype = inputs[0].dtype();
+        let [input] = operands(inputs)?;
+        ensure_suited(inputs, has_dim(input, self.dim))?;
+        let dtype = input.dtype();
         ensure!(dtype.is_float_or_complex(), NotImplemented, "the input must hold floats, not {dtype}");
-        Spec::like(inputs[0]).only()
+        Spec::like(input).only()
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -188,7 +196,9 @@ impl Primitive for RunningExtreme {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let input = inputs[0];
+        let [input] = operands(inputs)?;
+        ensure_suited(inputs, has_dim(input, self.dim))?;
+
         ensure!(!input.dtype().is_complex(), NotImplemented, "{} numbers have no order", input.dtype());
         Ok(smallvec![Spec::like(input), Spec::new(DType::Int64, input.shape())])
     }

@@ -21,9 +21,7 @@ impl Primitive for Search {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let &[sorted, values] = inputs else {
-            bail!(Runtime, "there must be 2 inputs, not {}", inputs.len())
-        };
+        let [sorted, values] = operands(inputs)?;
         let fits = match (sorted.shape(), values.shape()) {
             ([_], _) => true,
             ([rows @ .., _], [others @ .., _]) => Dim::require_all_eq(rows, others),

@@ -29,12 +29,14 @@ impl Primitive for Softmax {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let dtype = inputs[0].dtype();
+        let [input] = operands(inputs)?;
+        ensure_suited(inputs, has_dim(input, self.dim))?;
+        let dtype = input.dtype();
         if !dtype.is_float() {
             return Err(error!(NotImplemented, "this op needs floats, not {dtype}")
                 .hint("pass a floating-point dtype"));
         }
-        Spec::like(inputs[0]).only()
+        Spec::like(input).only()
     }
 
     fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {
@@ -80,7 +82,9 @@ impl Primitive for SoftmaxBackward {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        Spec::like(inputs[1]).only()
+        let [grad, output] = operands(inputs)?;
+        ensure_suited(inputs, may_be_alike(grad, output))?;
+        self.0.infer(&[output])
     }
 
     fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {

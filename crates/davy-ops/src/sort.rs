@@ -53,7 +53,9 @@ impl Primitive for Select {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let (input, dtype, dim) = (inputs[0], inputs[0].dtype(), self.dim);
+        let [input] = operands(inputs)?;
+        ensure_suited(inputs, has_dim(input, self.dim))?;
+        let (dtype, dim) = (input.dtype(), self.dim);
         let sorts = matches!(self.choice, Choice::All { .. });
         if dtype.is_complex() {
             let by_type = sorts || matches!(self.choice, Choice::First { .. });
@@ -75,6 +77,7 @@ impl Primitive for Select {
                 shape.get_mut(dim).into_iter().for_each(|size| *size = count.clone());
             }
             Choice::Kth { over, .. } | Choice::Median { over, .. } => {
+                ensure_suited(inputs, over.dims == DimSet::from_iter([dim]))?;
                 over.require_elements(input)?;
                 if let Choice::Kth { k, .. } = &self.choice {
                     check_k(k, 1)?;

@@ -31,7 +31,8 @@ impl Primitive for Variance {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let (input, dtype) = (inputs[0], inputs[0].dtype());
+        let input = self.over.operand(inputs)?;
+        let dtype = input.dtype();
         if !dtype.is_float() {
             let error = error!(NotImplemented, "a variance needs floats or complex numbers, not {dtype}");
             return Err(error.hint("call float() first"));

@@ -86,12 +86,6 @@ impl Drop for Scope {
     }
 }
 
-/// Runs `body` in a [`Scope`], and returns what its shape rules required of symbolic sizes.
-pub fn collect_conditions<R>(body: impl FnOnce() -> R) -> (R, Vec<Condition>) {
-    let scope = Scope::begin();
-    (body(), scope.finish())
-}
-
 pub(super) fn range_of(symbol: &str) -> Interval {
     let declared = ENVIRONMENT.with_borrow(|environment| environment.as_ref()?.ranges.get(symbol).copied());
     declared.unwrap_or(Interval::between(0, None))

@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
-pub use environment::{Condition, Scope, Symbol, collect_conditions};
+pub use environment::{Condition, Scope, Symbol};
 use polynomial::Polynomial;
 pub(crate) use polynomial::{Factor, Opaque};
 pub use substitute::Bindings;

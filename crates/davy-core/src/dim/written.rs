@@ -11,8 +11,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use super::Dim;
 use super::polynomial::{Factor, Opaque, Polynomial};
 
-/// How deep functions may nest in a size that is read. It keeps a damaged file from using up the stack.
-pub(super) const MAX_DEPTH: usize = 24;
+/// How deep functions may nest in a size. Each takes five of the 128 levels that JSON is read to.
+pub(super) const MAX_DEPTH: usize = 22;
 
 /// A coefficient and its factors.
 type Term = (i64, Vec<WrittenFactor>);

@@ -39,7 +39,8 @@ impl Primitive for Convert {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        spec_like(inputs[0], self.dtype, self.format)?.only()
+        let [input] = operands(inputs)?;
+        spec_like(input, self.dtype, self.format)?.only()
     }
 
     fn device(&self) -> Option<Device> {
@@ -78,6 +79,7 @@ impl Primitive for Assign {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        ensure_suited(inputs, inputs.len() == 1 + usize::from(self.number.is_none()))?;
         let target = inputs[0];
         self.number.iter().try_for_each(|number| number.check_fits(target.dtype()))?;
         let shape =

@@ -26,7 +26,8 @@ impl Primitive for Full {
         "full"
     }
 
-    fn infer(&self, _: &[&Tensor]) -> Result<Specs> {
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        ensure_suited(inputs, inputs.is_empty() && self.output.memory != Memory::Shared)?;
         self.value.check_fits(self.output.dtype)?;
         Spec::from(self.output.clone()).only()
     }
@@ -67,7 +68,8 @@ impl Primitive for OfSize {
         "of_size"
     }
 
-    fn infer(&self, _: &[&Tensor]) -> Result<Specs> {
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        let [] = operands(inputs)?;
         Spec::new(DType::Int64, Shape::new()).only()
     }
 

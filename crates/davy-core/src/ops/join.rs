@@ -17,6 +17,7 @@ impl Primitive for Cat {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        ensure_suited(inputs, inputs.first().is_some_and(|first| self.dim < first.dim()))?;
         let (first, dim) = (inputs[0].shape(), self.dim);
         let mut shape = Shape::from(first);
         for other in inputs[1..].iter().map(|input| input.shape()) {
@@ -90,6 +91,10 @@ impl Primitive for Split {
             Spec::view(inputs[0].dtype(), &piece)
         };
         Ok(self.sizes.iter().map(piece).collect())
+    }
+
+    fn is_view(&self) -> bool {
+        true
     }
 
     fn backward(&self, call: &Backward) -> Result<Grads> {

@@ -1,6 +1,6 @@
 //! The one primitive behind all elementwise functions, and the macro that declares them.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use davy_kernels::elementwise::{Loop, MAX_OPERANDS, Source, map};
@@ -289,10 +289,11 @@ impl TryFrom<Written> for Pointwise {
     type Error = Error;
 
     fn try_from(Written { function: key, dtype, numbers }: Written) -> Result<Pointwise> {
-        static BY_KEY: LazyLock<HashMap<&str, &Function>> =
+        static BY_KEY: LazyLock<BTreeMap<&str, &Function>> =
             LazyLock::new(|| Function::all().map(|function| (function.key, function)).collect());
         let Some(&function) = BY_KEY.get(&*key) else {
-            bail!(Value, "there is no elementwise function '{key}'")
+            let known = Vec::from_iter(BY_KEY.keys().copied()).join("`, `");
+            bail!(Value, "unknown function `{key}`, expected one of `{known}`")
         };
         let (arity, given) = (function.arity, numbers.len());
         ensure!(given == arity, Value, "{key} takes {arity} operands, not {given}");
@@ -344,6 +345,7 @@ impl Primitive for Pointwise {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        ensure_suited(inputs, inputs.len() == self.numbers.iter().filter(|number| number.is_none()).count())?;
         let dtype = match self.function.typing {
             Typing::Predicate => DType::Bool,
             Typing::Magnitude => self.dtype.real(),

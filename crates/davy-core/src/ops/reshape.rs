@@ -50,6 +50,10 @@ impl Primitive for Rearrange {
         Spec::from(self.view.clone()).only()
     }
 
+    fn is_view(&self) -> bool {
+        true
+    }
+
     fn backward(&self, call: &Backward) -> Result<Grads> {
         let grad = call.grad();
         call.each(|_| match &self.undo {

@@ -47,6 +47,10 @@ impl Primitive for Part {
         Spec::view(inputs[0].dtype(), &view).only()
     }
 
+    fn is_view(&self) -> bool {
+        true
+    }
+
     fn backward(&self, call: &Backward) -> Result<Grads> {
         call.each(|_| {
             let whole = call.zeros(0)?;

@@ -41,6 +41,10 @@ impl Primitive for AsStrided {
         Spec::view(inputs[0].dtype(), &self.view).only()
     }
 
+    fn is_view(&self) -> bool {
+        true
+    }
+
     fn backward(&self, call: &Backward) -> Result<Grads> {
         let (len, input, view) = common_stretch(self.input.clone(), self.view.clone());
         call.each(|_| {
@@ -70,7 +74,10 @@ impl Primitive for Spread {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        Spec::new(inputs[0].dtype(), shape![&self.len]).zeroed().only()
+        let ([input], Geometry { shape, strides, .. }) = (operands(inputs)?, &self.geometry);
+        ensure_suited(inputs, may_match(input.shape(), shape) && strides.len() == shape.len())?;
+        ensure_suited(inputs, input.numel() == 0 || may_be_at_most(self.geometry.end(), &self.len))?;
+        Spec::new(input.dtype(), shape![&self.len]).zeroed().only()
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -116,6 +123,10 @@ impl Primitive for WriteThroughView {
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         Spec::like(inputs[0]).only()
+    }
+
+    fn is_view(&self) -> bool {
+        true
     }
 
     fn backward(&self, call: &Backward) -> Result<Grads> {

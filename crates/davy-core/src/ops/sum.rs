@@ -84,7 +84,9 @@ impl Primitive for Sum {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        Spec::new(self.dtype, self.dims.reduce(inputs[0].shape(), self.keepdim)).only()
+        let [input] = operands(inputs)?;
+        ensure_suited(inputs, self.dims.lies_within(input.dim()))?;
+        Spec::new(self.dtype, self.dims.reduce(input.shape(), self.keepdim)).only()
     }
 
     fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {

@@ -103,8 +103,6 @@ struct Cache {
     split: OnceLock<split::Split>,
     /// Runs that write the state take turns, so that none loses another's update.
     turn: Mutex<()>,
-    /// Whether it came from a file, so that its ops' arguments may be anything.
-    loaded: bool,
 }
 
 fn output_name(node: &Node, output: &Ref) -> String {

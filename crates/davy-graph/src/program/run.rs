@@ -96,8 +96,7 @@ impl Program {
                 .conditions
                 .iter()
                 .try_for_each(|&condition| self.check(&self.conditions[condition], &bindings))?;
-            let so_far = self
-                .mistrusting(|| stage.run(&self.nodes, &bindings, std::mem::take(&mut key), &mut values))?;
+            let so_far = stage.run(&self.nodes, &bindings, std::mem::take(&mut key), &mut values)?;
             if let Some(size) = self.sizes.get(index) {
                 let source =
                     with_sizes(&size.source, &bindings)?.tensor(storage(&values, size.source.value)?);

@@ -55,7 +55,7 @@ impl Program {
                 None => error,
             });
         }
-        self.mistrusting(|| self.module(&self.stablehlo_state(embed_weights)))
+        self.module(&self.stablehlo_state(embed_weights))
     }
 
     fn module(&self, passed: &[usize]) -> Result<String> {

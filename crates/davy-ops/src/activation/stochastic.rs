@@ -35,7 +35,7 @@ impl Primitive for RandomSlopes {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let [input] = inputs else { bail!(Runtime, "there must be one input") };
+        let [input] = operands(inputs)?;
         check_slopes(input, self.bounds)?;
         Spec::like(input).only()
     }

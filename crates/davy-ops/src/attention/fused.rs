@@ -4,6 +4,7 @@ use davy_kernels::attention::{self as kernel, Heads, HeadsMut};
 use davy_kernels::simd::Level;
 
 use super::{Settings, stablehlo};
+use crate::matmul::broadcasts_to;
 use crate::matmul::strided::{Strided, line};
 use davy_core::prelude::*;
 
@@ -26,9 +27,10 @@ fn spec_like(operand: &Tensor) -> Spec {
     if innermost { Spec::like(operand).ordered_like(&[operand]) } else { Spec::like(operand) }
 }
 
-/// The op has checked all this, with better messages, but a node may come from a file.
-fn check_operands(inputs: &[&Tensor]) -> Result<()> {
-    let fits = match [0, 1, 2].map(|index| inputs[index].shape()) {
+/// The shapes of the output and of the totals.
+fn result_shapes(inputs: &[&Tensor]) -> Result<[Shape; 2]> {
+    let [query, key, value] = first_operands(inputs, 3..=4)?;
+    let fits = match [query, key, value].map(Tensor::shape) {
         [
             [batch, heads, _, features],
             key @ [key_batch, key_heads, _, key_features],
@@ -41,8 +43,13 @@ fn check_operands(inputs: &[&Tensor]) -> Result<()> {
         }
         _ => false,
     };
-    ensure!(fits, Runtime, "the query, key and value do not suit each other: {inputs:?}");
-    Ok(())
+    let typed = query.dtype().lane() == DType::Float32 && [key.dtype(), value.dtype()] == [query.dtype(); 2];
+    ensure_suited(inputs, fits && typed)?;
+    let rows_of = |len: &Dim| query.shape()[..3].iter().chain([len]).cloned().collect::<Shape>();
+    if let Some(mask) = inputs.get(3) {
+        ensure_suited(inputs, broadcasts_to(mask.shape(), &rows_of(&key.shape()[2])))?;
+    }
+    Ok([&value.shape()[3], &2.into()].map(rows_of))
 }
 
 fn heads<'a>(operand: &'a Strided<f32>) -> Heads<'a> {
@@ -90,15 +97,10 @@ impl Primitive for Attend {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        check_operands(inputs)?;
-        let (query, value) = (inputs[0], inputs[2]);
-        let rows_of = |len: &Dim| query.shape()[..3].iter().chain([len]).cloned().collect::<Shape>();
-        let out = if self.0.follows_query {
-            spec_like(query)
-        } else {
-            Spec::new(query.dtype(), rows_of(&value.shape()[3]))
-        };
-        Ok(smallvec![out, Spec::new(DType::Float32, rows_of(&2.into()))])
+        let ([shape, totals], query) = (result_shapes(inputs)?, inputs[0]);
+        ensure_suited(inputs, !self.0.follows_query || may_match(query.shape(), &shape))?;
+        let out = if self.0.follows_query { spec_like(query) } else { Spec::new(query.dtype(), shape) };
+        Ok(smallvec![out, Spec::new(DType::Float32, totals)])
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -139,7 +141,12 @@ impl Primitive for AttendBackward {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        check_operands(&inputs[3..])?;
+        let [out, totals, grad] = first_operands(inputs, 6..=7)?;
+        let shapes = result_shapes(&inputs[3..])?;
+        ensure_suited(
+            inputs,
+            [(out, 0), (totals, 1), (grad, 0)].iter().all(|&(x, at)| may_match(x.shape(), &shapes[at])),
+        )?;
         Ok(inputs[3..6].iter().map(|operand| spec_like(operand)).collect())
     }
 

@@ -40,7 +40,6 @@ pub fn without_gaps(tensor: &Tensor) -> Result<Tensor> {
 }
 
 impl Convolution {
-    /// The ops have checked all this, with better messages, but a node may come from a file.
     fn suits(&self, inputs: &[&Tensor]) -> bool {
         let [first, second, bias @ ..] = inputs else { return false };
         let [input, weight, output] =
@@ -48,12 +47,15 @@ impl Convolution {
         let rank = self.stride.len();
         let reaches = |at: usize| {
             let reach = (&output[2 + at] - 1) * self.stride[at] + (&weight[2 + at] - 1) * self.dilation[at];
-            self.stride[at] > 0 && self.dilation[at] > 0 && reach - self.padding[at] != Dim::Overflow
+            let padded = &input[2 + at] + self.padding[at] + self.padding[at];
+            self.stride[at] > 0 && self.dilation[at] > 0 && ![reach, padded].contains(&Dim::Overflow)
         };
         (1..=3).contains(&rank)
             && [self.padding.len(), self.dilation.len()] == [rank; 2]
             && [input, weight, output].iter().all(|shape| shape.len() == rank + 2)
             && self.groups > 0
+            && bias.len() <= 1
+            && inputs.iter().all(|each| each.dtype() == first.dtype() && each.dtype() != DType::Bool)
             && input[0].require_eq(&output[0])
             && weight[0].modulo(self.groups).require_eq(0)
             && (self.shape.iter().any(|size| *size == 0)
@@ -135,7 +137,7 @@ impl Primitive for Convolution {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        ensure!(self.suits(inputs), Runtime, "the convolution's arguments do not suit {inputs:?}");
+        ensure_suited(inputs, self.suits(inputs))?;
         let spec = Spec::new(inputs[0].dtype(), self.shape.clone());
         let is_last = inputs[..2].iter().any(|input| input.channels_last_format().is_some());
         if is_last { spec.channels_last() } else { spec }.only()

@@ -119,7 +119,7 @@ impl Primitive for Fourier {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let &[input] = inputs else { bail!(Runtime, "the op takes one tensor, not {}", inputs.len()) };
+        let [input] = operands(inputs)?;
         let (dtype, mut shape) = (input.dtype(), Shape::from(input.shape()));
         let takes_complex = !matches!(self.kind, Kind::FromReal { .. });
         let fits =

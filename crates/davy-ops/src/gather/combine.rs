@@ -58,11 +58,8 @@ impl Primitive for PutReduced {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let &[input, values, index] = inputs else {
-            bail!(Runtime, "there must be 3 inputs, not {}", inputs.len())
-        };
-        let (Picking::Along { dim } | Picking::Blocks { first: dim, .. }) = self.picking;
-        ensure!(dim < input.dim(), Index, "shape {:?} has no dimension {dim}", input.shape());
+        let [input, values, index] = operands(inputs)?;
+
         let shape = self.picking.shape(input.shape(), &[index])?;
         let fits = values.dtype() == input.dtype() && Dim::require_all_eq(&shape, values.shape());
         ensure!(fits, Runtime, "the values must be {} of shape {shape:?}, not {values:?}", input.dtype());

@@ -21,7 +21,7 @@ impl Primitive for GridSample {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let [input, grid] = inputs else { bail!(Runtime, "there must be an input and a grid") };
+        let [input, grid] = operands(inputs)?;
         let (shape, points, dtype) = (input.shape(), grid.shape(), input.dtype());
         let fits = matches!(shape.len(), 4 | 5)
             && points.len() == shape.len()

@@ -60,7 +60,7 @@ impl Primitive for Patches {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let [input] = inputs else { bail!(Runtime, "there must be one input") };
+        let [input] = operands(inputs)?;
         let (shape, dtype, own) = (input.shape(), input.dtype(), if self.folds { 2 } else { 3 });
         ensure!(
             shape.len() == own || shape.len() == own + 1,

@@ -4,7 +4,7 @@ use davy_core::prelude::*;
 use davy_linalg::Field;
 
 use super::batch::{First, for_each, whole, with_field};
-use super::matrices::{Matrices, check_system, diagonals, identity_like, is_tracked, operands};
+use super::matrices::{Matrices, check_system, diagonals, identity_like, is_tracked};
 use super::rules::Rule;
 use super::triangular::{LOWER, UPPER};
 use crate::reduce::apply_pair;

@@ -4,7 +4,7 @@ use davy_core::prelude::*;
 
 use super::batch::{First, for_each_item};
 use super::lu::check_pivots;
-use super::matrices::{Matrices, diagonals, epsilon, operands};
+use super::matrices::{Matrices, diagonals, epsilon};
 use super::solve::Factored;
 use crate::reduce::apply_pair;
 use crate::*;

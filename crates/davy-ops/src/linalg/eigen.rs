@@ -4,7 +4,7 @@ use davy_core::prelude::*;
 use davy_linalg::Field;
 
 use super::batch::{First, for_each_item, refusal, with_field};
-use super::matrices::{Matrices, diagonals, is_tracked, minus_adjoint, operands, over_gaps, product_through};
+use super::matrices::{Matrices, diagonals, is_tracked, minus_adjoint, over_gaps, product_through};
 use super::solve::Factored;
 use crate::reduce::apply_pair;
 use crate::*;

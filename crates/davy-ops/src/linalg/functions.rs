@@ -4,7 +4,7 @@ use davy_core::prelude::*;
 use davy_linalg::Field;
 
 use super::batch::{First, for_each, refusal, with_field};
-use super::matrices::{Matrices, hermitian_part, identity_like, operands, product_through};
+use super::matrices::{Matrices, hermitian_part, identity_like, product_through};
 use super::rules::Rule;
 use crate::*;
 

@@ -5,7 +5,7 @@ use davy_linalg::Field;
 
 use super::batch::{First, for_each, refusal, whole, with_field};
 use super::lu::check_pivots;
-use super::matrices::{Matrices, check_system, operands, solution_spec, solve_broadcast};
+use super::matrices::{Matrices, check_system, solution_spec, solve_broadcast};
 use crate::*;
 
 #[derive(Serialize, Deserialize)]

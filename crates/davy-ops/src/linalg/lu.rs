@@ -4,7 +4,7 @@ use davy_core::prelude::*;
 use davy_linalg::Field;
 
 use super::batch::{First, for_each, for_each_item, swaps, whole, with_field};
-use super::matrices::{Matrices, check_system, identity_like, joined, nothing, operands};
+use super::matrices::{Matrices, check_system, identity_like, joined, nothing};
 use super::triangular::{UNIT_LOWER, UPPER};
 use crate::*;
 

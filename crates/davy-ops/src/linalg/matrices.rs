@@ -69,11 +69,6 @@ pub fn joined(first: &[Dim], second: &[Dim]) -> Shape {
     first.iter().chain(second).cloned().collect()
 }
 
-/// The inputs of a primitive that takes `N`.
-pub fn operands<'a, const N: usize>(inputs: &[&'a Tensor]) -> Result<[&'a Tensor; N]> {
-    inputs.try_into().map_err(|_| error!(Runtime, "the op takes {N} tensors, not {}", inputs.len()))
-}
-
 pub fn require_same_type(first: &Tensor, second: &Tensor) -> Result<()> {
     let (first, second) = (first.dtype(), second.dtype());
     ensure!(first == second, Runtime, "the operands must have one type, not {first} and {second}");

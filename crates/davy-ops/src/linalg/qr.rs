@@ -4,7 +4,7 @@ use davy_core::prelude::*;
 use davy_linalg::Field;
 
 use super::batch::{First, for_each, refusal, with_field};
-use super::matrices::{Matrices, hermitian_part, identity_like, nothing, operands, require_same_type};
+use super::matrices::{Matrices, hermitian_part, identity_like, nothing, require_same_type};
 use super::triangular::{UNIT_UPPER, UPPER};
 use crate::reduce::apply_pair;
 use crate::*;

@@ -3,7 +3,6 @@
 use davy_core::prelude::*;
 
 use super::batch::in_item;
-use super::matrices::operands;
 
 /// What a code other than zero means.
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -72,7 +72,7 @@ impl Primitive for Rule {
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
         let count = if matches!(self, Rule::Lyapunov) { 3 } else { 2 };
-        ensure!(inputs.len() == count, Runtime, "the op takes {count} tensors, not {}", inputs.len());
+        ensure_suited(inputs, inputs.len() == count)?;
         Spec::like(inputs[0]).ordered_like(&inputs[..1]).only()
     }
 

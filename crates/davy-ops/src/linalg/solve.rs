@@ -5,7 +5,7 @@ use davy_linalg::Field;
 
 use super::batch::{First, for_each, swaps, with_field};
 use super::lu::check_pivots;
-use super::matrices::{Matrices, check_system, holds_vectors, identity_like, joined, operands};
+use super::matrices::{Matrices, check_system, holds_vectors, identity_like, joined};
 use super::matrices::{solution_spec, solve_broadcast};
 use crate::*;
 

@@ -5,7 +5,7 @@ use davy_linalg::Field;
 
 use super::batch::{First, for_each, refusal, with_field};
 use super::eigen::require_free_of_phase;
-use super::matrices::{Matrices, diagonals, is_tracked, minus_adjoint, operands, outside_span};
+use super::matrices::{Matrices, diagonals, is_tracked, minus_adjoint, outside_span};
 use super::matrices::{over_gaps, product_through};
 use crate::*;
 

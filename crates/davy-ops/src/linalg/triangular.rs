@@ -4,7 +4,7 @@ use davy_core::prelude::*;
 use davy_linalg::Field;
 
 use super::batch::{First, for_each, with_field};
-use super::matrices::{Matrices, check_system, operands, solution_spec, solve_broadcast, triangle};
+use super::matrices::{Matrices, check_system, solution_spec, solve_broadcast, triangle};
 use crate::*;
 
 /// Which part of a matrix is read. As a primitive, it takes the right-hand sides and then the matrices.

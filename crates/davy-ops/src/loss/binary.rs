@@ -33,7 +33,8 @@ impl Primitive for CheckProbabilities {
         "check_probabilities"
     }
 
-    fn infer(&self, _: &[&Tensor]) -> Result<Specs> {
+    fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        ensure_suited(inputs, inputs.iter().all(|each| each.dtype().is_float()))?;
         Ok(Specs::new())
     }
 

@@ -58,6 +58,14 @@ fn total<T: Real>(values: &[T]) -> f64 {
 }
 
 impl ClassLoss {
+    /// The shape of the loss for scores of this type and shape.
+    fn shape<'a>(self, dtype: DType, scores: &'a [Dim], labels: &[&Tensor]) -> Result<&'a [Dim]> {
+        let fits = |(dim, each): (usize, &&Tensor)| may_match(each.shape(), &scores[dim..=dim]);
+        let counted = scores.len() == 2 && (1..=2).contains(&labels.len());
+        ensure_suited(labels, dtype.is_float() && counted && labels.iter().enumerate().all(fits))?;
+        Ok(&scores[..usize::from(self.reduction == Reduction::None)])
+    }
+
     /// Checks the targets. Gives where each sample's class is among `shape`, and columns with whether the sample
     /// counts and with its weight.
     fn marks<'a>(self, labels: &[Array<'a>], shape: &[Dim], dtype: DType) -> [Array<'a>; 3] {
@@ -106,8 +114,8 @@ impl Primitive for ClassLoss {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let rank = usize::from(self.reduction == Reduction::None);
-        Spec::new(inputs[0].dtype(), &inputs[0].shape()[..rank]).only()
+        let [scores] = first_operands(inputs, 2..=3)?;
+        Spec::new(scores.dtype(), self.shape(scores.dtype(), scores.shape(), &inputs[1..])?).only()
     }
 
     fn is_fallible(&self) -> bool {
@@ -197,7 +205,13 @@ impl Primitive for ClassLossBackward {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        Spec::new(inputs[0].dtype(), self.shape.clone()).only()
+        let ([grad, next], logits) = (first_operands(inputs, 2..=4)?, self.forward.logits);
+        let loss = self.forward.shape(grad.dtype(), &self.shape, &inputs[1 + usize::from(logits)..])?;
+        ensure_suited(
+            inputs,
+            may_match(grad.shape(), loss) && (!logits || may_match(next.shape(), &self.shape)),
+        )?;
+        Spec::new(grad.dtype(), self.shape.clone()).only()
     }
 
     fn is_fallible(&self) -> bool {

@@ -29,9 +29,7 @@ impl Primitive for Ctc {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let [scores, targets, frame_counts, label_counts] = inputs else {
-            bail!(Runtime, "there must be 4 inputs")
-        };
+        let [scores, targets, frame_counts, label_counts] = operands(inputs)?;
         let ([frames, batch, classes], dtype) = (scores.shape(), scores.dtype()) else {
             bail!(
                 Runtime,

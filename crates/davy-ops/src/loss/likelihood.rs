@@ -22,7 +22,7 @@ impl Primitive for FloorVariance {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let [var] = inputs else { bail!(Runtime, "there must be one input") };
+        let [var] = operands(inputs)?;
         ensure!(var.dtype().is_float(), Runtime, "var must be floats, not {}", var.dtype());
         Spec::like(var).only()
     }

@@ -17,7 +17,7 @@ impl Primitive for LabelHinges {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let [scores, labels] = inputs else { bail!(Runtime, "there must be scores and labels") };
+        let [scores, labels] = operands(inputs)?;
         let (shape, given) = (scores.shape(), labels.shape());
         check_scores(scores, labels)?;
         let fits = shape.len() == 2 && Dim::require_all_eq(shape, given);

@@ -61,6 +61,7 @@ impl Primitive for Product {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        first_operands::<2>(inputs, 2..=3)?;
         let (left, right, dtype) = (inputs[0].shape(), inputs[1].shape(), inputs[0].dtype());
         let (Some((depth, outer)), Some((batch, right_depth, columns))) =
             (left.split_last(), self.split(right))

@@ -18,6 +18,14 @@ fn kernel_shape(input: &View) -> batch::Shape {
     batch::Shape { batch: if plane == 0 { 0 } else { batch }, channels, plane }
 }
 
+/// Checks a batch of floats, and vectors with a number for each of its channels.
+fn check_channels(input: &Tensor, vectors: &[&Tensor]) -> Result<()> {
+    ensure_suited(&[input], input.dim() >= 2 && input.dtype().is_float())?;
+    let fits =
+        |vector: &&Tensor| vector.dtype().is_float() && may_match(vector.shape(), &input.shape()[1..2]);
+    ensure_suited(vectors, vectors.iter().all(fits))
+}
+
 fn per_channel(input: &Tensor) -> Spec {
     Spec::new(input.dtype().lane(), &input.shape()[1..2])
 }
@@ -37,7 +45,9 @@ impl Primitive for Statistics {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        Ok(smallvec![per_channel(inputs[0]), per_channel(inputs[0])])
+        let [input] = operands(inputs)?;
+        check_channels(input, &[])?;
+        Ok(smallvec![per_channel(input), per_channel(input)])
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -69,6 +79,11 @@ struct BatchNorm {
 }
 
 impl BatchNorm {
+    fn check(self, inputs: &[&Tensor]) -> Result<()> {
+        ensure_suited(inputs, inputs.len() == 3 + self.affine.count())?;
+        check_channels(inputs[0], &inputs[1..])
+    }
+
     fn with_kernel<T: Real>(
         self,
         inputs: &[View],
@@ -100,6 +115,7 @@ impl Primitive for BatchNorm {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        self.check(inputs)?;
         Spec::like(inputs[0]).only()
     }
 
@@ -172,7 +188,9 @@ impl Primitive for BatchNormBackward {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let input = inputs[1];
+        let [grad, input] = first_operands(inputs, 4..=5)?;
+        self.forward.check(&inputs[1..])?;
+        ensure_suited(inputs, may_be_alike(grad, input))?;
         Ok([per_channel(input), per_channel(input)]
             .into_iter()
             .chain(self.for_input.then(|| Spec::like(input)))
@@ -221,7 +239,10 @@ impl Primitive for Track {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        Ok(smallvec![Spec::like(inputs[0]), Spec::like(inputs[1])])
+        let [mean, variance, ..] = operands::<4>(inputs)?;
+        let fits = |each: &&Tensor| each.dtype().is_float() && may_match(each.shape(), mean.shape());
+        ensure_suited(inputs, mean.dim() == 1 && inputs.iter().all(fits))?;
+        Ok(smallvec![Spec::like(mean), Spec::like(variance)])
     }
 
     fn cpu_in_place(&self, targets: &mut [ViewMut], rest: &[View]) -> Result<()> {

@@ -49,6 +49,7 @@ impl Primitive for LayerNorm {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        ensure_suited(inputs, inputs.len() == 1 + self.affine.count() && self.first < inputs[0].dim())?;
         let (input, [weight, bias]) = (inputs[0], self.affine.pick(inputs));
         check_floats(input)?;
         check_parameter("the weight", weight.copied(), &input.shape()[self.first..], input)?;
@@ -102,8 +103,11 @@ impl Primitive for LayerNormBackward {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let parameter = || Spec::new(inputs[1].dtype().lane(), &inputs[1].shape()[self.0.first..]);
-        Ok(smallvec![Spec::like(inputs[1]), parameter(), parameter()])
+        let [grad, input] = first_operands(inputs, 2..=3)?;
+        self.0.infer(&inputs[1..])?;
+        ensure_suited(inputs, may_be_alike(grad, input))?;
+        let parameter = || Spec::new(input.dtype().lane(), &input.shape()[self.0.first..]);
+        Ok(smallvec![Spec::like(input), parameter(), parameter()])
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

@@ -19,7 +19,7 @@ pub struct Pooling {
     pub shape: Shape,
 }
 
-/// Refuses a result that differs from the input before its last `rank` dimensions, which a file could ask for.
+/// Refuses a result that differs from the input before its last `rank` dimensions.
 fn check_leading(input: &Tensor, result: &[Dim], rank: usize) -> Result<()> {
     let leading =
         input.dim().checked_sub(rank).filter(|_| (1..=3).contains(&rank) && result.len() == input.dim());
@@ -30,11 +30,23 @@ fn check_leading(input: &Tensor, result: &[Dim], rank: usize) -> Result<()> {
 }
 
 impl Pooling {
-    fn check(&self, input: &Tensor) -> Result<()> {
-        let positive =
-            self.axes.iter().flatten().all(|axis| axis.kernel.min(axis.stride).min(axis.dilation) > 0);
-        ensure!(positive, Runtime, "a window's size, stride and dilation must be positive");
-        check_leading(input, &self.shape, self.axes.len())
+    /// Checks the one input, over which the windows slide unless the pooling is `transposed`.
+    fn checked<'a>(&self, inputs: &[&'a Tensor], transposed: bool) -> Result<&'a Tensor> {
+        let [input] = operands(inputs)?;
+        check_leading(input, &self.shape, self.axes.len())?;
+        let (from, to) =
+            if transposed { (&self.shape[..], input.shape()) } else { (input.shape(), &self.shape[..]) };
+        let fits = |(axis, (size, windows)): (&Option<Axis>, (&Dim, &Dim))| {
+            may_be_at_most(1, size)
+                && axis.is_none_or(|Axis { kernel, stride, padding, dilation, .. }| {
+                    let reach = (windows - 1) * stride + (Dim::from(kernel) - 1) * dilation;
+                    kernel.min(stride).min(dilation) > 0 && padding <= kernel / 2 && reach != Dim::Overflow
+                })
+        };
+        let mut axes = self.axes.iter().rev().zip(from.iter().rev().zip(to.iter().rev()));
+        let typed = input.dtype().is_float() || (input.dtype().is_integer() && !transposed);
+        ensure_suited(inputs, typed && axes.all(fits))?;
+        Ok(input)
     }
 
     fn windows(&self, input: &[usize], output: &[usize]) -> [Windows; 3] {
@@ -116,10 +128,10 @@ impl Primitive for MaxPool {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        self.pooling.check(inputs[0])?;
-        let dtypes = [inputs[0].dtype()].into_iter().chain(self.indexed.then_some(DType::Int64));
+        let input = self.pooling.checked(inputs, false)?;
+        let dtypes = [input.dtype()].into_iter().chain(self.indexed.then_some(DType::Int64));
         Ok(dtypes
-            .map(|dtype| lying_like(inputs[0], self.pooling.axes.len(), dtype, &self.pooling.shape))
+            .map(|dtype| lying_like(input, self.pooling.axes.len(), dtype, &self.pooling.shape))
             .collect())
     }
 
@@ -166,9 +178,13 @@ impl Primitive for Route {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        check_leading(inputs[0], &self.shape, self.rank)?;
+        let [values, indices] = operands(inputs)?;
+        let pooled = if self.scatters { values.shape() } else { &self.shape };
+        let typed = values.dtype().is_float() && indices.dtype() == DType::Int64;
+        ensure_suited(inputs, typed && may_match(indices.shape(), pooled))?;
+        check_leading(values, &self.shape, self.rank)?;
         let rank = if self.scatters { self.rank } else { 0 };
-        lying_like(inputs[1], rank, inputs[0].dtype(), &self.shape).only()
+        lying_like(indices, rank, values.dtype(), &self.shape).only()
     }
 
     fn is_fallible(&self) -> bool {
@@ -217,8 +233,9 @@ impl Primitive for AveragePool {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        self.pooling.check(inputs[0])?;
-        lying_like(inputs[0], self.pooling.axes.len(), inputs[0].dtype(), &self.pooling.shape).only()
+        let input = self.pooling.checked(inputs, self.transposed)?;
+        ensure_suited(inputs, self.divisor != Divisor::Fixed(0))?;
+        lying_like(input, self.pooling.axes.len(), input.dtype(), &self.pooling.shape).only()
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

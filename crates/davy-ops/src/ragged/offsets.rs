@@ -113,7 +113,8 @@ impl Primitive for OffsetsOfLengths {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let (dtype, shape) = (inputs[0].dtype(), inputs[0].shape());
+        let [lengths] = operands(inputs)?;
+        let (dtype, shape) = (lengths.dtype(), lengths.shape());
         ensure!(dtype.is_integer(), Runtime, "lengths must be integers, not {dtype}");
         ensure!(shape.len() == 1, Runtime, "lengths must be a vector, but have shape {shape:?}");
         Spec::new(DType::Int64, shape![&shape[0] + 1]).only()
@@ -170,9 +171,10 @@ impl Primitive for SameOffsets {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let (own, other) = (sequence_count(inputs[0])?, sequence_count(inputs[1])?);
+        let [first, second] = operands(inputs)?;
+        let (own, other) = (sequence_count(first)?, sequence_count(second)?);
         ensure!(own.require_eq(&other), Runtime, "one operand has {own} sequences, but another has {other}");
-        Spec::like(inputs[0]).only()
+        Spec::like(first).only()
     }
 
     fn is_fallible(&self) -> bool {

@@ -44,7 +44,8 @@ impl Primitive for Sum {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        Spec::new(inputs[0].dtype(), with_rows(inputs[0], sequence_count(inputs[1])?)?).only()
+        let [values, offsets] = operands(inputs)?;
+        Spec::new(values.dtype(), with_rows(values, sequence_count(offsets)?)?).only()
     }
 
     fn is_fallible(&self) -> bool {
@@ -85,9 +86,10 @@ impl Primitive for Repeat {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let (given, count) = (row_count(inputs[0])?, sequence_count(inputs[1])?);
+        let [values, offsets] = operands(inputs)?;
+        let (given, count) = (row_count(values)?, sequence_count(offsets)?);
         ensure!(given.require_eq(&count), Runtime, "{count} sequences need as many items, not {given}");
-        Spec::new(inputs[0].dtype(), with_rows(inputs[0], &self.total)?).only()
+        Spec::new(values.dtype(), with_rows(values, &self.total)?).only()
     }
 
     fn is_fallible(&self) -> bool {
@@ -122,8 +124,9 @@ impl Primitive for Argmax {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        ensure!(!inputs[0].dtype().is_complex(), Runtime, "complex numbers have no order");
-        Spec::new(DType::Int64, with_rows(inputs[0], sequence_count(inputs[1])?)?).only()
+        let [values, offsets] = operands(inputs)?;
+        ensure!(!values.dtype().is_complex(), Runtime, "complex numbers have no order");
+        Spec::new(DType::Int64, with_rows(values, sequence_count(offsets)?)?).only()
     }
 
     fn is_fallible(&self) -> bool {

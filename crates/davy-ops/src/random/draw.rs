@@ -159,6 +159,32 @@ fn categorical(engine: &mut Engine, target: &mut ViewMut, weights: View) -> Resu
     Ok(())
 }
 
+impl Draw {
+    fn suits(&self, inputs: &[&Tensor]) -> bool {
+        let are_weights = |weights: &Tensor| {
+            weights.dtype().is_float() && weights.shape().last().is_some_and(|count| *count != 0)
+        };
+        let fits = match (self.distribution, inputs) {
+            (Distribution::Integers(Span { count, wide, .. }), [_]) => {
+                wide || (1..=u32::MAX.into()).contains(&count)
+            }
+            (Distribution::Categorical, [target, weights]) => {
+                let rows = [target, weights].map(|each| &each.shape()[..each.dim().saturating_sub(1)]);
+                are_weights(weights)
+                    && target.dim() > 0
+                    && may_match(rows[0], rows[1])
+                    && target.dtype() == DType::Int64
+                    && target.is_contiguous()
+            }
+            (Distribution::Exponential { .. }, [_, weights]) => are_weights(weights),
+            (Distribution::Normal { .. } | Distribution::BernoulliEach, [_, _]) => true,
+            (Distribution::Categorical | Distribution::BernoulliEach, _) => false,
+            _ => inputs.len() == 1,
+        };
+        fits && self.checks == (inputs.len() == 2)
+    }
+}
+
 #[typetag::serde(name = "draw")]
 impl Primitive for Draw {
     fn name(&self) -> &'static str {
@@ -177,6 +203,7 @@ impl Primitive for Draw {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        ensure_suited(inputs, self.suits(inputs))?;
         let (target, dtype) = (inputs[0], inputs[0].dtype());
         let suits = |suits: bool| {
             ensure!(suits, NotImplemented, "numbers of the {} kind cannot be drawn as {dtype}", self.name());

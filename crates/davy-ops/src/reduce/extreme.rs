@@ -51,9 +51,10 @@ impl Primitive for Extreme {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        require_order(inputs[0].dtype(), ErrorKind::NotImplemented)?;
-        self.over.require_elements(inputs[0])?;
-        self.over.spec(inputs[0], inputs[0].dtype()).only()
+        let input = self.over.operand(inputs)?;
+        require_order(input.dtype(), ErrorKind::NotImplemented)?;
+        self.over.require_elements(input)?;
+        self.over.spec(input, input.dtype()).only()
     }
 
     fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {
@@ -101,7 +102,13 @@ impl Primitive for ShareAmongTies {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        Spec::like(inputs[0]).ordered_like(&inputs[..1]).only()
+        let [input, winners, amounts] = operands(inputs)?;
+        let lines = Dim::product(&self.0.reduce(input.shape(), false));
+        let counted = [winners, amounts].iter().all(|each| may_match(&[each.numel()], shape![&lines]));
+        let arranged = input.layout().is_ok_and(|layout| Arranged::without_copy(layout, self.0).is_some());
+        let real = matches!(input.dtype(), DType::Float32 | DType::Float64);
+        ensure_suited(inputs, self.0.lies_within(input.dim()) && counted && arranged && real)?;
+        Spec::like(input).ordered_like(&inputs[..1]).only()
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -147,7 +154,7 @@ impl Primitive for Position {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        let input = inputs[0];
+        let input = self.over.operand(inputs)?;
         require_order(input.dtype(), ErrorKind::Type)?;
         self.over.require_elements(input)?;
         let dtypes = self.values_along.map(|_| input.dtype()).into_iter().chain([DType::Int64]);

@@ -25,7 +25,9 @@ impl Primitive for Length {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
-        self.0.spec(inputs[0], inputs[0].dtype()).only()
+        let input = self.0.operand(inputs)?;
+        ensure_suited(inputs, input.dtype().is_float())?;
+        self.0.spec(input, input.dtype()).only()
     }
 
     fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {
@@ -68,13 +70,14 @@ impl Primitive for MagnitudeSum {
     }
 
     fn infer(&self, inputs: &[&Tensor]) -> Result<Specs> {
+        let input = self.0.operand(inputs)?;
         ensure!(
-            inputs[0].dtype().is_float(),
+            input.dtype().is_float(),
             NotImplemented,
             "the input must hold floats, not {}",
-            inputs[0].dtype()
+            input.dtype()
         );
-        self.0.spec(inputs[0], inputs[0].dtype()).only()
+        self.0.spec(input, input.dtype()).only()
     }
 
     fn tiling(&self, ranks: &[usize]) -> Option<Tiling> {

@@ -6,7 +6,6 @@ mod validate;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 use std::io::{Cursor, Read, Seek, Write};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use davy_core::{Error, ErrorKind, Result, ensure, error, host};
@@ -84,20 +83,7 @@ impl Program {
             program.validate().map_err(|error| {
                 if error.kind() == ErrorKind::OutOfMemory { error } else { invalid(error) }
             })?;
-            program.cache.loaded = true;
             Ok((program, extra_files))
-        })
-    }
-
-    /// Kernels assert some things that ops check and shape rules do not. If the program came from a file,
-    /// such a failure is the file's fault.
-    pub(super) fn mistrusting<R>(&self, run: impl FnOnce() -> Result<R>) -> Result<R> {
-        if !self.cache.loaded {
-            return run();
-        }
-        catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| {
-            let error = error!(Runtime, "the file's program is invalid: a kernel refused an op's arguments");
-            Err(error.hint("if the file is as davy saved it, this is a bug in davy"))
         })
     }
 

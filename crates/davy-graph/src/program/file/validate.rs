@@ -4,9 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use davy_core::dim::{Bindings, Condition, Symbol};
 use davy_core::graph::{Node, Ref};
-use davy_core::substitute::substitute;
+use davy_core::substitute::{self, substitute};
 use davy_core::{Dim, Geometry, Result, bail, ensure, error};
-use serde_json::Value;
 
 use crate::program::Program;
 
@@ -51,28 +50,20 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// Checks the symbols in an op's written form, and says whether the sample has them all.
-    fn is_sampled(&self, written: &Value) -> Result<bool> {
-        let all = |parts: &mut dyn Iterator<Item = &Value>| {
-            parts.map(|part| self.is_sampled(part)).reduce(|a, b| Ok(a? & b?)).unwrap_or(Ok(true))
-        };
-        match (written, written.get("symbol").and_then(Value::as_str)) {
-            (_, Some(symbol)) => self.declared(symbol).map(|()| self.sample.contains_key(symbol)),
-            (Value::Array(items), _) => all(&mut items.iter()),
-            (Value::Object(fields), _) => all(&mut fields.values()),
-            _ => Ok(true),
-        }
+    /// Checks that the symbols are declared, and says whether the sample has them all.
+    fn is_sampled<'s>(&self, symbols: impl IntoIterator<Item = &'s str>) -> Result<bool> {
+        symbols.into_iter().try_fold(true, |so_far, symbol| {
+            self.declared(symbol).map(|()| so_far && self.sample.contains_key(symbol))
+        })
     }
 
-    /// The reference at the sample's sizes.
+    /// The reference at the sample's sizes, if that has them all. Giving values to only some symbols would
+    /// take algebra, whose time a file could make endless.
     fn sampled(&self, reference: &Ref) -> Result<Ref> {
         let Geometry { shape, strides, offset } = &*reference.placement;
-        shape
-            .iter()
-            .chain(strides)
-            .chain([offset])
-            .flat_map(Dim::symbols)
-            .try_for_each(|symbol| self.declared(symbol))?;
+        if !self.is_sampled(shape.iter().chain(strides).chain([offset]).flat_map(Dim::symbols))? {
+            return Ok(reference.clone());
+        }
         Ok(Ref { placement: reference.placement.substitute(&self.sample)?, ..*reference })
     }
 
@@ -131,10 +122,10 @@ impl<'a> Walk<'a> {
                 None => bail!(Value, "the node writes more tensors than it has inputs"),
             }
         }
-        let written = serde_json::to_value(&*node.op).map_err(|error| error!(Value, "{error}"))?;
-        if self.is_sampled(&written)? && inputs.iter().chain(&outputs).all(|each| reach(each).is_some()) {
-            let is_static = !written.to_string().contains("\"symbol\"");
-            let op = if is_static { node.op.clone() } else { substitute(&*node.op, &self.sample)? };
+        let symbols = substitute::symbols_of(&*node.op);
+        let is_sampled = self.is_sampled(symbols.iter().map(String::as_str))?;
+        if is_sampled && inputs.iter().chain(&outputs).all(|each| reach(each).is_some()) {
+            let op = if symbols.is_empty() { node.op.clone() } else { substitute(&*node.op, &self.sample)? };
             Node { op, inputs, outputs, origin: None, ..*node }.check()?;
         }
         Ok(())
