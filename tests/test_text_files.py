@@ -8,7 +8,7 @@ import random
 
 import pytest
 
-from davy.data import TextFile
+from davy.data import TextFile, TextReader, Vocabulary
 
 TEXTS = [
     '"It opens a quote, and never ends it',
@@ -140,6 +140,12 @@ def test_spellings_of_a_class_are_one_and_a_class_of_one_row_is_doubted(write):
         TextFile(write(raw([*rows_of(NUMBERS), ("Total", "30")]))).classes()
 
 
+def test_a_class_that_was_found_is_known_to_the_reader(write):
+    path = write(raw(("a b", label) for label in ["''a''", "' b '", "a", "b"] * 2))
+    reader = TextReader(path, Vocabulary(), 8)
+    assert list(reader.classes) == ["a", "b"] and next(iter(reader)).labels.tolist() == [0, 1] * 4
+
+
 def test_options_override_what_would_be_found(write):
     path = write('Title:Body:Stars:Liked\n"a" b:c d:5:no\ne f:g h:10:yes\n')
     assert list(TextFile(path, separator=":", quoting=False, text="title", label=3)) == [
@@ -207,6 +213,8 @@ def test_what_is_no_table_is_refused_at_once(write, tmp_path):
         TextFile(write("x" * 17_000_000))
     with pytest.raises(ValueError, match=r"line 1: .*10,000 fields"):
         TextFile(write("x\t" * 20_000))
+    with pytest.raises(ValueError, match="over 100,000 classes"):
+        TextFile(write(raw(("a b", str(label)) for label in range(100_001)))).classes()
     with pytest.raises(ValueError, match="no encoding is called"):
         TextFile(write(GOOD), encoding="morse")
 

@@ -52,6 +52,8 @@ def test_the_first_format_of_vocabularies_opens_and_damage_is_refused(tmp_path):
     fixture = Path(__file__).parent / "fixtures/vocabulary-v1.json"
     assert Vocabulary.load(fixture).encode("Good CAFÉ! no") == [1, 3, 2, 0]
     text = fixture.read_text("utf-8")
+    (tmp_path / "words.json").write_text(text, "utf-8-sig", newline="\r\n")
+    assert Vocabulary.load(tmp_path / "words.json") == Vocabulary.load(fixture)
     for damaged in (text[:-9], text.replace(": 1", ": 2"), text.replace('"!"', '"good"'), "[]", "[" * 10**5):
         (tmp_path / "words.json").write_text(damaged, "utf-8")
         with pytest.raises(ValueError, match=r"words\.json is no saved vocabulary"):

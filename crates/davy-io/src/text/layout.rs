@@ -31,12 +31,17 @@ pub fn number(label: &str) -> Option<f64> {
     label.parse().ok().filter(|number: &f64| number.is_finite())
 }
 
+fn unquoted(label: &str, quote: char) -> Option<&str> {
+    Some(label.strip_prefix(quote)?.strip_suffix(quote)?.trim()).filter(|rest| !rest.is_empty())
+}
+
 /// One spelling for each class: lower case, with no quotes or full stop, and `1` for `1.0`, `1,0` or `1e+00`.
+/// That spelling is its own, since readers are given the classes that were found.
 pub fn class_of(label: &str) -> String {
-    let label = label.trim();
-    let unquoted =
-        |quote: char| label.strip_prefix(quote)?.strip_suffix(quote).filter(|rest| !rest.is_empty());
-    let label = unquoted('"').or_else(|| unquoted('\'')).unwrap_or(label);
+    let mut label = label.trim();
+    while let Some(inner) = ['"', '\''].into_iter().find_map(|quote| unquoted(label, quote)) {
+        label = inner;
+    }
     let label = label.strip_suffix('.').filter(|rest| rest.ends_with(char::is_alphanumeric)).unwrap_or(label);
     // Digits alone stay, since codes such as `01` and `001` may differ. So do sections such as `1.1` and `1.10`.
     let is_plain = label.bytes().all(|digit| digit.is_ascii_digit());
@@ -118,7 +123,11 @@ fn simplified(name: &str) -> String {
 
 /// Where a row has the name that the user gave, or else one of the usual ones.
 fn named(row: &Record, given: Option<&Column>, usual: &str) -> Option<usize> {
-    let find = |name: &str| row.fields.iter().position(|field| simplified(field) == simplified(name));
+    let fields = Vec::from_iter(row.fields.iter().map(|field| simplified(field)));
+    let find = |name: &str| {
+        let name = simplified(name);
+        fields.iter().position(|field| *field == name)
+    };
     match given {
         Some(Column::Name(name)) => row.fields.iter().position(|field| field == name).or_else(|| find(name)),
         _ => usual.split(' ').find_map(find),

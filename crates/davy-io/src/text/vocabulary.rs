@@ -7,6 +7,7 @@ use std::path::Path;
 
 use davy_core::{Result, ensure, error};
 use davy_ops::Ragged;
+use encoding_rs_io::DecodeReaderBytes;
 use serde_json::{Value, json};
 
 use super::file::TextFile;
@@ -140,12 +141,13 @@ impl Vocabulary {
     pub fn load(path: impl AsRef<Path>) -> Result<Vocabulary> {
         let refuse =
             |cause: String| error!(Value, "{} is no saved vocabulary: {cause}", path.as_ref().display());
-        let contents: Value =
-            serde_json::from_reader(BufReader::new(File::open(&path)?)).map_err(|error| {
-                if error.is_io() { std::io::Error::from(error).into() } else { refuse(error.to_string()) }
-            })?;
+        let text = BufReader::new(DecodeReaderBytes::new(File::open(&path)?));
+        let contents: Value = serde_json::from_reader(text).map_err(|error| {
+            if error.is_io() { std::io::Error::from(error).into() } else { refuse(error.to_string()) }
+        })?;
         let (format, version) = (&contents["format"], &contents["version"]);
         if format != FORMAT || version != VERSION {
+            let [format, version] = [format, version].map(|value| format!("{:.60}", value.to_string()));
             return Err(refuse(format!(
                 "it has format {format} and version {version}, not {FORMAT:?} and {VERSION}"
             )));
