@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -30,6 +31,13 @@ def test_files_cross_in_both_directions(tmp_path):
     assert_holds(davy.safetensors.load_file(theirs), tensors(torch))
     assert safetensors.safe_open(ours, "pt").metadata() == davy.safetensors.load_metadata(theirs) == metadata
     assert davy.safetensors.save(tensors(davy), metadata) == ours.read_bytes()
+
+
+def test_a_stored_file_opens():
+    path, wanted = Path(__file__).parent / "fixtures/tensors.safetensors", tensors(torch)
+    del wanted["long"]
+    assert_holds(davy.safetensors.load_file(path), wanted)
+    assert davy.safetensors.load_metadata(path) == {"note": "é"}
 
 
 def test_views_are_saved_as_their_own_elements():
@@ -59,6 +67,10 @@ def test_damaged_files_say_so():
     causes = {data[:end]: "truncated" for end in range(1, len(data))}
     causes |= {data + b"\0": "stray", by_hand([2**40], 2**42): "truncated", by_hand([2**40], 0): "damaged"}
     causes |= {by_hand([0, 2**63], 0): "damaged", b"PK\3\4" + bytes(9): "zip archive"}
+    causes |= {
+        by_hand([1] * 65, 4, data=bytes(4)): "at most 64",
+        (10**8 + 1).to_bytes(8, "little") + b"{}": "limit",
+    }
     for file, cause in causes.items():
         with pytest.raises(ValueError, match=cause):
             davy.safetensors.load(file)

@@ -35,6 +35,9 @@ def _place(storage: _Storage, dtype: _C.dtype, offset: int, size: _Sizes, stride
 def _resolved(storage: _Storage, dtype: _C.dtype, conjugate: bool, negate: bool) -> _Storage:
     """PyTorch may store a tensor with a note that its values are yet to be conjugated or negated."""
     made = vars(storage.untyped()).setdefault("_resolved", {})
+    # Parts of a storage may overlap, so that their copies could take far more memory than the file has.
+    if made is None:
+        raise TypeError("a part of a pickled storage cannot be conjugated or negated")
     if (key := (dtype, conjugate, negate)) not in made:
         values = _typed(storage.untyped(), dtype)._elements()
         values = values.conj() if conjugate else values

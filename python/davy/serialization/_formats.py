@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 
 from davy import _C
 from davy.serialization import _names
-from davy.serialization._restricted import Named, Survey
+from davy.serialization._survey import Named, Survey
 from davy.serialization._writing import LEGACY_MAGIC, LEGACY_VERSION
 from davy.storage import UntypedStorage, _LegacyStorage
 

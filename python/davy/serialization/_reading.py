@@ -9,7 +9,8 @@ from typing import IO, Any
 
 from davy import _C
 from davy.serialization import _formats, _names, default_restore_location
-from davy.serialization._restricted import Restricted, Survey
+from davy.serialization._restricted import Restricted
+from davy.serialization._survey import Survey
 from davy.storage import TypedStorage, UntypedStorage, _Storage, _typed
 from davy.xla._device import as_own
 
@@ -32,8 +33,10 @@ class _Storages:
                 self.read[key] = _placed(
                     lambda: self.source.read(key, dtype), nbytes, location, self.map_location
                 )
-            whole = _typed(self.read[key], dtype)
-            self.made[reference] = whole if part is None else whole[part[0] : sum(part)]
+            self.made[reference] = _typed(self.read[key], dtype)
+            if part is not None:
+                self.made[reference] = self.made[reference][part[0] : sum(part)]
+                vars(self.made[reference].untyped())["_resolved"] = None
         return self.made[reference]
 
 

@@ -1,7 +1,7 @@
-"""The unpicklers for files that nobody has vouched for.
+"""The unpickler for files that nobody has vouched for.
 
 A list of allowed names is not enough: a pickle could still set attributes on an allowed class, or ask
-`bytearray` for a terabyte. So these also check each call and each change to an object. They build on the
+`bytearray` for a terabyte. So this one also checks each call and each change to an object. It builds on the
 unpickler that is written in Python, since the one in C has no hooks for that.
 """
 
@@ -12,9 +12,9 @@ import codecs
 import pickle
 import struct
 from collections import Counter, OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pickle import UnpicklingError
-from typing import IO, Any, ClassVar, NamedTuple
+from typing import IO, Any, ClassVar
 
 import davy
 from davy import _utils
@@ -25,6 +25,8 @@ from davy.storage import _LegacyStorage
 # Hashing a tuple recurses in C without a check, and visits a shared part each time that it appears.
 MAX_TUPLE_DEPTH = 500
 MAX_TUPLE_ITEMS = 100_000_000
+# What hashing a key, or comparing it with an equal one, goes through.
+_NESTING = (tuple, frozenset)
 
 _REBUILDERS = (
     _utils._rebuild_tensor,
@@ -164,11 +166,26 @@ class Restricted(pickle._Unpickler):
         """One list could be given to `set` many times, so the items that calls may copy have a limit."""
         for source in sources:
             if type(source) in (list, tuple, dict, OrderedDict, Counter, str, bytes):
-                self.allowance -= len(source)
+                self.spend(len(source))
             if type(source) is tuple and len(source) == 2:  # a state of attributes and slots
-                self.allowance -= sum(len(table) for table in source if isinstance(table, dict))
+                self.spend(sum(len(table) for table in source if isinstance(table, dict)))
+
+    def spend(self, items: int) -> None:
+        self.allowance -= items
         if self.allowance < 0:
-            raise _refusal("copies far more items than it holds")
+            raise _refusal("copies or hashes far more items than it holds")
+
+    def count_keys(self, keys: Iterable[Any]) -> None:
+        """So could one long key be hashed many times."""
+        self.spend(sum(self.measured(key)[1] for key in keys))
+
+    def measured(self, value: Any) -> tuple[int, int]:
+        """How deep it nests, and the items that it holds. Of a text or a number, 64 bytes are an item."""
+        if isinstance(value, _NESTING):
+            return self.nested.get(id(value), (1, len(value)))[:2]
+        if type(value) is int:
+            return 0, value.bit_length() >> 9
+        return 0, len(value) >> 6 if type(value) in (str, bytes) else 0
 
     def call(self, function: Any, arguments: Any) -> Any:
         if type(arguments) is not tuple:
@@ -183,7 +200,10 @@ class Restricted(pickle._Unpickler):
             name = getattr(function, "__name__", None)
             name = name if isinstance(name, str) else f"a {type(function).__name__}"
             raise _refusal(f"calls {name} in a way that saving never does")
-        return function(*arguments)
+        if arguments and _among(function, _COLLECTIONS):
+            in_pairs = function is OrderedDict and type(arguments[0]) is not dict
+            self.count_keys((pair[0] for pair in arguments[0]) if in_pairs else arguments[0])
+        return self.measure(function(*arguments))
 
     def create(self, cls: Any, arguments: Any, keywords: Any) -> Any:
         if id(cls) in self.vouched_ids and type(arguments) is tuple and type(keywords) is dict:
@@ -223,38 +243,47 @@ class Restricted(pickle._Unpickler):
     def refuse_opcode(self) -> None:
         raise _refusal("builds an object in a way that saving never does")
 
-    def measure_tuple(self) -> None:
-        made = self.stack[-1]
-        inner = [self.nested.get(id(item), (1, len(item))) for item in made if isinstance(item, tuple)]
-        if not inner:
-            return
-        depth, items = 1 + max(known[0] for known in inner), len(made) + sum(known[1] for known in inner)
-        if depth > MAX_TUPLE_DEPTH or items > MAX_TUPLE_ITEMS:
-            raise _refusal(f"nests tuples over {MAX_TUPLE_DEPTH} deep or to over {MAX_TUPLE_ITEMS} items")
-        self.nested[id(made)] = depth, items, made
+    def measure(self, made: Any) -> Any:
+        """Notes what a new tuple or frozen set holds, unless its length says that."""
+        if isinstance(made, _NESTING) and any(map(any, inner := [self.measured(item) for item in made])):
+            depth, items = 1 + max(depth for depth, _ in inner), len(made) + sum(items for _, items in inner)
+            if depth > MAX_TUPLE_DEPTH or items > MAX_TUPLE_ITEMS:
+                raise _refusal(f"nests tuples over {MAX_TUPLE_DEPTH} deep or to over {MAX_TUPLE_ITEMS} items")
+            self.nested[id(made)] = depth, items, made
+        return made
 
 
 def _guard(
-    opcode: bytes, *, before: Callable[[Restricted], None] | None = None, measure: bool = False
+    opcode: bytes,
+    *,
+    before: Callable[[Restricted], None] | None = None,
+    keys: slice | None = None,
+    measure: bool = False,
 ) -> None:
+    """`keys` is the part of the stack that the opcode hashes."""
     plain = Restricted.dispatch[opcode[0]]
 
     def run(self: Restricted) -> None:
         if before:
             before(self)
+        if keys:
+            self.count_keys(self.stack[keys])
         plain(self)
         if measure:
-            self.measure_tuple()
+            self.measure(self.stack[-1])
 
     Restricted.dispatch[opcode[0]] = run
 
 
 _DICTS = (dict, OrderedDict, Counter)
+_ALL, _PAIRED = slice(None), slice(None, None, 2)
 _guard(pickle.APPEND, before=lambda self: self.check_target(self.stack[-2], list))
 _guard(pickle.APPENDS, before=lambda self: self.check_target(self.metastack[-1][-1], list))
-_guard(pickle.SETITEM, before=lambda self: self.check_target(self.stack[-3], *_DICTS))
-_guard(pickle.SETITEMS, before=lambda self: self.check_target(self.metastack[-1][-1], *_DICTS))
-_guard(pickle.ADDITEMS, before=lambda self: self.check_target(self.metastack[-1][-1], set))
+_guard(pickle.SETITEM, before=lambda self: self.check_target(self.stack[-3], *_DICTS), keys=slice(-2, -1))
+_guard(pickle.SETITEMS, before=lambda self: self.check_target(self.metastack[-1][-1], *_DICTS), keys=_PAIRED)
+_guard(pickle.ADDITEMS, before=lambda self: self.check_target(self.metastack[-1][-1], set), keys=_ALL)
+_guard(pickle.DICT, keys=_PAIRED)
+_guard(pickle.FROZENSET, keys=_ALL, measure=True)
 for _opcode in (pickle.TUPLE, pickle.TUPLE1, pickle.TUPLE2, pickle.TUPLE3):
     _guard(_opcode, measure=True)
 for _opcode in (pickle.INST, pickle.OBJ, pickle.EXT1, pickle.EXT2, pickle.EXT4):
@@ -266,47 +295,3 @@ Restricted.dispatch |= {
     pickle.BUILD[0]: Restricted.load_build,
     pickle.BYTEARRAY8[0]: Restricted.load_bytearray8,
 }
-
-
-class Named(NamedTuple):
-    """Stands for a class or a function that a survey met."""
-
-    module: str
-    name: str
-
-
-class _Blank:
-    """Stands for any object that a survey would have built."""
-
-    def ignore(self, *arguments: Any) -> None:
-        pass
-
-    append = extend = add = __setitem__ = ignore
-
-
-class Survey(Restricted):
-    """Goes through a pickle without looking up or calling anything, and notes what it names."""
-
-    dispatch = Restricted.dispatch | {pickle.BUILD[0]: lambda self: self.stack.pop()}
-
-    def __init__(self, file: IO[bytes], length: int) -> None:
-        self.names: set[Named] = set()
-        self.references: list[Any] = []
-        super().__init__(file, length, self.note, encoding="latin1")
-
-    def note(self, reference: Any) -> _Blank:
-        self.references.append(reference)
-        return _Blank()
-
-    def find_class(self, module: str, name: str) -> Named:
-        self.names.add(found := Named(*modern(module, name)))
-        return found
-
-    def call(self, function: Any, arguments: Any) -> _Blank:
-        return _Blank()
-
-    def create(self, cls: Any, arguments: Any, keywords: Any) -> _Blank:
-        return _Blank()
-
-    def check_target(self, target: Any, *plain: type) -> None:
-        pass
