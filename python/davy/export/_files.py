@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-from typing import IO, Any
+from typing import Any
 
 import davy
 from davy import _C
 from davy.export._nesting import rebuild
 from davy.export._program import ExportedProgram
-
-FileLike = str | os.PathLike[str] | IO[bytes]
+from davy.serialization._files import FileLike
 
 
 def save(ep: ExportedProgram, f: FileLike, *, extra_files: dict[str, str] | None = None) -> None:

@@ -6,9 +6,10 @@ use std::path::Path;
 
 use davy_core::{Error, Result, bail};
 
-use super::layout::{self, Layout, class_of, listed, number};
+use super::labels::{class_of, number};
+use super::layout::{self, Layout};
 use super::quotes::first_stray;
-use super::records::{Dialect, Record, Records, at_line, excerpt};
+use super::records::{Dialect, Record, Records, at_line, excerpt, listed};
 use super::source::{Source, encoding_named};
 
 const MOST_CLASSES: usize = 100_000;

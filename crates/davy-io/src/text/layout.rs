@@ -7,7 +7,8 @@ use std::path::Path;
 use davy_core::{ErrorKind, Result, bail, ensure, error};
 
 use super::file::{Column, TextFormat};
-use super::records::{Dialect, Record, Records, Sample, at_line, excerpt};
+use super::labels::{class_of, number};
+use super::records::{Dialect, Record, Records, Sample, at_line, listed};
 
 /// In order of preference.
 const TEXT_NAMES: &str = "text texta sentence review reviewtext comment tweet message content body phrase";
@@ -25,31 +26,6 @@ pub struct Layout {
     /// Rows before this line are titles or the header.
     pub first_line: u64,
     pub header: Option<Vec<String>>,
-}
-
-pub fn number(label: &str) -> Option<f64> {
-    label.parse().ok().filter(|number: &f64| number.is_finite())
-}
-
-fn unquoted(label: &str, quote: char) -> Option<&str> {
-    Some(label.strip_prefix(quote)?.strip_suffix(quote)?.trim()).filter(|rest| !rest.is_empty())
-}
-
-/// One spelling for each class: lower case, with no quotes or full stop, and `1` for `1.0`, `1,0` or `1e+00`.
-/// That spelling is its own, since readers are given the classes that were found.
-pub fn class_of(label: &str) -> String {
-    let mut label = label.trim();
-    while let Some(inner) = ['"', '\''].into_iter().find_map(|quote| unquoted(label, quote)) {
-        label = inner;
-    }
-    let label = label.strip_suffix('.').filter(|rest| rest.ends_with(char::is_alphanumeric)).unwrap_or(label);
-    // Digits alone stay, since codes such as `01` and `001` may differ. So do sections such as `1.1` and `1.10`.
-    let is_plain = label.bytes().all(|digit| digit.is_ascii_digit());
-    let value = if is_plain { None } else { number(&label.replacen(",0", ".0", 1)) };
-    match value.filter(|value| value.fract() == 0.0 && value.abs() < 1e3) {
-        Some(whole) => (whole as i64).to_string(),
-        None => label.to_lowercase(),
-    }
 }
 
 /// The commonest width of two or more, and how many rows have it.
@@ -309,9 +285,4 @@ impl Table<'_> {
         let classes = labels.iter().collect::<HashSet<_>>().len();
         if labels.len() < 10 * classes.max(2) { Ok(true) } else { doubt("the only row of its class") }
     }
-}
-
-pub fn listed(row: &Record) -> String {
-    let shown: Vec<_> = row.fields.iter().take(8).map(|field| excerpt(field)).collect();
-    format!("[{}{}]", shown.join(", "), if row.fields.len() > 8 { ", ..." } else { "" })
 }

@@ -1,6 +1,7 @@
 //! Labelled text: from a TSV or CSV file to batches of word ids.
 
 mod file;
+mod labels;
 mod layout;
 mod quotes;
 mod reader;

@@ -9,7 +9,7 @@ use davy_kernels::random::Engine;
 use davy_ops::Ragged;
 
 use super::file::{Row, TextFile};
-use super::layout::class_of;
+use super::labels::class_of;
 use super::records::excerpt;
 use super::vocabulary::Vocabulary;
 use crate::queue::{Epoch, Queue};

@@ -24,6 +24,12 @@ pub fn excerpt(value: &str) -> String {
     }
 }
 
+/// Shows the first fields of a row in a message.
+pub fn listed(row: &Record) -> String {
+    let shown: Vec<_> = row.fields.iter().take(8).map(|field| excerpt(field)).collect();
+    format!("[{}{}]", shown.join(", "), if row.fields.len() > 8 { ", ..." } else { "" })
+}
+
 #[derive(Clone)]
 pub struct Dialect {
     pub path: PathBuf,
