@@ -3,24 +3,15 @@
 import numpy as np
 import pytest
 import torch
+from arrays import COMPLEX as COMPLEX
+from arrays import DTYPES as DTYPES
+from arrays import FLOATS as FLOATS
+from arrays import INTEGERS as INTEGERS
+from arrays import values
 
 import davy
 
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "complex64": 2e-5}
-FLOATS = ["float16", "bfloat16", "float32", "float64"]
-INTEGERS = ["uint8", "int8", "int16", "int32", "int64"]
-COMPLEX = ["complex64", "complex128"]
-DTYPES = ["bool", *INTEGERS, *FLOATS, *COMPLEX]
-
-
-def values(*shape, dtype="float64", seed=0, low=None, high=None):
-    """A seeded array: normal unless there are bounds, and small whole numbers for integer types."""
-    rng = np.random.default_rng([seed, *shape])
-    if dtype == "bool" or dtype in INTEGERS:
-        low = 0 if dtype in ("bool", "uint8") else -9 if low is None else low
-        return np.asarray(rng.integers(low, high or (2 if dtype == "bool" else 10), shape)).astype(dtype)
-    parts = rng.standard_normal((2, *shape)) if low is None else rng.uniform(low, high, (2, *shape))
-    return np.asarray(parts[0] + 1j * parts[1] if dtype in COMPLEX else parts[0]).astype(dtype)
 
 
 def plain(value):

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from oracle import values
+from arrays import values
 
 import davy
 import davy.nn.functional as F
@@ -213,19 +213,19 @@ for rank in (1, 2, 3):
     }
 
 
-def _offsets(n):
+def offsets_of(n):
     """Cuts `n` rows into `n` sequences, of which the first is empty."""
     return davy.arange(n + 1).square() // davy.sym_max(n, 1)
 
 
 SPECIAL["ragged_narrow"] = {"length": 1}
 SPECIAL["(ragged|sequence)_.*|same_offsets|offsets_of_lengths"] = {
-    "offsets": [_offsets, _offsets],
-    "others": [_offsets, _offsets],
+    "offsets": [offsets_of, offsets_of],
+    "others": [offsets_of, offsets_of],
     "lengths": whole(N),
     "start": 1,
     "length": lambda n: n + 4,
-    "parts": [ROWS, _offsets, ROWS, _offsets],
+    "parts": [ROWS, offsets_of, ROWS, offsets_of],
     "kind": "max",
     "weight": T(3, 4, 2),
     "padded": T(N, 4, 2),
@@ -263,6 +263,12 @@ def _special(name, param, kind):
         if param in given and re.fullmatch(pattern, name.removesuffix("_")):
             return given[param].get(kind) if isinstance(given[param], dict) else given[param]
     return None
+
+
+def argument(name, param, kind, required):
+    """A valid value, or None for a parameter that is left out."""
+    value = _special(name, param, kind)
+    return BY_NAME.get(param, BY_KIND.get(kind)) if value is None and required else value
 
 
 @dataclass
@@ -309,7 +315,7 @@ def _as_tensor(result):
     return davy.zeros(int(result) if isinstance(result, bool) else result)
 
 
-def _function(place, name):
+def function_at(place, name):
     if place == "property":
         return operator.attrgetter(name)
     return getattr(davy.Tensor if place == "method" else importlib.import_module(place), name)
@@ -365,6 +371,17 @@ OTHERS = {
 }
 
 
+def sample_of(schema):
+    sample = Sample(function_at(schema["place"], schema["name"]))
+    for param, kind, _, default, keyword_only in schema["params"]:
+        value = argument(schema["name"], param, kind, required=default is None)
+        if default is None and not keyword_only:
+            sample.args.append(value)
+        elif value is not None:
+            sample.kwargs[param] = value
+    return sample
+
+
 def every_op():
     """A sample for each overload, by a name that tells it from the others."""
     samples, seen, overloads = dict(OTHERS), set(), Counter()
@@ -373,16 +390,6 @@ def every_op():
         if (name, params) in seen:
             continue
         seen.add((name, params))
-        sample = Sample(_function(schema["place"], name))
-        for param, kind, _, default, keyword_only in params:
-            kind = kind.replace("builtins.", "")
-            value = _special(name, param, kind)
-            if value is None and default is None:
-                value = BY_NAME[param] if param in BY_NAME else BY_KIND[kind]
-            if default is None and not keyword_only:
-                sample.args.append(value)
-            elif value is not None:
-                sample.kwargs[param] = value
-        samples[f"{name}.{overloads[name]}"] = sample
+        samples[f"{name}.{overloads[name]}"] = sample_of(schema)
         overloads[name] += 1
     return samples

@@ -1,6 +1,5 @@
 """examples/sentiment.py, from text files that the tests write to a program that Rust runs."""
 
-import os
 import random
 import re
 import runpy
@@ -10,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from builds import given_by_make
 
 import davy
 
@@ -65,12 +65,6 @@ def losses(output):
 
 def probabilities(output):
     return [float(p) for line in output.splitlines() for p in line.split("\t")[1:]]
-
-
-def given_by_make(variable):
-    if variable not in os.environ:
-        pytest.skip(f"needs {variable}, which `make test` sets")
-    return Path(os.environ[variable]).resolve(strict=True)
 
 
 @pytest.mark.parametrize("net", NETS)

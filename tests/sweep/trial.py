@@ -1,0 +1,121 @@
+"""Makes one call, and judges what comes of it.
+
+A hang is told from honest work by what the call was given. It is *light* if no operand that it could read
+has more than `LIGHT_ELEMENTS` elements, and each of its sizes and integers is either small, or so vast that
+no such result fits in memory. Then there is next to nothing to compute, and to use `HANG_SECONDS` of CPU
+time is to hang. Any other call may have been asked for years of work. It runs for a moment, since crashes
+come early, and is then cut short, which is no fault.
+"""
+
+import enum
+import math
+import signal
+
+import davy
+from sweep.operands import MOST_STORED, VAST, Array, Operands, Source
+
+LIGHT_ELEMENTS, LIGHT_INTEGER = 2048, 65
+HANG_SECONDS, LARGE_SECONDS, VAST_SECONDS = 3.0, 0.2, 0.01
+
+ORDINARY = (RuntimeError, ValueError, TypeError, IndexError, OverflowError, MemoryError, BufferError)
+# PyTorch's Python functions raise these, the second for an argument of the wrong type.
+ORDINARY_IN_PYTHON = (AssertionError, AttributeError)
+
+
+class Outcome(enum.Enum):
+    SUCCEEDED = "succeeded"
+    REFUSED = "refused"
+    CUT_SHORT = "cut short"
+    CRASH = "crash"
+    HANG = "hang"
+    INTERNAL_ERROR = "internal error"
+    ODD_EXCEPTION = "exception of an odd class"
+    CHANGED = "refused, but changed an operand"
+
+
+def _seconds_for(shape, has_values):
+    span = math.prod(filter(None, shape))
+    if has_values and span > MOST_STORED and 0 not in shape:
+        return VAST_SECONDS
+    return LARGE_SECONDS if LIGHT_ELEMENTS < span < VAST else HANG_SECONDS
+
+
+def seconds_allowed(call):
+    seconds = HANG_SECONDS
+    for item in call.items():
+        if type(item) is Array:
+            seconds = min(seconds, _seconds_for(item.shape, item.memory != "meta"))
+        elif type(item) is int and LIGHT_INTEGER < abs(item) < VAST:
+            seconds = min(seconds, VAST_SECONDS if abs(item) > MOST_STORED else LARGE_SECONDS)
+    return seconds
+
+
+def _judge(error, call):
+    in_python = error.__traceback__.tb_next.tb_next is not None or call.has_junk
+    if isinstance(error, davy.InternalError) or type(error).__name__ == "PanicException":
+        return Outcome.INTERNAL_ERROR
+    is_ordinary = isinstance(error, ORDINARY) or (in_python and isinstance(error, ORDINARY_IN_PYTHON))
+    if isinstance(error, RecursionError):
+        # Python itself cannot print the most deeply nested lists.
+        is_ordinary = any(type(item) is Source for item in call.items())
+    return Outcome.REFUSED if is_ordinary else Outcome.ODD_EXCEPTION
+
+
+def _invoke(call, arguments):
+    function, named = call.target.function, dict(arguments)
+    positional = [named.pop(p.name) for p in call.target.params if p.by_position and p.name in named]
+    if call.mode == "eager":
+        return function(*positional, **named)
+    if call.mode == "compile":
+        return davy.compile(lambda: function(*positional, **named))()
+    with davy.autocast("cpu") if call.mode == "autocast" else getattr(davy, call.mode)():
+        return function(*positional, **named)
+
+
+def _differentiate(results, leaves, order, allow):
+    for left in reversed(range(order)):
+        results = results if isinstance(results, tuple | list) else [results]
+        results = [y for y in results[:8] if isinstance(y, davy.Tensor) and y.requires_grad]
+        if not results or not leaves:
+            return
+        allow(min(_seconds_for(y.shape, not y.is_meta) for y in results))
+        seeds = [y.new_ones(()).expand(y.shape) for y in results]
+        results = davy.autograd.grad(results, leaves, seeds, create_graph=left > 0, allow_unused=True)
+
+
+def attempt(call, note_allowance):
+    """The outcome, and the exception if there was one. The process ends with SIGPROF when its time is up."""
+    least = HANG_SECONDS
+
+    def allow(seconds):
+        nonlocal least
+        least = min(least, seconds)
+        signal.setitimer(signal.ITIMER_PROF, note_allowance(least))
+
+    signal.setitimer(signal.ITIMER_PROF, note_allowance(HANG_SECONDS))
+    operands = Operands(
+        gradients=call.order > 0, written=call.target.name.endswith("_") or "set_" in call.target.name
+    )
+    davy.default_generator.manual_seed(0)
+    arguments = results = None
+    try:
+        arguments = {name: operands.make(value) for name, value in call.arguments.items()}
+        if (seconds := seconds_allowed(call)) < HANG_SECONDS:
+            allow(seconds)
+        results = [_invoke(call, arguments)]
+        _differentiate(results[0], operands.leaves, call.order, allow)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        outcome = _judge(error, call)
+        if outcome is Outcome.REFUSED and results:
+            return Outcome.SUCCEEDED, error
+        if (
+            outcome is Outcome.REFUSED
+            and arguments
+            and call.target.is_one_call
+            and not operands.are_unchanged()
+        ):
+            return Outcome.CHANGED, error
+        return outcome, error
+    return Outcome.SUCCEEDED, None
