@@ -243,7 +243,7 @@ def draw(targets, seed, number):
             if param.required or rng.random() < 0.3:
                 call.arguments[param.name] = spoiling.spoil(rng, param, None)
     else:
-        call.arguments = dict(_valid(target, rng.choice((3, 3, 3, 3, 1, 2, 5, 6))))
+        call.arguments = dict(_valid(target, rng.choice((3, 3, 3, 1, 2, 5, 5, 6, 7))))
         like = (call.arrays() or [None])[0]
         for param in target.params:
             is_choice = param.kind in ("bool", "str")

@@ -55,10 +55,18 @@ def _judge(error, call):
     if isinstance(error, davy.InternalError) or type(error).__name__ == "PanicException":
         return Outcome.INTERNAL_ERROR
     is_ordinary = isinstance(error, ORDINARY) or (in_python and isinstance(error, ORDINARY_IN_PYTHON))
-    if isinstance(error, RecursionError):
-        # Python itself cannot print the most deeply nested lists.
+    if isinstance(error, RecursionError | KeyError):
+        # Python raises these itself, when it prints a deeply nested list or takes a dict for a tuple.
         is_ordinary = any(type(item) is Source for item in call.items())
     return Outcome.REFUSED if is_ordinary else Outcome.ODD_EXCEPTION
+
+
+def _with_neighbours(result):
+    """Gives a graph something to fuse with the op."""
+    is_suited = (
+        isinstance(result, davy.Tensor) and result.dtype is davy.float32 and result.numel() <= MOST_STORED
+    )
+    return (result, (result * 2).relu()) if is_suited and not result.is_meta else result
 
 
 def _invoke(call, arguments):
@@ -67,7 +75,7 @@ def _invoke(call, arguments):
     if call.mode == "eager":
         return function(*positional, **named)
     if call.mode == "compile":
-        return davy.compile(lambda: function(*positional, **named))()
+        return davy.compile(lambda: _with_neighbours(function(*positional, **named)))()
     with davy.autocast("cpu") if call.mode == "autocast" else getattr(davy, call.mode)():
         return function(*positional, **named)
 

@@ -127,7 +127,7 @@ fn run(op: &dyn Primitive, inputs: &[&Tensor], results: &mut Tensors) -> Result<
         return Ok(Rest::new(outputs, Some(graph), recording));
     } else {
         let mut blocks = SmallVec::new();
-        fill_blocks(inputs, &outputs, &mut blocks, &|inputs, outputs| op.cpu(inputs, outputs))?;
+        fill_blocks(inputs, &outputs, &mut blocks, &|inputs, outputs| op.fill(inputs, outputs))?;
         for (block, output) in blocks.drain(..).zip(outputs.drain(..)) {
             results.push(Tensor::new(Data::new(Storage::owned(block), output.dtype, output.placement), None));
         }
@@ -248,10 +248,7 @@ fn run_in_place(op: &dyn Primitive, inputs: &[&Tensor]) -> Result<Option<Box<Res
             "a result on {device} cannot be written to {}",
             target.device()
         );
-        if target.is_inference() && !modes::get().inference {
-            let error = error!(Runtime, "a tensor made in inference mode cannot be written outside it");
-            return Err(error.hint("clone() gives an ordinary tensor"));
-        }
+        check_mode_allows_write(target)?;
         if !op.writes_expanded()
             && target.placement().static_layout().is_some_and(|layout| layout.is_expanded())
         {
@@ -272,6 +269,15 @@ fn run_in_place(op: &dyn Primitive, inputs: &[&Tensor]) -> Result<Option<Box<Res
     }
     targets.iter().for_each(|target| _ = target.0.data.version().fetch_add(1, Relaxed));
     Ok(Rest::new(specs, graph, recording))
+}
+
+#[inline]
+pub(crate) fn check_mode_allows_write(target: &Tensor) -> Result<()> {
+    if target.is_inference() && !modes::get().inference {
+        let error = error!(Runtime, "a tensor made in inference mode cannot be written outside it");
+        return Err(error.hint("clone() gives an ordinary tensor"));
+    }
+    Ok(())
 }
 
 /// Whether a result of this shape and type may be written over `target`.

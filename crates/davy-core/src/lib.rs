@@ -20,6 +20,7 @@ mod geometry;
 pub mod graph;
 pub mod hlo;
 pub mod host;
+pub mod limits;
 pub mod modes;
 mod operands;
 pub mod ops;
@@ -65,6 +66,7 @@ pub mod prelude {
     pub use crate::schema::Value;
     pub use crate::{
         DType, Dest, Device, Dim, Element, Error, ErrorKind, Generator, MemoryFormat, Operand, Options,
-        Result, Scalar, Shape, Tensor, bail, ensure, error, modes, names, ops, pointwise, promotion, shape,
+        Result, Scalar, Shape, Tensor, bail, ensure, error, limits, modes, names, ops, pointwise, promotion,
+        shape,
     };
 }

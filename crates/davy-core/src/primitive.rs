@@ -38,7 +38,7 @@ pub trait Primitive: Any + Send + Sync {
     }
 
     /// Fills the outputs, which hold stale values unless their [`Spec`] is `zeroed`. Inputs may have
-    /// any strides, or no elements. It may not call ops.
+    /// any strides, or no elements. Some output has elements, unless the op is fallible. It may not call ops.
     ///
     /// The default serves an op that updates its first inputs: it copies them and updates the copies.
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -147,6 +147,18 @@ pub trait Primitive: Any + Send + Sync {
     /// promoted type; the engine sums and converts.
     fn backward(&self, _call: &Backward) -> Result<Grads> {
         bail!(NotImplemented, "{} has no derivative", self.name())
+    }
+}
+
+impl dyn Primitive {
+    /// Runs the kernel, unless it has nothing to fill and nothing to check. An empty tensor's other sizes
+    /// may be vast, so a loop over them would not end, and their bytes would overflow.
+    #[inline]
+    pub fn fill(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        if outputs.iter().all(|output| output.numel() == 0) && !self.is_fallible() {
+            return Ok(());
+        }
+        self.cpu(inputs, outputs)
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use davy_kernels::dtype::{Complex64, bf16, f16};
+use davy_kernels::dtype::Complex64;
 use davy_kernels::elementwise::Constant;
 use davy_kernels::{floats, with_element};
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Element, Result, Tensor, modes, promotion};
+use crate::{DType, Element, Result, Tensor, limits, modes, promotion};
 
 /// A number with no dtype of its own, like one of Python's.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,10 +79,7 @@ impl Scalar {
         let fits = match dtype.real() {
             DType::Bool => true,
             _ if im != 0.0 && !dtype.is_complex() => false,
-            DType::Float16 => within(f16::MAX.into()),
-            DType::BFloat16 => within(bf16::MAX.into()),
-            DType::Float32 => within(f32::MAX.into()),
-            DType::Float64 => true,
+            float if float.is_float() => within(limits::greatest(float)),
             // Negative integers wrap around, as in PyTorch.
             DType::UInt8 => (if let Scalar::Int(_) = self { -255.0 } else { 0.0 }..=255.0).contains(&re),
             DType::Int64 if matches!(self, Scalar::Int(_)) => true,
@@ -93,6 +90,22 @@ impl Scalar {
         };
         ensure!(fits, Runtime, "the value {self} does not fit {dtype}");
         Ok(())
+    }
+
+    /// As [`check_fits`](Self::check_fits), for a number that meets narrow floats while they are widened.
+    pub fn check_fits_widened(self, dtype: DType) -> Result<()> {
+        self.check_fits(if dtype.is_float() { dtype.lane() } else { dtype })
+    }
+
+    /// Refuses a factor, such as `alpha`, of a kind or size that operands of `dtype` cannot take.
+    pub fn check_scales(self, dtype: DType) -> Result<()> {
+        let suits = match self {
+            Scalar::Bool(_) => dtype == DType::Bool,
+            Scalar::Int(_) => true,
+            _ => promotion::can_cast(self.dtype(), dtype),
+        };
+        ensure!(suits, Runtime, "alpha or beta is {self}, which does not suit operands of type {dtype}");
+        self.check_fits(dtype)
     }
 }
 

@@ -198,6 +198,12 @@ impl Tensor {
         self.0.data.version().load(Relaxed)
     }
 
+    /// Whether an op on this tensor would now be recorded for autograd.
+    #[inline]
+    pub fn is_tracked(&self) -> bool {
+        self.requires_grad() && modes::is_grad_enabled()
+    }
+
     pub fn is_inference(&self) -> bool {
         self.0.data.inference
     }

@@ -331,7 +331,7 @@ impl Fused {
                 operands.iter().map(|x| View::new(view(x), &x.layouts[kind], x.dtype)).collect();
             let mut tile = ViewMut::new(target, &output.layouts[kind], output.dtype);
             match kernel {
-                Kernel::Node(node) => nodes[*node].op.cpu(&views, &mut [tile])?,
+                Kernel::Node(node) => nodes[*node].op.fill(&views, &mut [tile])?,
                 Kernel::Joined(pipeline) => pipeline.run(&views, &mut tile),
             }
             drop(views);

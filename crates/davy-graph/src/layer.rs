@@ -60,7 +60,7 @@ impl Layer {
             } else {
                 let mut made =
                     graph::compute(&inputs[..count], &product.outputs, false, &|inputs, outputs| {
-                        product.op.cpu(inputs, outputs)
+                        product.op.fill(inputs, outputs)
                     })?;
                 inputs.drain(..count);
                 inputs.insert(0, product.outputs[0].tensor(made.remove(0)));
@@ -73,7 +73,7 @@ impl Layer {
                 Some(epilogue) => {
                     epilogue.run(nodes, operands, |finish| head.op.cpu_then(own, outputs, finish))
                 }
-                None => head.op.cpu(own, outputs),
+                None => head.op.fill(own, outputs),
             }
         })
     }

@@ -61,7 +61,7 @@ impl Step {
         let node = &nodes[self.node()];
         let compute = |inputs: &[Tensor]| {
             graph::compute(inputs, &self.outputs, node.zeroed, &|inputs, outputs| {
-                node.op.cpu(inputs, outputs)
+                node.op.fill(inputs, outputs)
             })
         };
         match &self.action {

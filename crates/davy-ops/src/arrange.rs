@@ -51,18 +51,14 @@ impl Primitive for Repeated {
     }
 }
 
-/// `tensor` with dimensions of size 1 added as NumPy's `atleast_1d` to `atleast_3d` add them.
-fn at_least(tensor: &Tensor, rank: usize) -> Result<Tensor> {
-    match tensor.dim() {
-        own if own >= rank => Ok(tensor.clone()),
-        2 => tensor.unsqueeze(-1),
-        _ => at_least(&tensor.unsqueeze(0)?, rank),
-    }
+/// Adds `count` dimensions of size 1 at the end, so that it broadcasts along the leading ones of another.
+pub(crate) fn with_trailing_ones(tensor: &Tensor, count: usize) -> Result<Tensor> {
+    (0..count).try_fold(tensor.clone(), |tensor, _| tensor.unsqueeze(-1))
 }
 
-fn cat_at_least(tensors: &[Tensor], rank: usize, dim: i64) -> Result<Tensor> {
+fn cat_widened(tensors: &[Tensor], widen: fn(&Tensor) -> Result<Tensor>, dim: i64) -> Result<Tensor> {
     ensure!(!tensors.is_empty(), Runtime, "there must be at least one tensor to join");
-    Tensor::cat_with(&tensors.iter().map(|tensor| at_least(tensor, rank)).collect::<Result<Vec<_>>>()?, dim)
+    Tensor::cat_with(&tensors.iter().map(widen).collect::<Result<Vec<_>>>()?, dim)
 }
 
 /// Moving, repeating and stacking elements.
@@ -336,19 +332,19 @@ impl ArrangeOps for Tensor {
     /// Joins tensors as rows.
     #[op(function, out, alias = "row_stack")]
     fn vstack(tensors: &[Tensor]) -> Result<Tensor> {
-        cat_at_least(tensors, 2, 0)
+        cat_widened(tensors, Tensor::atleast_2d, 0)
     }
 
     /// Joins vectors end to end, and other tensors along their second dimension.
     #[op(function, out)]
     fn hstack(tensors: &[Tensor]) -> Result<Tensor> {
-        cat_at_least(tensors, 1, tensors.first().is_some_and(|first| first.dim() > 1).into())
+        cat_widened(tensors, Tensor::atleast_1d, tensors.first().is_some_and(|first| first.dim() > 1).into())
     }
 
     /// Joins tensors along their third dimension.
     #[op(function, out)]
     fn dstack(tensors: &[Tensor]) -> Result<Tensor> {
-        cat_at_least(tensors, 3, 2)
+        cat_widened(tensors, Tensor::atleast_3d, 2)
     }
 
     /// Matrices, in `dim1` and `dim2`, that have this tensor's last dimension on a diagonal.
@@ -367,7 +363,7 @@ impl ArrangeOps for Tensor {
     }
 
     /// A matrix with this vector on a diagonal, or a copy of a diagonal of this matrix.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn diag(&self, #[default(0)] diagonal: i64) -> Result<Tensor> {
         match self.dim() {
             1 => self.diag_embed_with(diagonal, -2, -1),

@@ -241,7 +241,7 @@ impl BagOps for Tensor {
         padding_idx: Option<i64>,
     ) -> Result<Tensor> {
         let (shape, given) = (self.shape(), weight.shape());
-        crate::gather::check_dense_gradient(weight, sparse)?;
+        check_dense_gradient(weight, sparse)?;
         ensure!(
             matches!(mode, "sum" | "mean" | "max"),
             Value,
@@ -275,20 +275,22 @@ impl BagOps for Tensor {
         let found =
             apply_many(Bags { rows: given[0].clone(), padding: padding_idx, closed }, &[&indices, &offsets])?;
         let (owners, sizes) = (&found[0], &found[1]);
+        let merge = MergeRows { rows: sizes.numel(), winners: mode == "max" };
+        let scales = per_sample_weights.map(|scales| scales.flatten()).transpose()?;
         if max_norm.is_some() {
+            // This writes to the weight, so the operands' types are checked first.
+            merge.infer(&[weight, &indices, owners].into_iter().chain(&scales).collect::<Vec<_>>())?;
             modes::no_grad(|| indices.embedding_with(weight, None, max_norm, norm_type, false, false))?;
         }
-        let merge = MergeRows { rows: sizes.numel(), winners: mode == "max" };
         if merge.winners {
             let winners = apply(merge, &[&weight.detach(), &indices, owners])?;
             return winners.lt(0)?.choose(0, &weight.gather(0, &winners.clamp_min(0)?)?);
         }
-        let table = if scale_grad_by_freq && weight.requires_grad() && modes::is_grad_enabled() {
+        let table = if scale_grad_by_freq && weight.is_tracked() {
             shared_among_uses(weight, &indices)?
         } else {
             weight.clone()
         };
-        let scales = per_sample_weights.map(|scales| scales.flatten()).transpose()?;
         let sums = apply(merge, &[&table, &indices, owners].into_iter().chain(&scales).collect::<Vec<_>>())?;
         if mode == "mean" { sums.div(&sizes.clamp_min(1)?.unsqueeze(1)?) } else { Ok(sums) }
     }

@@ -4,11 +4,6 @@ use davy_core::prelude::*;
 
 use crate::*;
 
-/// A vector as a tensor of `rank` dimensions that extends along `dim`.
-fn along(vector: &Tensor, dim: usize, rank: usize) -> Result<Tensor> {
-    (dim + 1..rank).try_fold(vector.clone(), |vector, _| vector.unsqueeze(-1))
-}
-
 /// `spacing` is the distance between samples, or a vector of their coordinates.
 fn slopes(input: &Tensor, axis: usize, spacing: &Tensor, edge_order: i64) -> Result<Tensor> {
     let (dim, size) = (axis as i64, &input.shape()[axis]);
@@ -26,7 +21,8 @@ fn slopes(input: &Tensor, axis: usize, spacing: &Tensor, edge_order: i64) -> Res
         "a spacing must be a number or {size} coordinates on {}, not {spacing:?}",
         input.device()
     );
-    let steps = if even { spacing.clone() } else { along(&spacing.diff()?, axis, input.dim())? };
+    let steps =
+        if even { spacing.clone() } else { with_trailing_ones(&spacing.diff()?, input.dim() - 1 - axis)? };
     let from_end = dim - input.dim() as i64;
     let part = |x: &Tensor, start: i64, end: i64| {
         if x.dim() == 0 { Ok(x.clone()) } else { x.slice(from_end, start, end) }
@@ -60,7 +56,7 @@ fn trapezoids(y: &Tensor, x: Option<&Tensor>, dx: Option<Scalar>, dim: i64) -> R
     if x.dim() == 1 {
         let size = &y.shape()[axis];
         ensure!(x.numel().require_eq(size), Runtime, "x must hold {size} coordinates, not {}", x.numel());
-        x = along(&x, axis, y.dim())?;
+        x = with_trailing_ones(&x, y.dim() - 1 - axis)?;
     }
     let x = (x.dim()..y.dim()).try_fold(x, |x, _| x.unsqueeze(0))?;
     heights.mul(&x.diff_with(1, axis as i64, None, None)?)?.div(2)

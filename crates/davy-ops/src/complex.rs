@@ -36,7 +36,7 @@ impl ComplexOps for Tensor {
     }
 
     /// Complex numbers from their magnitudes and angles.
-    #[op(function, out)]
+    #[op(function, exact_out)]
     fn polar(abs: &Tensor, angle: &Tensor) -> Result<Tensor> {
         Tensor::complex(&abs.mul(&angle.cos()?)?, &abs.mul(&angle.sin()?)?)
     }
@@ -70,7 +70,7 @@ impl ComplexOps for Tensor {
     }
 
     /// The complex conjugate. A real tensor is returned as it is.
-    #[op(function, method, inplace_function, out, hidden)]
+    #[op(function, method, inplace_function, exact_out, hidden)]
     fn conj_physical(&self) -> Result<Tensor> {
         self.conj()
     }

@@ -103,7 +103,7 @@ fn through_differences(x1: &Tensor, x2: &Tensor, p: f64) -> Result<Tensor> {
     };
     let parts = bands(&x1.detach(), x1, x2)?.iter().map(distances).collect::<Result<Vec<_>>>()?;
     let distances = Tensor::cat_with(&parts, -2)?;
-    let is_tracked = modes::is_grad_enabled() && (x1.requires_grad() || x2.requires_grad());
+    let is_tracked = x1.is_tracked() || x2.is_tracked();
     if is_tracked { apply(Distances { p }, &[&distances, x1, x2]) } else { Ok(distances) }
 }
 

@@ -188,6 +188,9 @@ impl ElementaryOps for Tensor {
         };
         let negative = matches!(number, Scalar::Int(..0)) && !dtype.is_float_or_complex();
         ensure!(!negative, Runtime, "integers cannot be raised to the negative integer power {number}");
+        if dtype.is_integer() {
+            number.check_fits(dtype)?;
+        }
         let floating = base.dtype() == dtype && dtype.is_float_or_complex();
         match () {
             () if number.is(2.0) => SQUARE.apply_in(dtype, dest, &[input]),

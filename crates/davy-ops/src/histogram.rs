@@ -2,13 +2,7 @@
 
 use davy_core::prelude::*;
 
-use crate::require::require;
 use crate::*;
-
-fn check_floats(input: &Tensor) -> Result<()> {
-    ensure!(input.dtype().is_float(), NotImplemented, "the input must hold floats, not {}", input.dtype());
-    Ok(())
-}
 
 /// The ends of `bins` bins: as given, or else those of the values. Equal ends move `margin` apart each.
 fn ends(values: &Tensor, bins: i64, range: Option<&[f64]>, margin: f64) -> Result<[Tensor; 2]> {

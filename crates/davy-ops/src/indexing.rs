@@ -4,7 +4,7 @@ use davy_core::kernels::index::Combine;
 use davy_core::prelude::*;
 
 use crate::MaskOps;
-use crate::gather::{Picking, Taking};
+use crate::picking::{Picking, Taking};
 
 /// One entry of a subscript.
 #[derive(Clone, Debug)]

@@ -33,6 +33,8 @@ pub use distances::*;
 mod elementary;
 pub use elementary::*;
 
+mod embedding;
+pub use embedding::*;
 mod fft;
 pub use fft::*;
 
@@ -82,6 +84,7 @@ pub use padding::*;
 mod patterns;
 pub use patterns::*;
 
+mod picking;
 mod pieces;
 pub use pieces::*;
 

@@ -4,17 +4,6 @@ use davy_core::prelude::*;
 
 use crate::OrderingOps;
 
-/// The largest finite value of a floating-point type.
-fn largest(dtype: DType) -> f64 {
-    use davy_core::kernels::dtype::{bf16, f16};
-    match dtype {
-        DType::Float16 => f16::MAX.into(),
-        DType::BFloat16 => bf16::MAX.into(),
-        DType::Float32 => f32::MAX.into(),
-        _ => f64::MAX,
-    }
-}
-
 /// Truth values, bits, and tests of each element.
 #[ops]
 impl LogicOps for Tensor {
@@ -61,7 +50,7 @@ impl LogicOps for Tensor {
     }
 
     /// Inverts each bit, or each bool.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace, exact_out)]
     fn bitwise_not(&self, dest: Dest) -> Result<Tensor> {
         let ones = if self.dtype() == DType::Bool { true.into() } else { (-1).into() };
         Self::run_bitwise_xor(self.into(), ones, dest)
@@ -106,13 +95,13 @@ impl LogicOps for Tensor {
     }
 
     /// Whether each element is plus infinity.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn isposinf(&self) -> Result<Tensor> {
         self.ge(f64::INFINITY)
     }
 
     /// Whether each element is minus infinity.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn isneginf(&self) -> Result<Tensor> {
         self.le(f64::NEG_INFINITY)
     }
@@ -149,15 +138,18 @@ impl LogicOps for Tensor {
     }
 
     /// Replaces NaN by `nan` or 0, and infinities by `posinf` and `neginf` or the largest finite values.
-    #[op(function, method, inplace_function, out)]
+    #[op(function, method, inplace_function, exact_out)]
     fn nan_to_num(&self, nan: Option<f64>, posinf: Option<f64>, neginf: Option<f64>) -> Result<Tensor> {
         match self.dtype() {
             dtype if dtype.is_complex() => {
                 self.view_as_real()?.nan_to_num_with(nan, posinf, neginf)?.view_as_complex()
             }
             dtype if dtype.is_float() => {
-                let numbers =
-                    [nan.unwrap_or(0.0), posinf.unwrap_or(largest(dtype)), neginf.unwrap_or(-largest(dtype))];
+                let numbers = [
+                    nan.unwrap_or(0.0),
+                    posinf.unwrap_or(limits::greatest(dtype)),
+                    neginf.unwrap_or(-limits::greatest(dtype)),
+                ];
                 let [nan, high, low] = numbers.map(Operand::from);
                 pointwise!(nan_to_num(x, nan, high, low) -> Promoted {
                     real => if x.is_finite() { x } else if x > 0.0 { high } else if x < 0.0 { low } else { nan },

@@ -122,7 +122,7 @@ impl MaskOps for Tensor {
     }
 
     /// The elements where `mask` is true, as a vector.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn masked_select(&self, mask: &Tensor) -> Result<Tensor> {
         check_mask(mask)?;
         let shape = broadcast_shapes(self.shape(), mask.shape())?;
@@ -165,13 +165,13 @@ impl MaskOps for Tensor {
     }
 
     /// Zeroes what lies above a diagonal of each matrix.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace, exact_out)]
     fn tril(&self, #[default(0)] diagonal: i64) -> Result<Tensor> {
         apply(Triangle { diagonal, lower: true }, &[self])
     }
 
     /// Zeroes what lies below a diagonal of each matrix.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace, exact_out)]
     fn triu(&self, #[default(0)] diagonal: i64) -> Result<Tensor> {
         apply(Triangle { diagonal, lower: false }, &[self])
     }

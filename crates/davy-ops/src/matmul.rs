@@ -35,7 +35,7 @@ fn check_batches(operands: [&Tensor; 2]) -> Result<()> {
 }
 
 fn add_product(addend: &Tensor, [left, right]: [&Tensor; 2], beta: Scalar, alpha: Scalar) -> Result<Tensor> {
-    [alpha, beta].into_iter().try_for_each(|factor| factor.check_fits(addend.dtype().lane()))?;
+    [alpha, beta].into_iter().try_for_each(|factor| factor.check_fits_widened(addend.dtype()))?;
     Product::scaled(alpha, beta).of(left, right, Some(addend))
 }
 
@@ -44,47 +44,47 @@ fn add_product(addend: &Tensor, [left, right]: [&Tensor; 2], beta: Scalar, alpha
 impl MatmulOps for Tensor {
     /// The matrix product. Leading dimensions are batches and broadcast; a vector stands for one row
     /// on the left, and one column on the right.
-    #[op(function, method, linalg, out)]
+    #[op(function, method, linalg, exact_out)]
     fn matmul(&self, other: &Tensor) -> Result<Tensor> {
         Product::PLAIN.of(self, other, None)
     }
 
     /// The product of two matrices.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn mm(&self, mat2: &Tensor) -> Result<Tensor> {
         check_ranks([self, mat2], [2, 2])?;
         Product::PLAIN.of(self, mat2, None)
     }
 
     /// The products of two equally long batches of matrices.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn bmm(&self, mat2: &Tensor) -> Result<Tensor> {
         check_batches([self, mat2])?;
         Product::PLAIN.of(self, mat2, None)
     }
 
     /// The product of a matrix and a vector.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn mv(&self, vec: &Tensor) -> Result<Tensor> {
         check_ranks([self, vec], [2, 1])?;
         Product::PLAIN.of(self, vec, None)
     }
 
     /// The sum of the products of two vectors' elements.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn dot(&self, tensor: &Tensor) -> Result<Tensor> {
         check_ranks([self, tensor], [1, 1])?;
         Product::PLAIN.of(self, tensor, None)
     }
 
     /// The dot product, with the first vector conjugated.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn vdot(&self, other: &Tensor) -> Result<Tensor> {
         self.conj()?.dot(other)
     }
 
     /// The dot products of all pairs of vectors along the two last dimensions.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn inner(&self, other: &Tensor) -> Result<Tensor> {
         let (Some(left), Some(right)) = (self.shape().last(), other.shape().last()) else {
             return self.mul(other);
@@ -107,7 +107,7 @@ impl MatmulOps for Tensor {
     }
 
     /// `beta * input + alpha * mat1 @ mat2`. If `beta` is 0, the input's values are not read.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace, exact_out)]
     fn addmm(
         &self,
         mat1: &Tensor,
@@ -122,7 +122,7 @@ impl MatmulOps for Tensor {
     }
 
     /// As `addmm`, for a matrix and a vector.
-    #[op(function, method, inplace_function, out)]
+    #[op(function, method, inplace_function, exact_out)]
     fn addmv(
         &self,
         mat: &Tensor,
@@ -137,7 +137,7 @@ impl MatmulOps for Tensor {
     }
 
     /// As `addmm`, for each pair of matrices in two batches.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace, exact_out)]
     fn baddbmm(
         &self,
         batch1: &Tensor,
@@ -152,7 +152,7 @@ impl MatmulOps for Tensor {
     }
 
     /// As `addmm`, for the sum of the products of two batches.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace, exact_out)]
     fn addbmm(
         &self,
         batch1: &Tensor,
@@ -190,14 +190,7 @@ impl MatmulOps for Tensor {
     ) -> Result<Tensor> {
         check_ranks([vec1, vec2], [1, 1])?;
         let dtype = [vec1, vec2].into_iter().map(Tensor::dtype).fold(self.dtype(), promotion::promote);
-        for factor in [beta, alpha] {
-            let fits = match factor {
-                Scalar::Bool(_) => dtype == DType::Bool,
-                Scalar::Int(_) => true,
-                _ => promotion::can_cast(factor.dtype(), dtype),
-            };
-            ensure!(fits, Runtime, "the factor {factor} does not suit operands of type {dtype}");
-        }
+        [beta, alpha].into_iter().try_for_each(|factor| factor.check_scales(dtype))?;
         // Bools are added and multiplied as integers that are 0 or 1.
         let work = if dtype == DType::Bool { DType::UInt8 } else { dtype };
         let [beta, alpha] =
@@ -262,7 +255,7 @@ impl MatmulOps for Tensor {
     }
 
     /// `input @ weight.T + bias`.
-    #[op(functional, out)]
+    #[op(functional, exact_out)]
     fn linear(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
         ensure!(
             weight.dim() <= 2,

@@ -52,11 +52,6 @@ fn dense<'a, T: Element>(view: Option<&View<'a>>) -> Result<Option<Dense<'a, T>>
     Ok(view.map(View::dense).transpose()?)
 }
 
-fn check_floats(input: &Tensor) -> Result<()> {
-    ensure!(input.dtype().is_float(), NotImplemented, "this op needs floats, not {}", input.dtype());
-    Ok(())
-}
-
 /// Narrow floats may have their parameters in `Float32`.
 fn check_parameter(name: &str, parameter: Option<&Tensor>, shape: &[Dim], input: &Tensor) -> Result<()> {
     let Some(parameter) = parameter else { return Ok(()) };

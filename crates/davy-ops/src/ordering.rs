@@ -124,7 +124,7 @@ impl OrderingOps for Tensor {
     }
 
     /// -1, 0 or 1, as each element is negative, zero or positive.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace, exact_out)]
     fn sign(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(sign(x) -> Promoted {
             real => if x > 0.0 { 1.0 } else if x < 0.0 { -1.0 } else { 0.0 as T },
@@ -134,7 +134,7 @@ impl OrderingOps for Tensor {
     }
 
     /// As `sign`, and for a complex number its direction.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace, exact_out)]
     fn sgn(&self) -> Result<Tensor> {
         if !self.dtype().is_complex() {
             return self.sign();
@@ -144,7 +144,7 @@ impl OrderingOps for Tensor {
     }
 
     /// Whether each element's sign bit is set, as it is in -0.0.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn signbit(&self) -> Result<Tensor> {
         pointwise!(signbit(x) -> Predicate { real => x.is_sign_negative(), int => x < 0 }).call([self.into()])
     }
@@ -166,7 +166,7 @@ impl OrderingOps for Tensor {
     }
 
     /// Brings each element within `min` and `max`.
-    #[op(function, method, inplace_function, out, alias = "clip")]
+    #[op(function, method, inplace_function, exact_out, alias = "clip")]
     fn clamp(&self, min: Option<Operand>, max: Option<Operand>, dest: Dest) -> Result<Tensor> {
         let bounds = [min, max].into_iter().flatten();
         let by_numbers = bounds.clone().all(|bound| bound.scalar().is_some());

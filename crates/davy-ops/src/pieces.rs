@@ -1,11 +1,9 @@
 //! Cutting a tensor into views, and copies in which one such piece is replaced.
 
+use davy_core::ops::join::piece_count;
 use davy_core::prelude::*;
 
 use crate::*;
-
-/// More pieces than this would take gigabytes of handles.
-const MAX_PIECES: i64 = 1 << 24;
 
 fn split_axis(input: &Tensor, dim: i64, least_rank: usize) -> Result<i64> {
     let fits = input.dim() >= least_rank;
@@ -50,6 +48,7 @@ impl PieceOps for Tensor {
         if cuts.dim() == 0 {
             return self.tensor_split_with(cuts.item()?.to(), dim);
         }
+        piece_count(&cuts.numel())?;
         self.tensor_split_at_with(&cuts.to_vec::<i64>()?.into_iter().map(Dim::from).collect::<Vec<_>>(), dim)
     }
 
@@ -57,8 +56,8 @@ impl PieceOps for Tensor {
     #[op(function, method)]
     fn tensor_split(&self, sections: i64, #[default(0)] dim: i64) -> Result<Vec<Tensor>> {
         let size = self.size(split_axis(self, dim, 1)?)?;
-        let fits = (1..=MAX_PIECES).contains(&sections);
-        ensure!(fits, Runtime, "sections must be from 1 to {MAX_PIECES}, not {sections}");
+        ensure!(sections > 0, Runtime, "the number of sections must be positive, not {sections}");
+        piece_count(&sections.into())?;
         let start = |piece: i64| size.floor_div(sections) * piece + size.modulo(sections).min(piece);
         (0..sections).map(|piece| self.slice(dim, start(piece), start(piece + 1))).collect()
     }
@@ -120,7 +119,7 @@ impl PieceOps for Tensor {
     }
 
     /// A contiguous copy of what `narrow` views.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn narrow_copy(&self, dim: i64, start: Dim, length: Dim) -> Result<Tensor> {
         ensure!(dim < self.dim() as i64, Runtime, "shape {:?} has no dimension {dim}", self.shape());
         self.narrow(dim, start, length)?.copy_with(Some(MemoryFormat::Contiguous))
@@ -133,7 +132,7 @@ impl PieceOps for Tensor {
     }
 
     /// A copy with `src` in the place of the slice `start:end:step` along `dim`.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn slice_scatter(
         &self,
         src: &Tensor,

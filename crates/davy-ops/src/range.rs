@@ -111,6 +111,10 @@ impl Primitive for Sequence {
     }
 }
 
+fn check_end(end: Scalar, dtype: DType) -> Result<()> {
+    if dtype.is_float() { end.check_fits(dtype) } else { Ok(()) }
+}
+
 fn number(end: Operand) -> Result<Scalar> {
     let Some(tensor) = end.tensor() else { return Ok(end.scalar().expect("it is no tensor")) };
     ensure!(tensor.dim() == 0, Runtime, "an end must have no dimensions, but has shape {:?}", tensor.shape());
@@ -225,6 +229,7 @@ impl RangeOps for Tensor {
         let options = options.or_dtype(natural);
         let dtype = options.dtype();
         ensure!(dtype.is_complex() || !natural.is_complex(), Runtime, "complex ends do not fit {dtype}");
+        [start, end].into_iter().try_for_each(|end| check_end(end, dtype))?;
         let [start, end] =
             [start, end].map(|end| if dtype.is_integer() { end.rounded(dtype) } else { end }.to());
         sequence(steps, Spacing::Between { start, end }, options)
@@ -243,6 +248,7 @@ impl RangeOps for Tensor {
         let wide = Options::new(promotion::promote(natural, DType::Float64), options.device());
         let dtype = options.dtype.unwrap_or(natural);
         ensure!(dtype.is_complex() || !natural.is_complex(), Runtime, "complex ends do not fit {dtype}");
+        [start, end].into_iter().try_for_each(|end| check_end(end, dtype))?;
         let [start, end] = [start, end].map(|end| if dtype.is_integer() { end.rounded(dtype) } else { end });
         let exponents = Tensor::linspace_with(start, end, steps, wide)?;
         exponents.new_full(&[], base)?.pow(&exponents)?.to_dtype(dtype)

@@ -6,28 +6,28 @@ use davy_core::prelude::*;
 #[ops]
 impl RoundingOps for Tensor {
     /// Rounds down.
-    #[op(function, method, inplace_function, out)]
+    #[op(function, method, inplace_function, exact_out)]
     fn floor(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(floor(x) -> Numeric { real => x.floor(), int => x } backward(grad, result) {})
             .apply(dest, [self.into()])
     }
 
     /// Rounds up.
-    #[op(function, method, inplace_function, out)]
+    #[op(function, method, inplace_function, exact_out)]
     fn ceil(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(ceil(x) -> Numeric { real => x.ceil(), int => x } backward(grad, result) {})
             .apply(dest, [self.into()])
     }
 
     /// Rounds towards zero.
-    #[op(function, method, inplace_function, out, alias = "fix")]
+    #[op(function, method, inplace_function, exact_out, alias = "fix")]
     fn trunc(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(trunc(x) -> Numeric { real => x.trunc(), int => x } backward(grad, result) {})
             .apply(dest, [self.into()])
     }
 
     /// Rounds to `decimals` places, and a half to the even neighbour.
-    #[op(function, method, special, inplace_function, out)]
+    #[op(function, method, special, inplace_function, exact_out)]
     fn round(
         &self,
         #[keyword]
@@ -49,7 +49,7 @@ impl RoundingOps for Tensor {
     }
 
     /// What is left after rounding towards zero.
-    #[op(function, method, inplace_function, out)]
+    #[op(function, method, inplace_function, exact_out)]
     fn frac(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(frac(x) -> Numeric { real => x - x.trunc() } backward(grad, result) { x: [] => Ok(grad.clone()) })
             .apply(dest, [self.into()])

@@ -37,6 +37,9 @@ impl Scan {
 
     /// For each element, the one that this scan meets just before it; `first` where there is none.
     fn previous(self, input: &Tensor, first: impl Into<Scalar>) -> Result<Tensor> {
+        if input.numel() == 0 {
+            return Ok(input.clone());
+        }
         let one_wide = DimSet::from_iter([self.dim]).reduce(input.shape(), true);
         let mut parts = [input.new_full(&one_wide, first)?, input.clone()];
         if self.reverse {
@@ -247,7 +250,7 @@ impl ScanOps for Tensor {
     }
 
     /// `logsumexp` of the elements so far at each element along `dim`.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn logcumsumexp(&self, dim: i64) -> Result<Tensor> {
         apply(LogScan { dim: wrap_dim(dim, self.dim())?, reverse: false }, &[self])
     }
@@ -299,8 +302,10 @@ impl ScanOps for Tensor {
         if result.numel() == 0 || result.size(dim)?.surely_le(n) {
             return result.slice(dim, n, i64::MAX)?.copy();
         }
-        for _ in 0..n {
-            let (later, earlier) = (result.slice(dim, 1, i64::MAX)?, result.slice(dim, 0, -1)?);
+        // Without values one round gives the same result, and `n` may be vast.
+        let (rounds, step) = if result.device() == Device::Meta { (1, n) } else { (n, 1) };
+        for _ in 0..rounds {
+            let (later, earlier) = (result.slice(dim, step, i64::MAX)?, result.slice(dim, 0, -step)?);
             result = if result.dtype() == DType::Bool { later.ne(&earlier) } else { later.sub(&earlier) }?;
         }
         Ok(result)

@@ -40,9 +40,6 @@ impl Primitive for Search {
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        if outputs[0].numel() == 0 {
-            return Ok(());
-        }
         let rows = inputs[0].sizes().iter().rev().skip(1).product();
         with_lane!(inputs[0].dtype(), T => {
             let (sorted, values) = (inputs[0].dense::<T>()?, inputs[1].dense::<T>()?);
@@ -63,7 +60,7 @@ fn comparable(tensor: &Tensor, other: Operand) -> Result<[Tensor; 2]> {
         number => {
             // Integers are compared in full, since the number may lie outside a narrow type.
             let dtype = promotion::widened(promotion::result_type(&[tensor.into(), number]));
-            (dtype, tensor.new_zeros_with(&[], dtype.into())?.fill_(number)?)
+            (dtype, tensor.new_zeros_with(&[], dtype.into())?.copy_(number)?)
         }
     };
     Ok([tensor.detach().to_dtype(dtype)?, other.to_dtype(dtype)?])

@@ -124,13 +124,13 @@ fn given_or_usual(dim: Option<i64>, input: &Tensor) -> i64 {
 #[ops]
 impl SoftmaxOps for Tensor {
     /// Exponentiates, and scales so that the elements along `dim` add up to 1.
-    #[op(function, method, special, out)]
+    #[op(function, method, special, exact_out)]
     fn softmax(&self, dim: i64, dtype: Option<DType>) -> Result<Tensor> {
         normalise(self, dim, dtype, false)
     }
 
     /// The logarithm of `softmax`, without its underflow.
-    #[op(function, method, special, out)]
+    #[op(function, method, special, exact_out)]
     fn log_softmax(&self, dim: i64, dtype: Option<DType>) -> Result<Tensor> {
         normalise(self, dim, dtype, true)
     }

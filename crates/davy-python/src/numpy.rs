@@ -1,6 +1,6 @@
 //! Zero-copy exchange with NumPy, through its array interface.
 
-use davy_core::{DType, Device, Tensor, bail, ensure, error, modes};
+use davy_core::{DType, Device, Tensor, bail, ensure, error};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -108,7 +108,7 @@ fn check_exportable(tensor: &Tensor, force: bool) -> davy_core::Result<String> {
         "a tensor on the {} device has no values to share",
         tensor.device()
     );
-    let loses_grad = !force && tensor.requires_grad() && modes::is_grad_enabled();
+    let loses_grad = !force && tensor.is_tracked();
     ensure!(
         !loses_grad,
         Runtime,

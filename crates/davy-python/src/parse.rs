@@ -127,8 +127,7 @@ fn exact_int(object: &Bound<PyAny>) -> PyResult<i64> {
 /// A number, or a tensor that can stand for one without losing a gradient.
 fn to_scalar(object: &Bound<PyAny>) -> Outcome<Option<Scalar>> {
     let Some(tensor) = to_tensor(object) else { return to_number(object) };
-    let loses_grad = |tensor: &Tensor| tensor.requires_grad() && davy_core::modes::is_grad_enabled();
-    Ok((tensor.dim() == 0 && !loses_grad(&tensor)).then(|| tensor.item()).transpose()?)
+    Ok((tensor.dim() == 0 && !tensor.is_tracked()).then(|| tensor.item()).transpose()?)
 }
 
 fn to_float(object: &Bound<PyAny>) -> Outcome<Option<f64>> {

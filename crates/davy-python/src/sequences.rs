@@ -1,7 +1,9 @@
 //! Tensors from nested Python sequences, and back.
 
+use std::collections::HashMap;
+
 use davy_core::{DType, Device, Dim, Scalar, Tensor, modes, promotion};
-use davy_kernels::memory::OutOfMemory;
+use davy_kernels::memory::{OutOfMemory, Scratch};
 use davy_kernels::with_lane;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -38,6 +40,8 @@ struct Collector {
     /// The level at which the numbers are, once one has been seen.
     depth: Option<usize>,
     dtype: Option<DType>,
+    /// The sequences without numbers that have been walked, by address and level. Each is kept alive.
+    hollow: HashMap<(usize, usize), Py<PyAny>>,
 }
 
 impl Collector {
@@ -102,6 +106,11 @@ impl Collector {
         }
         let len = object.len()?;
         self.note_length(level, len)?;
+        // With no numbers to run out of memory, a list that repeats one list at each level would take for ever.
+        let key = (object.as_ptr().addr(), level);
+        if len > 0 && self.shape.contains(&0) && self.hollow.insert(key, object.clone().unbind()).is_some() {
+            return Ok(());
+        }
         (0..len).try_for_each(|index| {
             heed_signals(object.py(), index)?;
             self.visit(&object.get_item(index)?, level + 1)
@@ -156,10 +165,11 @@ pub fn from_data(data: &Bound<PyAny>, dtype: Option<DType>, copy: bool) -> Outco
             .map_err(|error| error.in_op("tensor"))?;
     }
     let shape: Vec<Dim> = collector.shape.iter().map(|&size| size.into()).collect();
-    let numbers = collector.numbers.iter();
-    Ok(
-        davy_kernels::with_element!(dtype, T => Tensor::from_slice(&numbers.map(|number| number.to::<T>()).collect::<Vec<_>>(), &shape))?,
-    )
+    Ok(davy_kernels::with_element!(dtype, T => {
+        let mut elements = Scratch::<T>::new(collector.numbers.len()).map_err(davy_core::Error::from)?;
+        elements.iter_mut().zip(collector.numbers).for_each(|(element, number)| *element = number.to());
+        Tensor::from_slice(&elements, &shape)
+    })?)
 }
 
 #[pyfunction]

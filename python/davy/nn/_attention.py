@@ -59,7 +59,7 @@ class Heads(NamedTuple):
 
         weights = None
         if need_weights:
-            scores = (q * q.shape[3] ** -0.5) @ k.transpose(2, 3)
+            scores = (q * (q.shape[3] or 1) ** -0.5) @ k.transpose(2, 3)
             weights = dropout(
                 (scores if mask is None else scores + mask.to(scores.dtype)).softmax(-1), self.dropout
             )

@@ -151,6 +151,9 @@ impl Pass {
     }
 
     fn send(&mut self, edge: &Edge, grad: Tensor) -> Result<()> {
+        // `set_` or `data` may have given the tensor another shape or type than its producer did.
+        let is_leaf = matches!(edge.node.rule, Rule::Accumulate { .. });
+        let grad = if is_leaf { grad } else { conform(grad, &edge.node.outputs[edge.output])? };
         let arrival = || (edge.node.clone(), smallvec![None; edge.node.outputs.len()]);
         let slot = &mut self.pending.entry(edge.node.sequence).or_insert_with(arrival).1[edge.output];
         *slot = Some(match slot.take() {

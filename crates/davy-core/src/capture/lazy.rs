@@ -174,7 +174,7 @@ pub(crate) fn transfer(op: &dyn Primitive, call: &Call, results: &mut Tensors) -
         return storage::access(targets, rest, 0, &mut |targets, rest| op.cpu_in_place(targets, rest));
     }
     let mut blocks = SmallVec::new();
-    fill_blocks(&inputs, call.outputs, &mut blocks, &|inputs, outputs| op.cpu(inputs, outputs))?;
+    fill_blocks(&inputs, call.outputs, &mut blocks, &|inputs, outputs| op.fill(inputs, outputs))?;
     for (block, Output { dtype, placement, .. }) in blocks.into_iter().zip(call.outputs) {
         let mut storage = Storage::owned(block);
         if op.device() == Some(Device::Xla) {

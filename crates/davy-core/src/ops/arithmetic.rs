@@ -51,15 +51,10 @@ pub fn complex_quotient(x: Complex64, y: Complex64) -> Complex64 {
     if scale == 0.0 { x / 0.0 } else { (x / scale) / (y / scale) }
 }
 
-fn check_alpha(alpha: Scalar, operands: &[Operand]) -> Result<DType> {
-    let dtype = promotion::result_type(operands);
-    let fits = match alpha {
-        Scalar::Bool(_) => dtype == DType::Bool,
-        Scalar::Int(_) => true,
-        _ => promotion::can_cast(alpha.dtype(), dtype),
-    };
-    ensure!(fits, Runtime, "alpha is {alpha}, which does not suit operands of type {dtype}");
-    Ok(dtype)
+fn add_scaled(input: Operand, other: Operand, alpha: Scalar, dest: Dest) -> Result<Tensor> {
+    let dtype = promotion::result_type(&[input, other]);
+    alpha.check_scales(dtype)?;
+    ADD_SCALED.apply_in(dtype, dest, &[input, other, alpha.into()])
 }
 
 #[ops]
@@ -75,11 +70,7 @@ impl Tensor {
         dest: Dest,
     ) -> Result<Tensor> {
         if alpha != Scalar::Int(1) {
-            return ADD_SCALED.apply_in(
-                check_alpha(alpha, &[input, other])?,
-                dest,
-                &[input, other, alpha.into()],
-            );
+            return add_scaled(input, other, alpha, dest);
         }
         pointwise!(add(x, y) -> Promoted {
             common | complex => x + y,
@@ -109,13 +100,10 @@ impl Tensor {
             let negated = match alpha {
                 Scalar::Int(alpha) => Scalar::Int(alpha.wrapping_neg()),
                 Scalar::Float(alpha) => Scalar::Float(-alpha),
+                Scalar::Bool(_) => alpha,
                 other => Scalar::Complex(-other.to::<Complex64>()),
             };
-            return ADD_SCALED.apply_in(
-                check_alpha(alpha, &[input, other])?,
-                dest,
-                &[input, other, negated.into()],
-            );
+            return add_scaled(input, other, negated, dest);
         }
         pointwise!(sub(x, y) -> Numeric {
             common | complex => x - y,
@@ -182,7 +170,7 @@ impl Tensor {
     }
 
     /// Changes each element's sign.
-    #[op(function, method, inplace_function, out, alias = "negative")]
+    #[op(function, method, inplace_function, exact_out, alias = "negative")]
     fn neg(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(neg(x) -> Numeric {
             real | complex => -x,
@@ -204,27 +192,36 @@ impl Tensor {
     }
 
     /// Takes `input` where `condition` is true, and `other` elsewhere.
-    #[op(function, out)]
+    #[op(function, exact_out)]
     fn r#where(condition: &Tensor, input: Operand, other: Operand) -> Result<Tensor> {
-        let dtype = condition.dtype();
-        ensure!(
-            matches!(dtype, DType::Bool | DType::UInt8),
-            Runtime,
-            "the condition must be bool, not {dtype}"
-        );
         let promoted = promotion::result_type(&[input, other]);
-        WHERE.apply_in(promoted, Dest::New, &[condition.into(), input, other])
+        // Programs mask narrow floats with numbers such as -1e9, which PyTorch lets become infinite.
+        [input, other]
+            .into_iter()
+            .filter_map(Operand::scalar)
+            .try_for_each(|number| number.check_fits_widened(promoted))?;
+        condition.choose(input, other)
     }
 
     /// Takes this tensor's elements where `condition` is true, and `other` elsewhere.
     #[op(method, name = "where")]
     fn keep_where(&self, condition: &Tensor, other: Operand) -> Result<Tensor> {
-        condition.choose(self, other)
+        Tensor::r#where(condition, self, other)
     }
 
     /// Takes `if_true` where this tensor is true, and `if_false` elsewhere.
     fn choose(&self, if_true: Operand, if_false: Operand) -> Result<Tensor> {
-        Tensor::r#where(self, if_true, if_false)
+        let dtype = self.dtype();
+        ensure!(
+            matches!(dtype, DType::Bool | DType::UInt8),
+            Runtime,
+            "the condition must be bool, not {dtype}"
+        );
+        WHERE.apply_in(
+            promotion::result_type(&[if_true, if_false]),
+            Dest::New,
+            &[self.into(), if_true, if_false],
+        )
     }
 
     /// Compares with `==`.

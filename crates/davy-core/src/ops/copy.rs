@@ -203,12 +203,15 @@ impl Tensor {
         #[name("non_blocking")]
         _non_blocking: bool,
     ) -> Result<Tensor> {
-        let Some(source) = other.tensor() else { return self.fill_(other) };
+        let source = match other {
+            Operand::Tensor(source) => source,
+            Operand::Scalar(number) => return self.fill_(number.rounded(self.dtype())),
+        };
         // `x[i] += y` ends by copying a view onto itself.
         let same_elements = source.storage().is(self.storage())
             && source.dtype() == self.dtype()
             && **source.placement() == **self.placement();
-        if same_elements && !(modes::is_grad_enabled() && (self.requires_grad() || source.requires_grad())) {
+        if same_elements && !(self.is_tracked() || source.is_tracked()) {
             return Ok(self.clone());
         }
         apply_to(Dest::InPlace, Assign { number: None, device: self.device() }, &[self, source])

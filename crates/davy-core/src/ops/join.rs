@@ -1,6 +1,9 @@
 //! Joining tensors along a dimension, and cutting them apart.
 
+use std::hint::black_box;
+
 use davy_kernels::copy::copy;
+use davy_kernels::memory::OutOfMemory;
 
 use crate::prelude::*;
 
@@ -110,15 +113,23 @@ impl Primitive for Split {
     }
 }
 
-/// The most pieces that one call makes; each costs some hundred bytes even when it has no elements.
+/// The most pieces that one call makes.
 const MAX_PIECES: i64 = 1 << 26;
+/// About what a piece costs, with its Python object, even when it has no elements.
+const PIECE_BYTES: usize = 1024;
 
-fn piece_count(count: &Dim) -> Result<usize> {
+/// Refuses more pieces than there is memory for.
+pub fn piece_count(count: &Dim) -> Result<usize> {
     let Some(count) = count.get() else {
         return Err(error!(Runtime, "the number of pieces must be fixed, but is {count}")
             .hint("give a list of sizes, or cut along a dimension whose size is fixed"));
     };
     ensure!(count <= MAX_PIECES, Runtime, "{count} pieces are more than the limit of {MAX_PIECES}");
+    // Each is a few small allocations, whose failure would end the process, so all are asked for at once.
+    let bytes = count as usize * PIECE_BYTES;
+    if bytes > 1 << 20 {
+        black_box(&mut Vec::<u8>::new()).try_reserve_exact(bytes).map_err(|_| OutOfMemory(bytes))?;
+    }
     Ok(count as usize)
 }
 

@@ -3,7 +3,7 @@
 pub mod arithmetic;
 mod copy;
 mod factory;
-mod join;
+pub mod join;
 pub mod pointwise;
 mod properties;
 mod reshape;

@@ -46,7 +46,7 @@ impl Tensor {
             self.dtype(),
             source.dtype()
         );
-        let tracked = modes::is_grad_enabled() && (self.requires_grad() || source.requires_grad());
+        let tracked = self.is_tracked() || source.is_tracked();
         ensure!(!tracked, Runtime, "gradients cannot flow through this op, but an argument requires them");
         self.set_data(&source)?;
         Ok(self.clone())

@@ -1,12 +1,13 @@
 //! The table of declared ops, from which bindings and stubs are made. `#[ops]` fills it.
 
 mod value;
+mod writing;
 
 pub use inventory::submit;
 pub use value::{Argument, Kind, Returned, ReturnedResult, Value};
+pub use writing::{update, write_out};
 
-use crate::apply::check_result_fits;
-use crate::{DType, Device, Options, Result, Tensor, modes};
+use crate::{DType, Device, Options, Result, Tensor};
 
 /// Keeps the traits of op families from being implemented elsewhere, so that they can grow.
 pub trait Sealed {}
@@ -92,40 +93,4 @@ pub fn factory_options(values: &[Value]) -> Result<(Options, bool)> {
     let allowed = !flag(3) || crate::capture::lazy::is_attached();
     ensure!(allowed, Runtime, "pin_memory=True needs an accelerator, and there is none");
     Ok((Options { dtype: Argument::read(&values[0]), device: Argument::read(&values[2]) }, flag(4)))
-}
-
-/// The in-place form of an op that has no kernel for it.
-pub fn update(target: &Tensor, op: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
-    // The derivative may read the old values, which are about to be lost.
-    let result = if modes::is_grad_enabled() { op(&target.copy()?) } else { op(target) }?;
-    check_result_fits(target, result.shape(), result.dtype())?;
-    target.copy_(&result)
-}
-
-/// The `out=` form of any op: resizes each of `outs` as needed and copies a result into it.
-pub fn write_out(results: &[Tensor], outs: &mut [Tensor], exact: bool) -> Result<()> {
-    ensure!(results.len() == outs.len(), Type, "out must hold {} tensors, not {}", results.len(), outs.len());
-    for (result, out) in results.iter().zip(&*outs) {
-        let tracked = modes::is_grad_enabled() && (result.requires_grad() || out.requires_grad());
-        ensure!(!tracked, Runtime, "gradients cannot flow through out=, but an argument requires them");
-        ensure!(
-            out.device() == result.device(),
-            Runtime,
-            "out is on {}, not {}",
-            out.device(),
-            result.device()
-        );
-        let (wanted, given) = (result.dtype(), out.dtype());
-        ensure!(!exact || wanted == given, Runtime, "out must have type {wanted}, not {given}");
-        let expanded = out.layout().is_ok_and(|layout| layout.is_expanded());
-        ensure!(!expanded, Runtime, "several elements of out share one address");
-        check_result_fits(out, out.shape(), result.dtype())?;
-    }
-    for (result, out) in results.iter().zip(outs) {
-        if out.shape() != result.shape() {
-            out.resize_(result.shape())?;
-        }
-        out.copy_(result)?;
-    }
-    Ok(())
 }

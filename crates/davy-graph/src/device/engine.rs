@@ -284,7 +284,7 @@ impl Engine {
         }
         let results = Generator::redirect_all(&Generator::new(work.occasions[work.started].seed), || {
             if !node.updates {
-                let kernel: &graph::Kernel = &|inputs, outputs| node.op.cpu(inputs, outputs);
+                let kernel: &graph::Kernel = &|inputs, outputs| node.op.fill(inputs, outputs);
                 return graph::compute(&inputs, &node.outputs, node.zeroed, kernel);
             }
             graph::update(&*node.op, &inputs, targets)?;

@@ -106,7 +106,9 @@ impl PiecewiseActivations for Tensor {
     ) -> Result<Tensor> {
         let crossed = min_val.to::<f64>() > max_val.to::<f64>();
         ensure!(!crossed, Value, "min_val is {min_val}, which is above the max_val of {max_val}");
-        activate(HARDTANH, self, &[min_val, max_val].map(|bound| saturate(bound, self.dtype())), inplace)
+        let bounds = [min_val, max_val].map(|bound| saturate(bound, self.dtype()));
+        bounds.iter().try_for_each(|bound| bound.check_fits(self.dtype()))?;
+        activate(HARDTANH, self, &bounds, inplace)
     }
 
     /// `hardtanh` in place.
@@ -136,10 +138,8 @@ impl PiecewiseActivations for Tensor {
     /// Puts `value` in place of the elements that are at most `threshold`.
     #[op(function, functional)]
     fn threshold(&self, threshold: Scalar, value: Scalar, #[default(false)] inplace: bool) -> Result<Tensor> {
-        if self.dtype().is_integer() {
-            threshold.check_fits(self.dtype())?;
-            value.check_fits(self.dtype())?;
-        }
+        threshold.check_fits_widened(self.dtype())?;
+        value.check_fits(self.dtype())?;
         activate(THRESHOLD, self, &[threshold, value], inplace)
     }
 
@@ -150,13 +150,13 @@ impl PiecewiseActivations for Tensor {
     }
 
     /// Zeroes the elements within `lambd` of zero.
-    #[op(function, method, functional, out)]
+    #[op(function, method, functional, exact_out)]
     fn hardshrink(&self, #[default(0.5)] lambd: f64) -> Result<Tensor> {
         activate(HARDSHRINK, self, &[lambd.into()], false)
     }
 
     /// Moves each element towards zero by at most `lambd`.
-    #[op(functional, out)]
+    #[op(functional, exact_out)]
     fn softshrink(&self, #[default(0.5)] lambd: f64) -> Result<Tensor> {
         ensure!(lambd >= 0.0, Runtime, "lambd must be at least 0, not {lambd}");
         activate(SOFTSHRINK, self, &[lambd.into()], false)

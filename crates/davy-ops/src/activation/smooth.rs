@@ -121,7 +121,7 @@ fn exponential_unit(input: &Tensor, alpha: f64, scale: f64, rate: f64, inplace: 
 #[ops]
 impl SmoothActivations for Tensor {
     /// Weighs each element by the normal distribution function of it. `approximate` may be "tanh".
-    #[op(functional, out)]
+    #[op(functional, exact_out)]
     fn gelu(
         &self,
         #[keyword]
@@ -189,13 +189,13 @@ impl SmoothActivations for Tensor {
     }
 
     /// `log(1 + exp(beta * x)) / beta`, or just `x` where `beta * x` is above `threshold`.
-    #[op(functional, out)]
+    #[op(functional, exact_out)]
     fn softplus(&self, #[default(1.0)] beta: f64, #[default(20.0)] threshold: f64) -> Result<Tensor> {
         activate(SOFTPLUS, self, &[beta.into(), threshold.into()], false)
     }
 
     /// `log(sigmoid(x))`, without underflow.
-    #[op(functional, out)]
+    #[op(functional, exact_out)]
     fn logsigmoid(&self) -> Result<Tensor> {
         LOG_SIGMOID.call([self.into()])
     }

@@ -151,9 +151,6 @@ impl Primitive for AttendBackward {
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        if outputs.iter().all(|output| output.numel() == 0) {
-            return Ok(());
-        }
         let [query, key, value] = outputs else { unreachable!("`infer` describes three outputs") };
         let (out, totals, grad) =
             (Strided::new(&inputs[0])?, inputs[1].dense::<f32>()?, Strided::new(&inputs[2])?);

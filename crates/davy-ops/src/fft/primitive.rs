@@ -151,7 +151,6 @@ impl Primitive for Fourier {
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         match (inputs[0].dtype().real(), outputs[0].data::<u8>()) {
-            (_, []) => Ok(()),
             (DType::Float32, output) => self.run::<f32, Complex32>(inputs[0], cast_slice_mut(output)),
             (_, output) => self.run::<f64, Complex64>(inputs[0], cast_slice_mut(output)),
         }

@@ -250,7 +250,7 @@ impl FourierOps for Tensor {
     }
 
     /// The first half of the Hermitian signal of which this is the `hfft`, along `dim`.
-    #[op(fft, out)]
+    #[op(fft, exact_out)]
     fn ihfft(&self, n: Option<Dim>, #[default(-1)] dim: i64, norm: Option<&str>) -> Result<Tensor> {
         IHFFT.along_one(self, n, dim, norm)
     }

@@ -3,8 +3,8 @@
 use davy_core::kernels::index::Combine;
 use davy_core::prelude::*;
 
-use super::{Picking, Taking, check_index_type, put_slices, scatter};
-use crate::require::require;
+use super::{put_slices, scatter};
+use crate::picking::{Picking, Taking, check_index_type};
 use crate::*;
 
 /// Its inputs are the tensor, the values and the index.
@@ -164,7 +164,7 @@ impl Reduction {
 #[ops]
 impl CombineOps for Tensor {
     /// As `scatter`, but what meets is reduced by "sum", "prod", "mean", "amax" or "amin".
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace, exact_out)]
     fn scatter_reduce(
         &self,
         dim: i64,
@@ -182,7 +182,7 @@ impl CombineOps for Tensor {
     }
 
     /// As `index_copy`, but what meets is reduced by "prod", "mean", "amax" or "amin".
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace, exact_out)]
     fn index_reduce(
         &self,
         dim: i64,
@@ -234,7 +234,7 @@ impl CombineOps for Tensor {
         // Slices before the first segment and after the last go to two further ones, which are dropped.
         let places = Tensor::positions(&data.shape()[axis], data.device())?.expand(&data.shape()[..=axis])?;
         let owners = Tensor::searchsorted_with(&bounds, &places, false, true, None, None)?;
-        let spread = |x: &Tensor| (axis + 1..data.dim()).try_fold(x.clone(), |x, _| x.unsqueeze(-1));
+        let spread = |x: &Tensor| with_trailing_ones(x, data.dim() - 1 - axis);
         let mut shape = Shape::from(data.shape());
         shape[axis] = lengths.size(-1)? + 2;
         let (neutral, by) = match reduction {

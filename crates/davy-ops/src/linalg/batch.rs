@@ -14,6 +14,8 @@ use davy_kernels::memory::{OutOfMemory, Scratch};
 use davy_linalg::{Failure, Matrix};
 use smallvec::SmallVec;
 
+use crate::require::in_item;
+
 /// A task gets at least about this many multiplications.
 const TASK_COST: usize = 1 << 15;
 /// An item of more multiplications than this could keep Ctrl-C waiting.
@@ -151,11 +153,6 @@ fn run_on_copy<T: Element>(
         run(&*routine, &slots, &mut copy).map(|()| copy)
     })??);
     Ok(())
-}
-
-/// Names the item of a batch with `rank` dimensions.
-pub fn in_item(error: Error, index: usize, rank: usize) -> Error {
-    if rank == 0 { error } else { error.within(format_args!("batch element {index}")) }
 }
 
 pub fn whole<T: Element>(number: usize) -> T {

@@ -4,7 +4,7 @@ use davy_core::prelude::*;
 use davy_linalg::Field;
 
 use super::batch::{First, for_each, whole, with_field};
-use super::matrices::{Matrices, check_system, diagonals, identity_like, is_tracked};
+use super::matrices::{Matrices, check_system, diagonals, identity_like};
 use super::rules::Rule;
 use super::triangular::{LOWER, UPPER};
 use crate::reduce::apply_pair;
@@ -79,7 +79,7 @@ fn adjoint_if(upper: bool, matrices: &Tensor) -> Result<Tensor> {
 /// Moves the triangle that is to be read to the lower one. A Hermitian matrix is its own adjoint, so
 /// the gradient comes back as it is. That matters for complex numbers, where it is not Hermitian itself.
 fn with_lower_triangle(upper: bool, matrices: &Tensor) -> Result<Tensor> {
-    if !(upper && matrices.dtype().is_complex() && is_tracked(matrices)) {
+    if !(upper && matrices.dtype().is_complex() && matrices.is_tracked()) {
         return adjoint_if(upper, matrices);
     }
     let (values, moved) = (adjoint_if(upper, &matrices.detach())?, matrices.copy()?);
@@ -91,13 +91,13 @@ fn with_lower_triangle(upper: bool, matrices: &Tensor) -> Result<Tensor> {
 #[ops]
 impl CholeskyOps for Tensor {
     /// The lower triangular `L` with `L @ L.mH = input`, or `L.mH` if `upper`. Only that triangle is read.
-    #[op(function, method, linalg, out)]
+    #[op(function, method, linalg, exact_out)]
     fn cholesky(&self, #[default(false)] upper: bool) -> Result<Tensor> {
         Ok(self.cholesky_ex_with(upper, true)?.0)
     }
 
     /// As `cholesky`, with the order of the first leading minor that is not positive, or 0, for an error.
-    #[op(linalg, out, returns(L, info))]
+    #[op(linalg, exact_out, returns(L, info))]
     fn cholesky_ex(
         &self,
         #[keyword]

@@ -4,7 +4,7 @@ use davy_core::prelude::*;
 
 use super::batch::{First, for_each_item};
 use super::lu::check_pivots;
-use super::matrices::{Matrices, diagonals, epsilon};
+use super::matrices::{Matrices, diagonals};
 use super::solve::Factored;
 use crate::reduce::apply_pair;
 use crate::*;
@@ -25,7 +25,7 @@ fn determinant(factored: &Factored) -> Result<Tensor> {
 fn nudged(factored: Factored) -> Result<Factored> {
     let packed = &factored.packed;
     let size = packed.triu()?.vector_norm_with(1, Some(&[-2, -1]), false, None)?.unsqueeze(-1)?;
-    let tiny = size.eq(0)?.choose(1, &size)?.mul(epsilon(packed.dtype()).powf(1.5))?;
+    let tiny = size.eq(0)?.choose(1, &size)?.mul(limits::epsilon(packed.dtype()).powf(1.5))?;
     let packed = packed.add(&diagonals(packed)?.eq(0)?.choose(&tiny, 0)?.diag_embed()?)?;
     Ok(Factored { packed, ..factored })
 }
@@ -106,20 +106,20 @@ fn sign(x: Complex64) -> Complex64 {
 #[ops]
 impl DeterminantOps for Tensor {
     /// The determinant of each matrix.
-    #[op(function, method, linalg, out)]
+    #[op(function, method, linalg, exact_out)]
     fn det(&self) -> Result<Tensor> {
         determinant(&Factored::new(self, false)?.0)
     }
 
     /// The sign of each determinant, and the logarithm of its magnitude.
-    #[op(function, method, out, returns(sign, logabsdet))]
+    #[op(function, method, exact_out, returns(sign, logabsdet))]
     fn slogdet(&self) -> Result<(Tensor, Tensor)> {
         let Factored { packed, pivots, .. } = Factored::new(self, false)?.0;
         apply_pair(Determinant::SignAndLogarithm, &[&packed, &pivots, self])
     }
 
     /// The sign of each determinant, and the logarithm of its magnitude.
-    #[op(linalg, out, hidden, name = "slogdet", returns(sign, logabsdet))]
+    #[op(linalg, exact_out, hidden, name = "slogdet", returns(sign, logabsdet))]
     fn linalg_slogdet(&self) -> Result<(Tensor, Tensor)> {
         self.slogdet()
     }

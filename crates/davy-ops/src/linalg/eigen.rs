@@ -4,7 +4,7 @@ use davy_core::prelude::*;
 use davy_linalg::Field;
 
 use super::batch::{First, for_each_item, refusal, with_field};
-use super::matrices::{Matrices, diagonals, is_tracked, minus_adjoint, over_gaps, product_through};
+use super::matrices::{Matrices, diagonals, minus_adjoint, over_gaps, product_through};
 use super::solve::Factored;
 use crate::reduce::apply_pair;
 use crate::*;
@@ -97,7 +97,7 @@ impl Primitive for Eigen {
 }
 
 fn only_values(matrices: &Tensor, hermitian: bool) -> Result<Tensor> {
-    Ok(apply_many(Eigen { hermitian, vectors: is_tracked(matrices) }, &[matrices])?.swap_remove(0))
+    Ok(apply_many(Eigen { hermitian, vectors: matrices.is_tracked() }, &[matrices])?.swap_remove(0))
 }
 
 /// The matrices, with the triangle that `uplo` names as their lower one.
@@ -127,7 +127,7 @@ impl EigenOps for Tensor {
 
     /// The ascending eigenvalues and orthonormal eigenvectors of Hermitian matrices, of which only the
     /// lower triangle is read, or with a `UPLO` of "U" the upper.
-    #[op(linalg, out, returns(eigenvalues, eigenvectors))]
+    #[op(linalg, exact_out, returns(eigenvalues, eigenvectors))]
     fn eigh(
         &self,
         #[default("L")]
@@ -138,7 +138,7 @@ impl EigenOps for Tensor {
     }
 
     /// The eigenvalues of `eigh`.
-    #[op(linalg, out)]
+    #[op(linalg, exact_out)]
     fn eigvalsh(
         &self,
         #[default("L")]

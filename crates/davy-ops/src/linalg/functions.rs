@@ -65,7 +65,7 @@ impl MatrixFunctionOps for Tensor {
     }
 
     /// The product of `n` copies of each square matrix, or of its inverse if `n` is negative.
-    #[op(function, method, linalg, out)]
+    #[op(function, method, linalg, exact_out)]
     fn matrix_power(&self, n: i64) -> Result<Tensor> {
         Matrices::of_any_type(self)?.square()?;
         let base = match n {
@@ -90,7 +90,7 @@ impl MatrixFunctionOps for Tensor {
     }
 
     /// Orthonormal columns and a Hermitian matrix with no negative eigenvalue, with `U @ H = input`.
-    #[op(linalg, out, name = "polar", returns(U, H))]
+    #[op(linalg, exact_out, name = "polar", returns(U, H))]
     fn polar_decomposition(&self) -> Result<(Tensor, Tensor)> {
         Matrices::of(self)?.tall()?;
         let (left, _, right) = self.detach().svd_with(false, None)?;

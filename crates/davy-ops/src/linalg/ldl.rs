@@ -75,7 +75,7 @@ impl Primitive for LdlSolve {
 #[ops]
 impl LdlOps for Tensor {
     /// As `ldl_factor`, with the position from 1 of the first zero block of `D`, or 0, for an error.
-    #[op(linalg, out, returns(LD, pivots, info))]
+    #[op(linalg, exact_out, returns(LD, pivots, info))]
     fn ldl_factor_ex(
         &self,
         #[keyword]
@@ -91,7 +91,7 @@ impl LdlOps for Tensor {
     }
 
     /// `L @ D @ L.mT`, or `L.mH` if `hermitian`, from the lower triangle, packed as LAPACK's `sytrf` does.
-    #[op(linalg, out, returns(LD, pivots))]
+    #[op(linalg, exact_out, returns(LD, pivots))]
     fn ldl_factor(
         &self,
         #[keyword]
@@ -102,7 +102,7 @@ impl LdlOps for Tensor {
     }
 
     /// The `X` with `A @ X = B`, from the results of `ldl_factor` for `A`.
-    #[op(linalg, out)]
+    #[op(linalg, exact_out)]
     fn ldl_solve(
         #[name("LD")] packed: &Tensor,
         pivots: &Tensor,

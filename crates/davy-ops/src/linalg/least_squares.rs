@@ -2,7 +2,7 @@
 
 use davy_core::prelude::*;
 
-use super::matrices::{Matrices, epsilon, holds_vectors, nothing, product_through, require_same_type};
+use super::matrices::{Matrices, holds_vectors, nothing, product_through, require_same_type};
 use super::rules::Rule;
 use crate::*;
 
@@ -27,7 +27,7 @@ impl Tolerance {
             Some(rtol) => read(rtol)?,
             None => {
                 let longer = Tensor::of_size(Dim::max(rows, columns), device)?.to_dtype(DType::Float64)?;
-                atol.gt(0)?.choose(0, &longer.mul(epsilon(matrices.dtype()))?)?
+                atol.gt(0)?.choose(0, &longer.mul(limits::epsilon(matrices.dtype()))?)?
             }
         };
         Ok(Tolerance { atol, rtol })
@@ -140,7 +140,7 @@ impl LeastSquaresOps for Tensor {
         let rcond = if assumes_full_rank {
             Some(0.0)
         } else {
-            rcond.map(|r| if r < 0.0 { epsilon(dtype) } else { r })
+            rcond.map(|r| if r < 0.0 { limits::epsilon(dtype) } else { r })
         };
         let tolerance = Tolerance::new(self, None, rcond.map(Operand::from))?;
         // A pseudo-inverse that was rounded to single precision would lose more than a solver does.

@@ -154,7 +154,7 @@ pub fn check_pivots(packed: &Tensor, pivots: &Tensor) -> Result<()> {
 #[ops]
 impl LuOps for Tensor {
     /// As `lu_factor`, with the position from 1 of the first zero on the diagonal, or 0, for an error.
-    #[op(linalg, out, returns(LU, pivots, info))]
+    #[op(linalg, exact_out, returns(LU, pivots, info))]
     fn lu_factor_ex(
         &self,
         #[keyword]
@@ -171,7 +171,7 @@ impl LuOps for Tensor {
     }
 
     /// `L` below the diagonal and `U` from it up in one matrix, and the row from 1 swapped with each row.
-    #[op(linalg, out, returns(LU, pivots))]
+    #[op(linalg, exact_out, returns(LU, pivots))]
     fn lu_factor(
         &self,
         #[keyword]
@@ -193,7 +193,7 @@ impl LuOps for Tensor {
     }
 
     /// A permutation, a lower triangle with ones on its diagonal and an upper one, with `P @ L @ U = input`.
-    #[op(linalg, out, returns(P, L, U))]
+    #[op(linalg, exact_out, returns(P, L, U))]
     fn lu(
         &self,
         #[keyword]
@@ -205,7 +205,7 @@ impl LuOps for Tensor {
     }
 
     /// The factors of `linalg.lu` from the results of `linalg.lu_factor`. What is not unpacked is empty.
-    #[op(function, out, returns(P, L, U))]
+    #[op(function, exact_out, returns(P, L, U))]
     fn lu_unpack(
         #[name("LU_data")] packed: &Tensor,
         #[name("LU_pivots")] pivots: &Tensor,
@@ -226,7 +226,7 @@ impl LuOps for Tensor {
 
     /// The `X` with `A @ X = B`, or `X @ A = B` unless `left`, from the results of `lu_factor` for `A`,
     /// or for `A.mH` if `adjoint`.
-    #[op(linalg, out)]
+    #[op(linalg, exact_out)]
     fn lu_solve(
         #[name("LU")] packed: &Tensor,
         pivots: &Tensor,
@@ -252,7 +252,7 @@ impl LuOps for Tensor {
     }
 
     /// The `X` with `A @ X = input`, from the results of `linalg.lu_factor` for `A`.
-    #[op(function, method, out, hidden, name = "lu_solve")]
+    #[op(function, method, exact_out, hidden, name = "lu_solve")]
     fn solved_by_lu(
         &self,
         #[name("LU_data")] packed: &Tensor,

@@ -136,11 +136,6 @@ pub fn solve_broadcast(
     solution.reshape(moved.shape())?.movedim(&Vec::from_iter(0..order.len() as i64), &order)
 }
 
-/// Whether a gradient will be asked of what is computed from `tensor`.
-pub fn is_tracked(tensor: &Tensor) -> bool {
-    modes::is_grad_enabled() && tensor.requires_grad()
-}
-
 /// What stands for a result that was not asked for.
 pub fn nothing(dtype: DType, like: &Tensor) -> Result<Tensor> {
     Tensor::zeros_with(shape![0], Options::new(dtype, like.device()))
@@ -186,9 +181,4 @@ pub fn over_gaps(x: &Tensor, values: &Tensor) -> Result<Tensor> {
     let on_diagonal = Tensor::eye_with(x.size(-1)?, None, Options::new(DType::Bool, x.device()))?;
     let gaps = values.unsqueeze(-2)?.sub(&values.unsqueeze(-1)?)?;
     on_diagonal.choose(0, &x.div(&on_diagonal.choose(1, &gaps)?)?)
-}
-
-/// The distance from one to the next number of this precision.
-pub fn epsilon(dtype: DType) -> f64 {
-    if dtype.real() == DType::Float64 { f64::EPSILON } else { f32::EPSILON.into() }
 }

@@ -58,7 +58,7 @@ fn multiply_chain(matrices: &[Tensor]) -> Result<Tensor> {
 #[ops]
 impl LinalgProductOps for Tensor {
     /// The cross products of the vectors of three elements along `dim`.
-    #[op(linalg, out)]
+    #[op(linalg, exact_out)]
     fn cross(
         &self,
         other: &Tensor,
@@ -79,7 +79,7 @@ impl LinalgProductOps for Tensor {
     }
 
     /// The cross products along `dim`, by default the first dimension of size 3.
-    #[op(function, method, out, hidden, name = "cross")]
+    #[op(function, method, exact_out, hidden, name = "cross")]
     fn cross_along_first(&self, other: &Tensor, dim: Option<i64>) -> Result<Tensor> {
         let Some(dim) = dim.or_else(|| Some(self.shape().iter().position(|size| *size == 3)? as i64)) else {
             bail!(Runtime, "no dimension of shape {:?} has size 3", self.shape())
@@ -88,7 +88,7 @@ impl LinalgProductOps for Tensor {
     }
 
     /// The dot products of the vectors along `dim`, with those of the first operand conjugated.
-    #[op(linalg, out)]
+    #[op(linalg, exact_out)]
     fn vecdot(
         &self,
         y: &Tensor,
@@ -110,7 +110,7 @@ impl LinalgProductOps for Tensor {
     }
 
     /// The product of two or more matrices, in the cheapest order. The first and the last may be vectors.
-    #[op(linalg, out)]
+    #[op(linalg, exact_out)]
     fn multi_dot(tensors: &[Tensor]) -> Result<Tensor> {
         let [first, middle @ .., last] = tensors else {
             bail!(Runtime, "there must be at least 2 tensors, not {}", tensors.len())

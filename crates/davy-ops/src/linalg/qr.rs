@@ -120,7 +120,7 @@ fn check_scales<'a>(packed: &Tensor, tau: &'a Tensor) -> Result<&'a Dim> {
 impl QrOps for Tensor {
     /// Orthonormal columns and an upper triangle with `Q @ R = input`. With the `mode` "complete" `Q` is
     /// square, and with "r" it is left empty.
-    #[op(linalg, out, returns(Q, R))]
+    #[op(linalg, exact_out, returns(Q, R))]
     fn qr(&self, #[default("reduced")] mode: &str) -> Result<(Tensor, Tensor)> {
         match mode {
             "reduced" => apply_pair(Qr::Reduced, &[self]),
@@ -157,7 +157,7 @@ impl QrOps for Tensor {
     }
 
     /// Multiplies `input3` by the `Q` of `geqrf`'s results, or by `Q.mH` if `transpose`, on one side.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn ormqr(
         &self,
         input2: &Tensor,

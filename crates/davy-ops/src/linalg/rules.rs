@@ -4,7 +4,7 @@
 use davy_core::prelude::*;
 use davy_kernels::copy::copy;
 
-use super::matrices::{Matrices, hermitian_part, is_tracked, minus_adjoint, outside_span};
+use super::matrices::{Matrices, hermitian_part, minus_adjoint, outside_span};
 use crate::*;
 
 /// Copies its first input, and has the derivative of this function of the others.
@@ -25,7 +25,7 @@ pub enum Rule {
 impl Rule {
     /// `value` was computed from `operands` unseen by autograd.
     pub fn attach(self, value: Tensor, operands: &[&Tensor]) -> Result<Tensor> {
-        if !operands.iter().any(|operand| is_tracked(operand)) {
+        if !operands.iter().any(|operand| operand.is_tracked()) {
             return Ok(value);
         }
         apply(self, &[&[&value], operands].concat())

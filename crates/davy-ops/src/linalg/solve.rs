@@ -102,7 +102,7 @@ fn as_square(tensor: &Tensor, leading: usize) -> Result<Tensor> {
 #[ops]
 impl SolveOps for Tensor {
     /// The `X` with `input @ X = B`, or `X @ input = B` unless `left`. `B` may hold vectors.
-    #[op(linalg, out)]
+    #[op(linalg, exact_out)]
     fn solve(
         &self,
         #[name("B")] b: &Tensor,
@@ -114,7 +114,7 @@ impl SolveOps for Tensor {
     }
 
     /// As `solve`, with the position from 1 of the first zero pivot, or 0, for an error.
-    #[op(linalg, out, returns(result, info))]
+    #[op(linalg, exact_out, returns(result, info))]
     fn solve_ex(
         &self,
         #[name("B")] b: &Tensor,
@@ -133,19 +133,19 @@ impl SolveOps for Tensor {
     }
 
     /// The inverse of each matrix.
-    #[op(linalg, out)]
+    #[op(linalg, exact_out)]
     fn inv(&self) -> Result<Tensor> {
         Ok(self.inv_ex_with(true)?.0)
     }
 
     /// The inverse of each matrix.
-    #[op(function, method, out, hidden)]
+    #[op(function, method, exact_out, hidden)]
     fn inverse(&self) -> Result<Tensor> {
         self.inv()
     }
 
     /// As `inv`, with the position from 1 of the first zero pivot, or 0, for an error.
-    #[op(linalg, out, returns(inverse, info))]
+    #[op(linalg, exact_out, returns(inverse, info))]
     fn inv_ex(
         &self,
         #[keyword]

@@ -5,7 +5,7 @@ use davy_linalg::Field;
 
 use super::batch::{First, for_each, refusal, with_field};
 use super::eigen::require_free_of_phase;
-use super::matrices::{Matrices, diagonals, is_tracked, minus_adjoint, outside_span};
+use super::matrices::{Matrices, diagonals, minus_adjoint, outside_span};
 use super::matrices::{over_gaps, product_through};
 use crate::*;
 
@@ -95,7 +95,7 @@ fn check_driver(driver: Option<&str>) -> Result<()> {
 impl SvdOps for Tensor {
     /// Orthonormal columns, descending values and orthonormal rows with `U @ diag(S) @ Vh = input`. With
     /// `full_matrices`, `U` and `Vh` are filled up to be square.
-    #[op(linalg, out, returns(U, S, Vh))]
+    #[op(linalg, exact_out, returns(U, S, Vh))]
     fn svd(
         &self,
         #[default(true)] full_matrices: bool,
@@ -107,14 +107,14 @@ impl SvdOps for Tensor {
     }
 
     /// The singular values, descending.
-    #[op(linalg, out)]
+    #[op(linalg, exact_out)]
     fn svdvals(&self, #[keyword] driver: Option<&str>) -> Result<Tensor> {
         check_driver(driver)?;
-        Ok(apply_many(if is_tracked(self) { Svd::Thin } else { Svd::OnlyValues }, &[self])?.swap_remove(0))
+        Ok(apply_many(if self.is_tracked() { Svd::Thin } else { Svd::OnlyValues }, &[self])?.swap_remove(0))
     }
 
     /// As `linalg.svd`, thin if `some`, and with `V` for `Vh`. Without `compute_uv`, `U` and `V` are zeros.
-    #[op(function, method, out, hidden, name = "svd", returns(U, S, V))]
+    #[op(function, method, exact_out, hidden, name = "svd", returns(U, S, V))]
     fn svd_of_some(
         &self,
         #[default(true)] some: bool,

@@ -81,7 +81,7 @@ impl Primitive for Triangular {
 #[ops]
 impl TriangularOps for Tensor {
     /// The `X` with `input @ X = B` for triangular `input`, or with `X @ input = B` unless `left`.
-    #[op(linalg, out)]
+    #[op(linalg, exact_out)]
     fn solve_triangular(
         &self,
         #[name("B")] b: &Tensor,
@@ -100,7 +100,7 @@ impl TriangularOps for Tensor {
     }
 
     /// The `X` with `A @ X = input` for triangular `A` or its transpose, and a copy of `A`.
-    #[op(function, method, out, hidden, returns(solution, cloned_coefficient))]
+    #[op(function, method, exact_out, hidden, returns(solution, cloned_coefficient))]
     fn triangular_solve(
         &self,
         #[name("A")] a: &Tensor,

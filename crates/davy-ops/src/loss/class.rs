@@ -298,11 +298,7 @@ impl<'a> Samples<'a> {
                 input.dtype(),
                 weight.dtype()
             );
-            ensure!(
-                !(weight.requires_grad() && modes::is_grad_enabled()),
-                Runtime,
-                "the weight requires a gradient, but none flows to it"
-            );
+            ensure!(!weight.is_tracked(), Runtime, "the weight requires a gradient, but none flows to it");
         }
         if input.dim() == 2 {
             return Ok(Samples { scores: input.clone(), targets: target.clone(), weight, shape });

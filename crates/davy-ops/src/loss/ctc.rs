@@ -124,7 +124,7 @@ impl AlignmentLosses for Tensor {
     ) -> Result<Tensor> {
         let (reduction, unbatched) = (Reduction::new(None, None, reduction)?, log_probs.dim() == 2);
         let scores = if unbatched { log_probs.unsqueeze(1)? } else { log_probs.clone() };
-        let op = Ctc { blank, zero_infinity, sloped: scores.requires_grad() && modes::is_grad_enabled() };
+        let op = Ctc { blank, zero_infinity, sloped: scores.is_tracked() };
         let mut losses =
             apply_many(op, &[&scores, &targets.detach(), input_lengths, target_lengths])?.remove(0);
         if zero_infinity {

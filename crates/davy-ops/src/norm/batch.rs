@@ -6,9 +6,7 @@ use davy_kernels::norm::batch;
 use davy_kernels::simd::Level;
 
 use super::layer::normalise_groups;
-use super::{
-    Affine, along_channels, check_floats, check_parameter, dense, scale_channels, standardise, widen,
-};
+use super::{Affine, along_channels, check_parameter, dense, scale_channels, standardise, widen};
 use crate::forms;
 use crate::*;
 
@@ -294,7 +292,7 @@ fn running<'a>(
     );
     for (name, statistic) in [("running_mean", mean), ("running_var", variance)] {
         check_parameter(name, statistic, &shape[1..2], input)?;
-        let tracked = statistic.is_some_and(Tensor::requires_grad) && modes::is_grad_enabled();
+        let tracked = statistic.is_some_and(Tensor::is_tracked);
         ensure!(!tracked, Runtime, "{name} requires a gradient, but none flows to it");
     }
     Ok(mean.zip(variance).map(Into::into))
@@ -316,8 +314,7 @@ fn normalise(
         let Some([mean, variance]) = running else {
             bail!(Runtime, "running_mean and running_var are needed outside training")
         };
-        let recorded = modes::is_grad_enabled()
-            && [Some(input), weight, bias].into_iter().flatten().any(Tensor::requires_grad);
+        let recorded = [Some(input), weight, bias].into_iter().flatten().any(Tensor::is_tracked);
         // A training step may move the statistics before this call's backward pass reads them.
         return if recorded { run(&mean.copy()?, &variance.copy()?) } else { run(mean, variance) };
     }

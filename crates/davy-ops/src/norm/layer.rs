@@ -5,7 +5,8 @@ use davy_kernels::math::Real;
 use davy_kernels::norm::layer;
 use davy_kernels::simd::Level;
 
-use super::{Affine, check_floats, check_parameter, dense, scale_channels, standardise, widen};
+use super::{Affine, check_parameter, dense, scale_channels, standardise, widen};
+use crate::require::check_floats;
 
 /// Takes the input, then its weight and bias.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -195,8 +196,7 @@ impl LayerNormOps for Tensor {
             Value,
             "the shape {shape:?} is shorter than the normalized_shape {normalized_shape:?}"
         );
-        let eps =
-            eps.unwrap_or(if dtype.real() == DType::Float64 { f64::EPSILON } else { f32::EPSILON.into() });
+        let eps = eps.unwrap_or(limits::epsilon(dtype.real().lane()));
         let weight = weight
             .map(|weight| weight.to_dtype(if weight.dtype() == dtype { dtype } else { dtype.lane() }))
             .transpose()?;

@@ -123,7 +123,7 @@ fn layout_source<'a>(input: &'a Tensor, pooling: &Pooling, in_volumes: bool) -> 
 /// The maxima and, if asked for, their indices.
 fn maxima(input: &Tensor, pooling: Pooling, return_indices: bool) -> Result<Vec<Tensor>> {
     check_dtype(input, pooling.axes[0].is_some())?;
-    let indexed = return_indices || (input.requires_grad() && modes::is_grad_enabled());
+    let indexed = return_indices || input.is_tracked();
     let source = layout_source(input, &pooling, pooling.axes[0].is_some());
     let outputs = apply_many(MaxPool { pooling, indexed }, &[input])?.into_iter();
     outputs
@@ -248,7 +248,7 @@ macro_rules! poolings {
 
             $(
                 /// The mean of each window, or its sum over `divisor_override`.
-                #[op(functional, out)]
+                #[op(functional, exact_out)]
                 fn $average(
                     &self,
                     kernel_size: &[i64],

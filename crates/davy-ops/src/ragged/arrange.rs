@@ -7,7 +7,7 @@ use davy_core::prelude::*;
 use super::offsets::sequence_count;
 use super::primitives::{repeated, with_rows};
 use super::{Ragged, common_levels, ends, lengths, named, offsets_of, starts};
-use crate::gather::{Picking, Taking};
+use crate::picking::{Picking, Taking};
 use crate::*;
 
 /// Picks rows of a padded tensor by their sequence and their position in it.

@@ -95,8 +95,7 @@ impl Ragged {
     fn scaled_sums(&self, kind: SequencePool) -> Result<Tensor> {
         let (dtype, offsets) = (self.values.dtype(), self.innermost());
         if kind == SequencePool::Sum {
-            let dtype = if dtype.is_float_or_complex() { dtype } else { DType::Int64 };
-            return sums(&self.values.to_dtype(dtype)?, offsets);
+            return sums(&self.values.to_dtype(promotion::widened(dtype))?, offsets);
         }
         ensure!(dtype.is_float_or_complex(), Runtime, "an average needs floats, not {dtype}");
         // A sum or a length may be beyond the range of a narrow float.
@@ -116,6 +115,6 @@ impl Ragged {
 
     /// A vector, shaped to broadcast over the features of rows.
     fn column(&self, vector: &Tensor) -> Result<Tensor> {
-        (1..self.values.dim()).try_fold(vector.clone(), |column, _| column.unsqueeze(-1))
+        with_trailing_ones(vector, self.values.dim() - 1)
     }
 }

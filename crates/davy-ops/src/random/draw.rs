@@ -10,7 +10,7 @@ use davy_kernels::layout::{Layout, Sizes};
 use davy_kernels::memory::{Block, Scratch};
 use davy_kernels::random::{self, Engine, Span};
 
-use super::spans::{greatest, last_exact};
+use super::spans::last_exact;
 use super::stablehlo;
 
 /// Some of these take a tensor, which is checked before anything is drawn.
@@ -212,7 +212,7 @@ impl Primitive for Draw {
         match self.distribution {
             Distribution::Uniform { from, to } => {
                 suits(dtype.is_float_or_complex())?;
-                let fits = [from, to, to - from].iter().all(|value| value.abs() <= greatest(dtype));
+                let fits = [from, to, to - from].iter().all(|value| value.abs() <= limits::greatest(dtype));
                 ensure!(
                     fits,
                     Runtime,

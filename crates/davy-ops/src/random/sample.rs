@@ -1,7 +1,6 @@
 //! Random numbers with parameters of their own for each element, drawn in row-major order.
 
 use davy_core::prelude::*;
-use davy_kernels::dtype::{bf16, f16};
 use davy_kernels::{random, special};
 
 use crate::forms::random::Stream;
@@ -28,26 +27,6 @@ fn sample(law: Law, parameters: &[&Tensor], generator: Option<&Generator>) -> Re
     apply(Sample { law, generator: Generator::or_global(generator) }, parameters)
 }
 
-/// The least positive normal number of a float type, and its distance from 1 to the next number.
-fn precision(dtype: DType) -> (f64, f64) {
-    match dtype {
-        DType::Float16 => (f16::MIN_POSITIVE.into(), f16::EPSILON.into()),
-        DType::BFloat16 => (bf16::MIN_POSITIVE.into(), bf16::EPSILON.into()),
-        DType::Float32 => (f32::MIN_POSITIVE.into(), f32::EPSILON.into()),
-        _ => (f64::MIN_POSITIVE, f64::EPSILON),
-    }
-}
-
-fn check_float(parameter: &Tensor) -> Result<()> {
-    ensure!(
-        parameter.dtype().is_float(),
-        NotImplemented,
-        "parameters must be floats, not {}",
-        parameter.dtype()
-    );
-    Ok(())
-}
-
 #[typetag::serde(name = "sample")]
 impl Primitive for Sample {
     fn name(&self) -> &'static str {
@@ -58,7 +37,7 @@ impl Primitive for Sample {
         let count = if let Law::Binomial = self.law { 2 } else { 1 };
         ensure!(inputs.len() == count, Runtime, "there must be {count} parameters, not {}", inputs.len());
         let (first, last) = (inputs[0], inputs[count - 1]);
-        check_float(first)?;
+        check_floats(first)?;
         let alike = first.dtype() == last.dtype() && Dim::require_all_eq(first.shape(), last.shape());
         ensure!(
             alike,
@@ -87,7 +66,7 @@ impl Primitive for Sample {
         {
             bail!(Runtime, "a rate must be zero or more, not {rate}");
         }
-        let (least, _) = precision(inputs[0].dtype());
+        let least = limits::least_normal(inputs[0].dtype());
         let (second, mut output) = (second.as_deref().unwrap_or(&first), outputs[0].overwrite::<f64>()?);
         self.generator.draw(|engine| {
             for ((slot, &first), &second) in output.iter_mut().zip(first.iter()).zip(second) {
@@ -111,7 +90,7 @@ impl Primitive for Sample {
                 stream.poisson(first.max(0))
             }
             Law::Binomial => stream.binomial(first, first.alike(call.inputs[1])),
-            Law::Gamma => stream.gamma(first).max(precision(call.dtype()).0),
+            Law::Gamma => stream.gamma(first).max(limits::least_normal(call.dtype())),
         }
         .only()
     }
@@ -142,7 +121,7 @@ impl SampleOps for Tensor {
     fn binomial(count: &Tensor, prob: &Tensor, generator: Option<&Generator>) -> Result<Tensor> {
         [count, prob]
             .into_iter()
-            .try_for_each(check_float)
+            .try_for_each(check_floats)
             .map_err(|error| error.with_kind(ErrorKind::Value))?;
         let shape = broadcast_shapes(count.shape(), prob.shape())?;
         sample(Law::Binomial, &[&count.expand(&shape)?, &prob.expand(&shape)?], generator)
@@ -164,10 +143,10 @@ impl SampleOps for Tensor {
     /// Shares that add up to one along the last dimension, with these concentrations.
     #[op(function, name = "_sample_dirichlet")]
     fn sample_dirichlet(&self, generator: Option<&Generator>) -> Result<Tensor> {
-        check_float(self)?;
+        check_floats(self)?;
         let amounts = self.to_dtype(DType::Float64)?.standard_gamma_with(generator)?;
         let shares = amounts.div(&amounts.sum_with(Some(&[-1]), true, None)?)?;
-        let (least, epsilon) = precision(self.dtype());
+        let (least, epsilon) = (limits::least_normal(self.dtype()), limits::epsilon(self.dtype()));
         shares.clamp_with(Some(least.into()), Some((1.0 - epsilon / 2.0).into()))?.to_dtype(self.dtype())
     }
 

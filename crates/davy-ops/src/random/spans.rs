@@ -6,16 +6,6 @@ use davy_kernels::random::Span;
 /// From this many integers on, the remainder of a single word would be too biased.
 const WIDE: u64 = 1 << 28;
 
-/// The greatest finite value of a floating type.
-pub(super) fn greatest(dtype: DType) -> f64 {
-    match dtype.real() {
-        DType::Float16 => davy_kernels::dtype::f16::MAX.into(),
-        DType::BFloat16 => davy_kernels::dtype::bf16::MAX.into(),
-        DType::Float32 => f32::MAX.into(),
-        _ => f64::MAX,
-    }
-}
-
 /// The integer up to which a type holds all exactly.
 pub(super) fn last_exact(dtype: DType) -> i64 {
     match dtype.real() {
@@ -31,7 +21,7 @@ pub(super) fn last_exact(dtype: DType) -> i64 {
 
 fn holds(dtype: DType, value: i64) -> bool {
     match dtype {
-        _ if dtype.is_float() => value.unsigned_abs() as f64 <= greatest(dtype),
+        _ if dtype.is_float() => value.unsigned_abs() as f64 <= limits::greatest(dtype),
         DType::Bool | DType::UInt8 => (0..=last_exact(dtype)).contains(&value),
         _ => (!last_exact(dtype)..=last_exact(dtype)).contains(&value),
     }

@@ -1,6 +1,8 @@
 //! A layer as a loop over other ops, for higher derivatives and complex numbers.
 
+use davy_core::kernels::memory::Scratch;
 use davy_core::kernels::recurrent::{Cell, Schedule, Weights};
+use davy_core::ops::join::piece_count;
 use davy_core::prelude::*;
 
 use super::fused::{Order, Recur};
@@ -71,9 +73,10 @@ fn sweep(
 }
 
 /// A permutation and its inverse.
-fn permutation(indices: impl Iterator<Item = usize>, like: &Tensor) -> Result<[Tensor; 2]> {
-    let indices = Vec::from_iter(indices.map(|index| index as i64));
-    let indices = Tensor::from_slice(&indices, shape![indices.len()])?;
+fn permutation(indices: impl Iterator<Item = usize>, len: usize, like: &Tensor) -> Result<[Tensor; 2]> {
+    let mut list = Scratch::<i64>::new(len)?;
+    list.iter_mut().zip(indices).for_each(|(slot, index)| *slot = index as i64);
+    let indices = Tensor::from_slice(&list, shape![len])?;
     let indices = indices.to_with(Some(like.device()), None, false, false, None)?;
     Ok([indices.clone(), indices.argsort()?])
 }
@@ -89,14 +92,18 @@ impl Recur {
     /// The result and the final states, from inputs that have been checked.
     pub fn composite(self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         let (input, schedule) = (inputs[0], &self.read_schedule(inputs)?);
-        let sizes = Vec::from_iter((0..schedule.steps()).map(|step| schedule.active(step)));
+        let sizes =
+            Vec::from_iter((0..piece_count(&schedule.steps().into())?).map(|step| schedule.active(step)));
         let rows = sizes
             .iter()
             .enumerate()
             .flat_map(|(step, &size)| (0..size).map(move |rank| schedule.row(step, rank)));
-        let [by_step, by_row] = permutation(rows, input)?;
-        let [by_rank, by_sequence] =
-            permutation((0..schedule.sequences()).map(|rank| schedule.sequence(rank)), input)?;
+        let [by_step, by_row] = permutation(rows, schedule.rows(), input)?;
+        let [by_rank, by_sequence] = permutation(
+            (0..schedule.sequences()).map(|rank| schedule.sequence(rank)),
+            schedule.sequences(),
+            input,
+        )?;
 
         let rows = input.flatten_with(0, -2)?.index_select(0, &by_step)?;
         let (states, weights) = inputs[1..].split_at(self.state_count());

@@ -73,7 +73,7 @@ impl CovarianceOps for Tensor {
     }
 
     /// Scales down each slice along `dim` whose norm of order `p` is above `maxnorm`.
-    #[op(function, method, inplace, out)]
+    #[op(function, method, inplace, exact_out)]
     fn renorm(&self, p: f64, dim: i64, maxnorm: f64) -> Result<Tensor> {
         ensure!(
             p > 0.0 && maxnorm >= 0.0,

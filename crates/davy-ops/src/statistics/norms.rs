@@ -221,7 +221,7 @@ impl VectorNormOps for Tensor {
     }
 
     /// The vector norm of order `p`, by default 2, along `dim` or over all the elements.
-    #[op(function, method, out)]
+    #[op(function, method, exact_out)]
     fn norm(
         &self,
         p: Option<Scalar>,
@@ -233,7 +233,7 @@ impl VectorNormOps for Tensor {
     }
 
     /// With a `p` of "fro", the Euclidean norm; with "nuc", the sum of the singular values.
-    #[op(function, method, out, hidden, name = "norm")]
+    #[op(function, method, exact_out, hidden, name = "norm")]
     fn named_norm(
         &self,
         p: &str,
@@ -248,7 +248,7 @@ impl VectorNormOps for Tensor {
     }
 
     /// A vector norm over one dimension, or a matrix norm over two. With no `ord` it is Euclidean.
-    #[op(linalg, out, hidden, name = "norm")]
+    #[op(linalg, exact_out, hidden, name = "norm")]
     fn vector_or_matrix_norm(
         &self,
         ord: Option<Scalar>,
@@ -266,7 +266,7 @@ impl VectorNormOps for Tensor {
     }
 
     /// With an `ord` of "fro" or "nuc", the Frobenius or the nuclear norm of matrices.
-    #[op(linalg, out, hidden, name = "norm")]
+    #[op(linalg, exact_out, hidden, name = "norm")]
     fn named_matrix_norm(
         &self,
         ord: &str,
@@ -278,7 +278,7 @@ impl VectorNormOps for Tensor {
     }
 
     /// With an `ord` of "fro" or "nuc", the Frobenius or the nuclear norm of each matrix.
-    #[op(linalg, out, name = "matrix_norm")]
+    #[op(linalg, exact_out, name = "matrix_norm")]
     fn named_norm_of_matrices(
         &self,
         #[default("fro")] ord: &str,
@@ -291,7 +291,7 @@ impl VectorNormOps for Tensor {
 
     /// Each matrix's greatest sum of magnitudes in a column (`ord` 1) or row (infinity), or its greatest
     /// singular value (2). A negative `ord` takes the least.
-    #[op(linalg, out)]
+    #[op(linalg, exact_out)]
     fn matrix_norm(
         &self,
         ord: Scalar,
@@ -303,13 +303,13 @@ impl VectorNormOps for Tensor {
     }
 
     /// The sum of the singular values of the matrices in `dim`.
-    #[op(function, out, hidden)]
+    #[op(function, exact_out, hidden)]
     fn nuclear_norm(&self, dim: Option<&[i64]>, #[default(false)] keepdim: bool) -> Result<Tensor> {
         self.named_matrix_norm_with("nuc", dim, keepdim, None)
     }
 
     /// The Euclidean norm over one or two dimensions.
-    #[op(function, out, hidden)]
+    #[op(function, exact_out, hidden)]
     fn frobenius_norm(&self, dim: &[i64], #[default(false)] keepdim: bool) -> Result<Tensor> {
         self.named_norm_with("fro", Some(dim), keepdim, None)
     }
