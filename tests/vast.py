@@ -160,7 +160,8 @@ PROGRAMS = {
     # The largest tensor is what the steps keep for their gradients.
     "recurrent": Rows(lstm, FLOATS, (32, 2), 31, size=32 * 6 * 16),
     "fft": Rows(lambda lib, x: lib.fft.rfft(x), FLOATS, (1024,), 31),
-    "linalg": Rows(solve, FLOATS, (16, 16), 31, [(16, 1)]),
+    # It works on a copy in float64, which at this size passes 2^33 bytes.
+    "linalg": Rows(solve, FLOATS, (16, 16), 30, [(16, 1)]),
     "fused chain": Rows(compiled(lambda x: (x * 2 + 1).relu() > 2), FLOATS, (1001,), 32),
     "fused reduction": Rows(compiled(lambda x: (x * 2 + 1).relu().sum(1)), FLOATS, (1001,), 31),
 }
