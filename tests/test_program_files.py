@@ -278,6 +278,13 @@ def test_the_gradient_of_a_pooling_is_refused_for_integers():
         opened(edited(data, ["nodes", 0, "op", "average_pool", "transposed"], True))
 
 
+def test_a_long_path_of_state_is_no_nesting_to_load(data):
+    name = "a." * 1_000_000 + "b"
+    assert (
+        name in opened(edited(data, ["state"], lambda state: [*state, state[0] | {"name": name}])).state_dict
+    )
+
+
 def test_the_deepest_size_that_can_be_recorded_can_be_loaded():
     class Deep(nn.Module):
         def __init__(self, depth):

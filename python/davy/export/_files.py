@@ -62,4 +62,3 @@ def _check_signature(exported: ExportedProgram) -> None:
         rebuild(layout, stand_ins)
         if list(stand_ins) or [type(flag) for flag in signature[f"tracked_{side}"]] != [bool] * count:
             raise ValueError(f"it does not describe {count} {side}")
-    exported.module()

@@ -133,14 +133,13 @@ class _Holder(Module):
     """Holds state under its path. The program reads these very tensors, so none can be replaced."""
 
     def _hold(self, path: str, tensor: Tensor) -> None:
-        name, _, rest = path.partition(".")
-        if rest:
-            holder: Any = self._modules.setdefault(name, _Holder())
-            holder._hold(rest, tensor)
-        elif isinstance(tensor, Parameter):
-            self._parameters[name] = tensor
-        else:
-            self._buffers[name] = tensor
+        *owners, name = path.split(".")
+        holder: Any = self
+        for owner in owners:
+            if owner not in holder._modules:
+                holder._modules[owner] = _Holder()
+            holder = holder._modules[owner]
+        (holder._parameters if isinstance(tensor, Parameter) else holder._buffers)[name] = tensor
 
     def __setattr__(self, name: str, value: Any) -> None:
         if any(name in vars(self).get(table, ()) for table in ("_parameters", "_buffers", "_modules")):
