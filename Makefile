@@ -8,7 +8,7 @@ TARGET := $(TARGETS)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 export PYO3_BUILD_EXTENSION_MODULE := 1
 export PYO3_NO_PYTHON := 1
 
-.PHONY: demo test lint bench build dev extension stubs wheel
+.PHONY: demo test lint sweep valgrind bench build dev extension stubs wheel
 
 demo: build .venv/.demo
 	$(BIN)/python -m davy run examples/digits.py
@@ -26,6 +26,12 @@ lint: .venv/.test .venv/.lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+# Valgrind's own arithmetic differs at NaN, and `math` has no unsafe code.
+VALGRIND := valgrind --error-exitcode=1 --partial-loads-ok=no --redzone-size=256 --fair-sched=yes
+valgrind:
+	DAVY_EXACT_BLOCKS=1 cargo test -p davy-kernels --lib --config "target.'cfg(all())'.runner='$(VALGRIND)'" \
+		-- --skip math:: --test-threads=1
 
 bench: build .venv/.test .venv/.bench
 	$(BIN)/python benchmarks/report.py

@@ -27,6 +27,7 @@ PRELUDE = """
 
 ENDLESS = {
     "product": "davy.ones(1, 1).expand(3000, 10**8) @ davy.ones(1, 1).expand(10**8, 3000)",
+    "narrow result": "F.conv1d(davy.ones(1, 2, 8_000_000).half(), davy.ones(2, 2, 4_000_000).half())",
     "attention": "attend(tokens)",
     "convolution": "F.conv1d(davy.ones(1, 2, 8_000_000), davy.ones(2, 2, 4_000_000))",
     "pooling": "F.max_pool2d(davy.ones(1, 4000, 4000), (2000, 40), 1)",

@@ -139,6 +139,15 @@ impl Error {
         self
     }
 
+    /// Says it in the caller's terms, unless the cause lies outside the arguments.
+    #[doc(hidden)]
+    #[cold]
+    pub fn reworded(self, other: Error) -> Error {
+        let is_outside =
+            matches!(self.kind(), ErrorKind::OutOfMemory | ErrorKind::External | ErrorKind::Interrupted);
+        if is_outside { self } else { other }
+    }
+
     /// The outermost op names the error, since that is the one the user called.
     #[doc(hidden)]
     #[cold]

@@ -241,13 +241,14 @@ impl Storage {
         self.0.attachment.get_or_init(|| Box::new(T::default())).downcast_ref()
     }
 
-    /// The address, and whether it may be written. It is stable from now on.
-    pub fn expose(&self) -> Result<(*mut u8, bool)> {
+    /// The address of at least `needed` bytes, and whether they may be written. It is stable from now on.
+    pub fn expose(&self, needed: usize) -> Result<(*mut u8, bool)> {
         capture::settle(self)?;
         let read = |memory: &Memory| {
+            let (start, len) = memory.present()?;
+            ensure!(needed <= len, Runtime, "the tensor reaches byte {needed} of a storage of {len} bytes");
             self.0.exposed.store(true, Relaxed);
-            let (start, _) = memory.present()?;
-            Ok::<_, crate::Error>((start.as_ptr().expose_provenance(), !memory.is_read_only()))
+            Ok((start.as_ptr().expose_provenance(), !memory.is_read_only()))
         };
         let (start, writable) = match self.0.memory.try_read() {
             Ok(memory) => read(&memory),
@@ -298,10 +299,12 @@ impl Storage {
 
     /// Some of these bytes, as a storage of their own. From now on this one's address is stable.
     pub fn part(&self, range: Range<usize>) -> Result<Storage> {
-        let exposed = (self.device() != Device::Meta).then(|| self.expose()).transpose()?;
         let len = self.nbytes();
         ensure!(range.start <= range.end && range.end <= len, Index, "bytes {range:?} are not among {len}");
-        let Some((start, writable)) = exposed else { return Ok(Storage::meta(range.len())) };
+        if self.device() == Device::Meta {
+            return Ok(Storage::meta(range.len()));
+        }
+        let (start, writable) = self.expose(range.end)?;
         match NonNull::new(start.wrapping_add(range.start)).filter(|_| !range.is_empty()) {
             Some(start) => {
                 // SAFETY: in bounds, and an exposed storage keeps the memory that it has handed out.

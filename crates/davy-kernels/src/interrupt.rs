@@ -50,7 +50,8 @@ pub fn clear() {
 
 #[inline]
 pub fn current() -> Stop {
-    STOP.get()
+    // To unwind a second time, from a destructor, would abort.
+    if std::thread::panicking() { Stop::Never } else { STOP.get() }
 }
 
 #[inline(always)]
@@ -70,7 +71,7 @@ fn heed() {
         Stop::AfterGrace => waited() > GRACE,
         Stop::IfRepeatable | Stop::AtOnce => true,
     };
-    if stops && !std::thread::panicking() {
+    if stops {
         resume_unwind(Box::new(Stopped));
     }
 }

@@ -177,7 +177,7 @@ impl<T: Element> DerefMut for DenseMut<'_, T> {
 impl<T: Element> Drop for DenseMut<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(buffer) = &self.buffer {
+        if let Some(buffer) = self.buffer.as_ref().filter(|_| !std::thread::panicking()) {
             let packed = self.target.packed();
             copy(&mut self.target, View::new(cast_slice(buffer), &packed, T::DTYPE));
         }

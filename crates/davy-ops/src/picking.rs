@@ -134,12 +134,12 @@ impl Picking {
         let (own, given) = (input.dtype(), values.dtype());
         ensure!(own == given, Runtime, "the values must have the tensor's type, {own}, not {given}");
         let shape = self.shape(input.shape(), indices)?;
-        let refuse = |_| {
-            error!(
+        let refuse = |error: Error| {
+            error.reworded(error!(
                 Runtime,
                 "values of shape {:?} do not broadcast to the {shape:?} that are indexed",
                 values.shape()
-            )
+            ))
         };
         let values = values.expand(&shape).map_err(refuse)?;
         apply_to(dest, Put { picking: self, combine }, &[&[input, &values], indices].concat())

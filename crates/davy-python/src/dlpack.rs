@@ -133,17 +133,22 @@ unsafe extern "C" fn delete_export<M>(managed: *mut M) {
 }
 
 /// The pointer in a capsule that nobody has consumed.
-fn unconsumed<M: Managed>(capsule: *mut ffi::PyObject) -> Option<*mut M> {
-    // SAFETY: callers pass a live object, and any object may be asked whether it is a valid capsule.
+///
+/// # Safety
+/// `capsule` must be an object, and the thread attached.
+unsafe fn unconsumed<M: Managed>(capsule: *mut ffi::PyObject) -> Option<*mut M> {
+    // SAFETY: any object may be asked whether it is a valid capsule.
     unsafe {
         (ffi::PyCapsule_IsValid(capsule, M::NAME.as_ptr()) == 1)
             .then(|| ffi::PyCapsule_GetPointer(capsule, M::NAME.as_ptr()).cast())
     }
 }
 
-extern "C" fn drop_capsule<M: Managed>(capsule: *mut ffi::PyObject) {
+unsafe extern "C" fn drop_capsule<M: Managed>(capsule: *mut ffi::PyObject) {
+    // SAFETY: the interpreter calls this with the capsule that it is about to free.
+    let take = || unsafe { unconsumed::<M>(capsule) }.map(Owner);
     // Told that the GIL is held, PyO3 releases a Python owner now and not at its next call.
-    Python::try_attach(|_| drop(unconsumed::<M>(capsule).map(Owner)));
+    Python::try_attach(|_| drop(take()));
 }
 
 fn export<M: Managed>(
@@ -196,7 +201,10 @@ pub fn _to_dlpack(py: Python<'_>, tensor: Handle, versioned: bool) -> PyResult<B
     })
 }
 
-fn import<M: Managed>(capsule: &Bound<PyAny>, managed: *mut M) -> Outcome<Tensor> {
+/// `None` unless it is a capsule of this kind that nobody has consumed.
+fn import<M: Managed>(capsule: &Bound<PyAny>) -> Outcome<Option<Tensor>> {
+    // SAFETY: a `Bound` is an object on an attached thread.
+    let Some(managed) = (unsafe { unconsumed::<M>(capsule.as_ptr()) }) else { return Ok(None) };
     let refuse = |reason: &str| PyBufferError::new_err(format!("from_dlpack: {reason}"));
     // SAFETY: a capsule of this name points to an `M`.
     let (array, writable) =
@@ -229,18 +237,15 @@ fn import<M: Managed>(capsule: &Bound<PyAny>, managed: *mut M) -> Outcome<Tensor
         ffi::PyCapsule_SetName(capsule.as_ptr(), M::USED_NAME.as_ptr());
         foreign.into_tensor(Box::new(Owner(managed)))
     };
-    Ok(tensor.map_err(|error| error.in_op("from_dlpack"))?)
+    Ok(Some(tensor.map_err(|error| error.in_op("from_dlpack"))?))
 }
 
 #[pyfunction]
 pub fn _from_dlpack(capsule: &Bound<PyAny>) -> PyResult<Handle> {
-    guarded(|| match (unconsumed::<Versioned>(capsule.as_ptr()), unconsumed::<Legacy>(capsule.as_ptr())) {
-        (Some(managed), _) => import(capsule, managed),
-        (_, Some(managed)) => import(capsule, managed),
-        _ => {
-            Err(PyRuntimeError::new_err("from_dlpack: this is no DLPack capsule, or one that has been used")
-                .into())
-        }
-    })
-    .map(Handle)
+    let tensor = guarded(|| {
+        import::<Versioned>(capsule)?.map_or_else(|| import::<Legacy>(capsule), |found| Ok(Some(found)))
+    })?;
+    let refuse =
+        || PyRuntimeError::new_err("from_dlpack: this is no DLPack capsule, or one that has been used");
+    tensor.map(Handle).ok_or_else(refuse)
 }

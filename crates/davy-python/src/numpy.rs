@@ -84,7 +84,8 @@ fn import(array: &Bound<PyAny>) -> Outcome<Tensor> {
         strides: strides.map(|strides| strides.iter().map(|stride| stride / width).collect()),
         writable: !read_only,
     };
-    // SAFETY: NumPy described this memory, and keeps it while the array lives.
+    // SAFETY: NumPy described this memory, and keeps it while the array lives, unless it is told to
+    // `resize` without its check of references.
     Ok(unsafe { foreign.into_tensor(Box::new(array.clone().unbind())) }
         .map_err(|error| error.in_op("from_numpy"))?)
 }

@@ -79,7 +79,6 @@ fn _over_storage(
 /// A tensor over all of a contiguous buffer.
 #[pyfunction]
 fn _from_buffer(buffer: &Bound<PyAny>, dtype: &Bound<PyDType>) -> PyResult<Handle> {
-    // A view of our own, which nobody can release, keeps the memory in place.
     let view = PyMemoryView::from(buffer)?.call_method1("cast", ("B",))?;
     let (bytes, dtype) = (PyBuffer::<u8>::get(&view)?, dtype.get().0);
     let array = ForeignArray {
@@ -89,8 +88,8 @@ fn _from_buffer(buffer: &Bound<PyAny>, dtype: &Bound<PyDType>) -> PyResult<Handl
         strides: None,
         writable: !bytes.readonly(),
     };
-    // SAFETY: the buffer described this memory, and `cast` has checked that it is contiguous.
-    guarded(|| Ok(Handle(unsafe { array.into_tensor(Box::new(view.unbind())) }?)))
+    // SAFETY: the buffer describes this memory and keeps it in place, and `cast` has checked that it is contiguous.
+    guarded(|| Ok(Handle(unsafe { array.into_tensor(Box::new(bytes)) }?)))
 }
 
 #[pyfunction]

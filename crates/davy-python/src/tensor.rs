@@ -345,8 +345,7 @@ pub fn address(tensor: &Tensor) -> davy_core::Result<(*mut u8, bool)> {
     if layout.numel() == 0 || tensor.device() != Device::Cpu {
         return Ok((std::ptr::null_mut(), true));
     }
-    let (start, writable) = tensor.storage().expose()?;
-    // The storage may have shrunk since the tensor was made.
-    tensor.check_within_storage()?;
+    let end = (layout.offset() + layout.extent()).saturating_mul(tensor.dtype().size());
+    let (start, writable) = tensor.storage().expose(end)?;
     Ok((start.wrapping_add(layout.offset() * tensor.dtype().size()), writable))
 }

@@ -10,7 +10,7 @@ use super::node::{Form, Rule};
 use super::{Edge, Grads, Identity, Node, Running, anomaly, locked};
 use crate::capture::{self, Scope};
 use crate::modes::{self, Modes};
-use crate::{Device, Dim, Error, ErrorKind, Result, Tensor, host, profile};
+use crate::{Device, Dim, Error, Result, Tensor, host, profile};
 
 /// How a backward pass runs. By default it keeps and records nothing.
 #[derive(Clone, Copy, Debug, Default)]
@@ -245,11 +245,11 @@ impl Pass {
 fn conform(mut grad: Tensor, form: &Form) -> Result<Tensor> {
     if grad.shape() != &form.placement.shape[..] {
         let (given, wanted) = (grad.shape(), &form.placement.shape);
-        grad = grad.sum_to_size(wanted).map_err(|error| match error.kind() {
-            ErrorKind::Runtime => {
-                error!(Runtime, "a gradient of shape {given:?} does not fit an input of shape {wanted:?}")
-            }
-            _ => error,
+        grad = grad.sum_to_size(wanted).map_err(|error| {
+            error.reworded(error!(
+                Runtime,
+                "a gradient of shape {given:?} does not fit an input of shape {wanted:?}"
+            ))
         })?;
     }
     let device = if grad.device() == Device::Meta { Device::Meta } else { form.device };
