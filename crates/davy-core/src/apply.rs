@@ -221,7 +221,7 @@ pub(crate) fn fill_blocks(
         blocks.push(if output.memory == Memory::Zeroed { Block::zeroed(bytes) } else { Block::new(bytes) }?);
     }
     let mut has_run = false;
-    storage::access(&[], inputs, work, &mut |_, views| {
+    storage::access(&[], inputs, Some(work), &mut |_, views| {
         let (mut targets, again) = (SmallVec::<[_; 4]>::new(), std::mem::replace(&mut has_run, true));
         for (block, output) in blocks.iter_mut().zip(outputs) {
             if again && output.memory == Memory::Zeroed {
@@ -265,7 +265,14 @@ fn run_in_place(op: &dyn Primitive, inputs: &[&Tensor]) -> Result<Option<Box<Res
         Route::Transfer(_) => lazy::transfer(op, &call, &mut Tensors::new()).map(|()| None)?,
     };
     if route == Route::Cpu && graph.is_none() {
-        storage::access(targets, rest, 0, &mut |targets, rest| op.cpu_in_place(targets, rest))?;
+        // Ctrl-C may stop a write that nobody else could see, such as a factory's to its result.
+        let is_unseen = targets.iter().all(|target| target.is_disposable());
+        storage::access(targets, rest, is_unseen.then_some(0), &mut |targets, rest| {
+            if is_unseen {
+                davy_kernels::interrupt::unrepeatable();
+            }
+            op.cpu_in_place(targets, rest)
+        })?;
     }
     targets.iter().for_each(|target| _ = target.0.data.version().fetch_add(1, Relaxed));
     Ok(Rest::new(specs, graph, recording))

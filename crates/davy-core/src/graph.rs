@@ -127,6 +127,6 @@ pub fn update(op: &dyn Primitive, inputs: &[Tensor], count: usize) -> Result<()>
     let inputs: SmallVec<[_; 6]> = inputs.iter().collect();
     let (targets, rest) = inputs.split_at(count);
     crate::host::unstoppable(|| {
-        storage::access(targets, rest, 0, &mut |targets, rest| op.cpu_in_place(targets, rest))
+        storage::access(targets, rest, None, &mut |targets, rest| op.cpu_in_place(targets, rest))
     })
 }

@@ -8,7 +8,7 @@ use std::thread::LocalKey;
 use davy_kernels::interrupt::{self, Stop};
 use davy_kernels::reserve;
 
-use crate::Result;
+use crate::{Error, Result};
 
 pub struct Host {
     /// Calls its argument once, with the interpreter's lock released.
@@ -112,8 +112,10 @@ pub(crate) fn repeatable<R: Send>(mut work: impl FnMut() -> Result<R> + Send) ->
     loop {
         let stop = (host.listen)();
         (host.handle_signals)()?;
-        if let Some(result) = detached(|| interrupt::with(stop, || interrupt::catch(&mut work))) {
-            return result;
+        match detached(|| interrupt::with(stop, || interrupt::catch(&mut work))) {
+            Some(result) => return result,
+            None if stop == Stop::AtOnce => return Err(stopped()),
+            None => {}
         }
     }
 }
@@ -128,10 +130,14 @@ pub fn unrepeatable<R: Send>(work: impl FnOnce() -> R + Send) -> R {
 
 /// Runs a part of [`unrepeatable`] work.
 pub fn stoppable<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
-    interrupt::catch(work).unwrap_or_else(|| Err(error!(Interrupted, "the work was stopped by Ctrl-C")))
+    interrupt::catch(work).unwrap_or_else(|| Err(stopped()))
 }
 
 /// Runs work that must not be left half done, such as a write in place.
 pub fn unstoppable<R>(work: impl FnOnce() -> R) -> R {
     with_flag(&UNSTOPPABLE, || interrupt::with(Stop::Never, work))
+}
+
+fn stopped() -> Error {
+    error!(Interrupted, "the work was stopped by Ctrl-C")
 }

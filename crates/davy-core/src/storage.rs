@@ -156,7 +156,7 @@ impl Storage {
         let mut block = Block::new(self.nbytes())?;
         let whole = Placement::contiguous(&[block.len().into()])?;
         let bytes = Tensor::new(Data::new(self.clone(), DType::UInt8, whole), None);
-        access(&[], &[&bytes], 0, &mut |_, views| {
+        access(&[], &[&bytes], None, &mut |_, views| {
             views[0].pack_into(&mut block, DType::UInt8);
             Ok(())
         })?;
@@ -423,19 +423,19 @@ impl<'a> Span<'a> {
 
 pub(crate) type Kernel<'a> = dyn FnMut(&mut [ViewMut], &[View]) -> Result<()> + Send + 'a;
 
-/// Calls `kernel` with `targets` to write and `sources` to read. `fresh` counts the elements of
-/// the new outputs that it fills. If there are any, Ctrl-C may stop it, and it may then be called again.
+/// Calls `kernel` with `targets` to write and `sources` to read. `fresh` is given if nobody else can see
+/// what it writes, and counts the elements of that beside the targets. Ctrl-C may then stop it, and call it again.
 ///
 /// This is the only place that locks tensors, so locks are always taken in one order. A source that
 /// overlaps a target is copied first.
 pub(crate) fn access(
     targets: &[&Tensor],
     sources: &[&Tensor],
-    fresh: usize,
+    fresh: Option<usize>,
     kernel: &mut Kernel,
 ) -> Result<()> {
     let elements = |tensor: &&Tensor| tensor.placement().static_layout().map_or(0, Layout::numel);
-    let work = targets.iter().chain(sources).map(elements).fold(fresh, usize::saturating_add);
+    let work = targets.iter().chain(sources).map(elements).fold(fresh.unwrap_or(0), usize::saturating_add);
     let mut run = |wait: bool| {
         if targets.is_empty() && !wait {
             return read_at_once(sources, kernel);
@@ -448,7 +448,7 @@ pub(crate) fn access(
         return result;
     }
     let wait_and_run = || run(true).expect("waiting for a lock ends in having it");
-    if fresh > 0 && work > STOPPABLE_WORK {
+    if fresh.is_some() && work > STOPPABLE_WORK {
         host::repeatable(wait_and_run)
     } else {
         host::detached(wait_and_run)

@@ -215,7 +215,7 @@ impl Tensor {
         }
         crate::capture::settle(self.storage())?;
         let (mut body, mut result) = (Some(body), None);
-        storage::access(&[], &[self], 0, &mut |_, views| {
+        storage::access(&[], &[self], None, &mut |_, views| {
             result = body.take().map(|body| body(views[0])).transpose()?;
             Ok(())
         })?;

@@ -241,7 +241,7 @@ impl Tensor {
     }
 
     /// Whether nothing else can see these elements, so that they may be kept or overwritten.
-    pub(super) fn is_disposable(&self) -> bool {
+    pub(crate) fn is_disposable(&self) -> bool {
         let alone = |tensor: &Tensor| Arc::strong_count(&tensor.0) == 1 && tensor.0.identity.get().is_none();
         let base = self.0.view.as_ref().map(|view| &view.base);
         alone(self)

@@ -171,7 +171,7 @@ pub(crate) fn transfer(op: &dyn Primitive, call: &Call, results: &mut Tensors) -
     let inputs = Vec::from_iter(&inputs);
     if call.in_place {
         let (targets, rest) = inputs.split_at(call.outputs.len());
-        return storage::access(targets, rest, 0, &mut |targets, rest| op.cpu_in_place(targets, rest));
+        return storage::access(targets, rest, None, &mut |targets, rest| op.cpu_in_place(targets, rest));
     }
     let mut blocks = SmallVec::new();
     fill_blocks(&inputs, call.outputs, &mut blocks, &|inputs, outputs| op.fill(inputs, outputs))?;
