@@ -136,6 +136,12 @@ struct Job<'a> {
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
+#[inline]
+fn poll_and_run(task: &(dyn Fn(usize) + Sync), index: usize) {
+    interrupt::poll();
+    task(index);
+}
+
 impl Job<'_> {
     /// Works through the share of `seat`, then helps with the others.
     fn work(&self, seat: usize) {
@@ -145,8 +151,7 @@ impl Job<'_> {
                 let claims = std::iter::repeat_with(|| share.next.fetch_add(1, Relaxed));
                 claims
                     .take_while(|&index| index < share.end)
-                    .inspect(|_| interrupt::poll())
-                    .for_each(self.task);
+                    .for_each(|index| poll_and_run(self.task, index));
             }
         };
         if let Err(payload) = catch_unwind(AssertUnwindSafe(drain)) {
@@ -248,7 +253,7 @@ fn run(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
     let wanted = threads().min(tasks);
     let pool = Pool::get();
     let Some(mut workers) = (wanted > 1).then(|| pool.workers.0.try_lock().ok()).flatten() else {
-        return (0..tasks).inspect(|_| interrupt::poll()).for_each(task);
+        return (0..tasks).for_each(|index| poll_and_run(task, index));
     };
     // If the system refuses a thread, the job runs on those that exist.
     while workers.len() + 1 < wanted

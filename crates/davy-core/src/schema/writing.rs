@@ -35,7 +35,7 @@ fn check_out(result: &Tensor, out: &Tensor, exact: bool) -> Result<()> {
     ensure!(!expanded, Runtime, "several elements of out share one address");
     check_result_fits(out, out.shape(), wanted)?;
     check_mode_allows_write(out)?;
-    let read_only = storage.is_exposed() && !storage.expose()?.1;
+    let read_only = storage.is_exposed() && !storage.expose(0)?.1;
     ensure!(!read_only, Runtime, "the memory of out is read-only");
     if out.shape() == result.shape() {
         return out.check_within_storage();
