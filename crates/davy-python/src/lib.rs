@@ -27,6 +27,7 @@ mod replicas;
 mod results;
 mod sequences;
 mod settings;
+mod shortcut;
 mod signals;
 mod storage;
 mod stream;
@@ -62,6 +63,7 @@ fn extension(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("_version", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<tensor::PyTensor>()?;
     module.add_class::<generator::PyGenerator>()?;
+    module.add_class::<shortcut::Shortcut>()?;
     errors::register(module)?;
     types::register(module)?;
     settings::register(module)?;

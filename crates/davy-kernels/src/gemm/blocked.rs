@@ -16,6 +16,8 @@ const BLOCK_BYTES: usize = 256 << 10;
 const CACHED_BYTES: usize = 32 << 10;
 /// The rows of the left operand that are packed at once, if it needs packing.
 const BAND: usize = 16 * ROWS;
+/// The most elements of a left operand that are copied whole.
+const COPIED: usize = 1 << 22;
 /// The most tiles of a strip that fetch the next block. More would ask faster than memory delivers.
 const UPCOMING_TILES: usize = 6;
 
@@ -67,6 +69,12 @@ impl Blocking {
     #[inline]
     pub fn holds<T>(&self, job: &Job<T>) -> bool {
         job.columns <= self.columns && job.depth <= self.depth
+    }
+
+    /// Whether the left operand would be packed for so many blocks that one copy of it is quicker.
+    pub fn would_repack_left<T>(&self, job: &Job<T>) -> bool {
+        let is_transposed = self.pack_left && job.left.row_stride == 1;
+        is_transposed && job.columns > 2 * self.columns && job.rows.saturating_mul(job.depth) <= COPIED
     }
 
     pub fn packs_right(&self) -> bool {

@@ -8,6 +8,7 @@ use std::ops::Range;
 use super::blocked::{self, Blocking};
 use super::job::{Job, Source, Target};
 use super::matrix::View;
+use super::pack::copy_view;
 use super::tile::{ROWS, panel_width};
 use super::{Finished, Real, axpy, bands, dots, plain};
 use crate::memory::{OutOfMemory, Scratch};
@@ -130,6 +131,12 @@ pub fn run<T: Real>(job: &Job<T>, threads: usize) -> Result<(), OutOfMemory> {
         return Ok(());
     }
     let (method, job) = Method::choose(job);
+    if let Method::Blocked(blocking) = method
+        && blocking.would_repack_left(&job)
+    {
+        let mut copy = transposed_left(&job, threads)?;
+        return run(&Job { left: View::row_major(copy.as_mut_ptr(), job.depth), ..job }, threads);
+    }
     let (threads, slabs) = (threads.min(tasks), method.slabs(&job));
     let [down, across] = method.grid(&job, threads.div_ceil(slabs));
     if let Method::Blocked(blocking) = method
@@ -162,6 +169,21 @@ pub fn run<T: Real>(job: &Job<T>, threads: usize) -> Result<(), OutOfMemory> {
         add_slabs(&job, &mut sums);
     }
     Ok(())
+}
+
+/// The left operand with contiguous rows.
+fn transposed_left<T: Real>(job: &Job<T>, threads: usize) -> Result<Scratch<T>, OutOfMemory> {
+    const BAND: usize = 64;
+    let mut copy = Scratch::new(job.rows * job.depth)?;
+    let grain = if threads > 1 { BAND } else { job.rows } * job.depth;
+    pool::for_each_chunk(&mut copy, grain, |start, part| {
+        for (band, first) in part.chunks_mut(BAND * job.depth).zip((start / job.depth..).step_by(BAND)) {
+            let (from, to) = (job.left.from(first, 0), View::row_major(band.as_mut_ptr(), job.depth));
+            // SAFETY: the band's rows lie within the job; see Note [Jobs are valid].
+            unsafe { copy_view(job.level, from, band.len() / job.depth, job.depth, to) };
+        }
+    });
+    Ok(copy)
 }
 
 /// Runs a job whose right operand is one block wide, and says whether this is one. The rows of any other

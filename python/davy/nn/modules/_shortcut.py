@@ -6,37 +6,18 @@ read therefore leaves a descriptor on the class, which goes straight to the righ
 value, so it cannot go stale when a library writes to the tables or swaps a `__dict__`.
 """
 
-from typing import Any
+from davy._C import _Shortcut
 
 # Containers see ever new names, and each change to a class flushes the interpreter's caches for it.
 _MOST_CLASS_ATTRIBUTES = 256
 
 
-class Shortcut:
-    """Reads `name` from one table of an `owner` instance, and is invisible to any other lookup."""
-
-    __slots__ = ("name", "owner", "table")
-
-    def __init__(self, owner: type, table: str, name: str) -> None:
-        self.owner, self.table, self.name = owner, table, name
-
-    def __get__(self, module: Any, owner: type) -> Any:
-        if module is None:
-            module = owner
-        elif owner is self.owner:
-            try:
-                return module.__dict__[self.table][self.name]
-            except KeyError:
-                pass
-        return getattr(super(self.owner, module), self.name)
-
-
 def class_defines(cls: type, name: str) -> bool:
     """Whether `name` is an attribute of `cls` in its own right, not just as a shortcut."""
-    return any(name in vars(base) and type(vars(base)[name]) is not Shortcut for base in cls.__mro__)
+    return any(name in vars(base) and type(vars(base)[name]) is not _Shortcut for base in cls.__mro__)
 
 
 def add_shortcut(cls: type, table: str, name: str) -> None:
     has_room = name not in vars(cls) and len(vars(cls)) < _MOST_CLASS_ATTRIBUTES
     if has_room and name.isidentifier() and not class_defines(cls, name):
-        type.__setattr__(cls, name, Shortcut(cls, table, name))
+        type.__setattr__(cls, name, _Shortcut(cls, table, name))
