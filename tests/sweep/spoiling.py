@@ -49,18 +49,23 @@ def _sources(text):
 
 DATA = _sources("""
     []; [[]]; [[], []]; [[1, 2], [3]]; [[1], 2]; [1, [2]]; [[], 1]; [1.5, True, 2j]; [2**63]; [-2**63, 0.5]
-    [1e39, math.nan]; [None]; ['a']; [[0, 1], (1, 0)]; [True, False, True]; range(3); range(2**62); range(0)
+    [1e39, math.nan]; [None]; ['a']; [[0, 1], (1, 0)]; [True, False, True]; range(3); range(0)
     nested(63); nested(64); nested(65); nested(100_000); nested(64, []); containing_itself()
-    Liar(3); Liar(2**62)
-    doubled(40, 1.0); doubled(60, []); doubled(3, 1); [range(2**40)] * 2; [davy.ones(2), davy.ones(3)]
-    [davy.ones(2), [1, 2]]; [davy.ones(()), 1]; [davy.ones(1).expand(2**40)]; [davy.empty(2**62, 0)] * 2
+    Liar(3); doubled(3, 1); [davy.ones(2), davy.ones(3)]
+    [davy.ones(2), [1, 2]]; [davy.ones(()), 1]
     [davy.ones(2, device='meta')]; [np.ones(2), np.ones(2, 'int8')]; np.ones((3, 4))[::-1, ::-2]; np.ones(0)
     np.arange(4); np.ones(4, '>f4'); np.ones(4, 'uint64'); np.array([None]); np.array(['a']); np.float16(2)
-    np.longdouble(1); np.zeros(17, 'uint8')[1:].view('float64'); np.broadcast_to(1.0, (2**40,)); np.array(1)
-    np.empty((2**40, 0)); np.ones((1,) * 64); np.ones(3, 'i1,f4')['f1']; np.full(4, 7, 'uint8').view(bool)
+    np.longdouble(1); np.zeros(17, 'uint8')[1:].view('float64'); np.array(1)
+    np.ones((1,) * 64); np.ones(3, 'i1,f4')['f1']; np.full(4, 7, 'uint8').view(bool)
     b''; b'abcdefgh'; bytearray(16); memoryview(bytes(16))[::2]; memoryview(bytearray(17))[1:]
-    davy.UntypedStorage(7); davy.FloatStorage(12); davy.UntypedStorage(2**62, device='meta')
+    davy.UntypedStorage(7); davy.FloatStorage(12)
 """)
+VAST_DATA = _sources("""
+    range(2**62); [range(2**40)] * 2; Liar(2**62); doubled(40, 1.0); doubled(60, [])
+    [davy.ones(1).expand(2**40)]; [davy.empty(2**62, 0)] * 2; davy.UntypedStorage(2**62, device='meta')
+    np.broadcast_to(1.0, (2**40,)); np.empty((2**40, 0))
+""")
+DATA += VAST_DATA
 JUNK = [
     *[
         None,
@@ -241,9 +246,8 @@ def spoil(rng, param, value):
         case "data":
             return rng.choice(DATA) if rng.random() < 0.8 else rng.choice((number, any_array))(rng)
         case "anything":
-            return rng.choice((number, integer, any_array, any_array, lambda rng: rng.choice(JUNK + DATA)))(
-                rng
-            )
+            draw = rng.choice((number, integer, any_array, any_array, None))
+            return draw(rng) if draw else rng.choice(JUNK + DATA)
     return plausible(rng, param, None)
 
 

@@ -13,6 +13,7 @@ import signal
 
 import davy
 from sweep.operands import MOST_STORED, VAST, Array, Operands, Source
+from sweep.spoiling import VAST_DATA
 
 LIGHT_ELEMENTS, LIGHT_INTEGER = 2048, 65
 HANG_SECONDS, LARGE_SECONDS, VAST_SECONDS = 3.0, 0.2, 0.01
@@ -47,6 +48,11 @@ def seconds_allowed(call):
             seconds = min(seconds, _seconds_for(item.shape, item.memory != "meta"))
         elif type(item) is int and LIGHT_INTEGER < abs(item) < VAST:
             seconds = min(seconds, VAST_SECONDS if abs(item) > MOST_STORED else LARGE_SECONDS)
+    # Where it is not meant to become a tensor, Python may read all of such a sequence, if only to print it.
+    for param in call.target.params:
+        value = call.arguments.get(param.name)
+        if type(value) is Source and param.kind not in ("data", "subscript") and value in VAST_DATA:
+            return VAST_SECONDS
     return seconds
 
 
@@ -69,15 +75,21 @@ def _with_neighbours(result):
     return (result, (result * 2).relu()) if is_suited and not result.is_meta else result
 
 
-def _invoke(call, arguments):
+def _invoke(call, arguments, returned):
+    """Adds the result to `returned` at once: in a graph, an error may come after the op has returned."""
     function, named = call.target.function, dict(arguments)
     positional = [named.pop(p.name) for p in call.target.params if p.by_position and p.name in named]
+
+    def run():
+        returned.append(function(*positional, **named))
+        return returned[0]
+
     if call.mode == "eager":
-        return function(*positional, **named)
+        return run()
     if call.mode == "compile":
-        return davy.compile(lambda: _with_neighbours(function(*positional, **named)))()
+        return davy.compile(lambda: _with_neighbours(run()))()
     with davy.autocast("cpu") if call.mode == "autocast" else getattr(davy, call.mode)():
-        return function(*positional, **named)
+        return run()
 
 
 def _differentiate(results, leaves, order, allow):
@@ -105,25 +117,18 @@ def attempt(call, note_allowance):
         gradients=call.order > 0, written=call.target.name.endswith("_") or "set_" in call.target.name
     )
     davy.default_generator.manual_seed(0)
-    arguments = results = None
+    arguments, returned, outcome = None, [], Outcome.REFUSED
     try:
         arguments = {name: operands.make(value) for name, value in call.arguments.items()}
         if (seconds := seconds_allowed(call)) < HANG_SECONDS:
             allow(seconds)
-        results = [_invoke(call, arguments)]
-        _differentiate(results[0], operands.leaves, call.order, allow)
+        results, outcome = _invoke(call, arguments, returned), Outcome.SUCCEEDED
+        _differentiate(results, operands.leaves, call.order, allow)
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        outcome = _judge(error, call)
-        if outcome is Outcome.REFUSED and results:
-            return Outcome.SUCCEEDED, error
-        if (
-            outcome is Outcome.REFUSED
-            and arguments
-            and call.target.is_one_call
-            and not operands.are_unchanged()
-        ):
-            return Outcome.CHANGED, error
-        return outcome, error
-    return Outcome.SUCCEEDED, None
+        if (verdict := _judge(error, call)) is not Outcome.REFUSED:
+            return verdict, error
+        must_be_unchanged = arguments and not returned and call.target.is_one_call
+        return Outcome.CHANGED if must_be_unchanged and not operands.are_unchanged() else outcome, error
+    return outcome, None
