@@ -119,8 +119,9 @@ for call in sys.argv[1:]:
 """
 
 
-def test_more_pieces_and_rows_than_fit_in_memory_are_refused():
+def test_more_pieces_rows_and_lists_than_fit_in_memory_are_refused():
     calls = ["x.split(63)", "x[:0].chunk(2**24)", "x[:2**24].unbind()", "x.tensor_split(2**24)"]
+    calls.append("davy.empty([2] * 61 + [0]).tolist()")
     calls.append("davy.autograd.grad(davy.rnn_tanh_cell(x, x, w, w), x, x, create_graph=True)")
     assert (
         subprocess.check_output([sys.executable, "-c", UNDER_A_CAP, *calls], text=True).splitlines() == calls

@@ -274,7 +274,7 @@ def test_preferences_are_recorded():
 
 
 def test_lists_that_cannot_fit_are_refused_at_once():
-    with pytest.raises(MemoryError):
+    with pytest.raises(davy.OutOfMemoryError):
         davy.zeros(2**50, 0).tolist()
     for data in range(2**50), [[[0] * 2**17] * 2**17] * 2**17:
         with pytest.raises(davy.OutOfMemoryError):

@@ -28,6 +28,7 @@ mod placement;
 mod primitive;
 pub mod profile;
 pub mod promotion;
+mod room;
 mod scalar;
 pub mod schema;
 #[allow(unsafe_code)]
@@ -46,6 +47,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use generator::Generator;
 pub use geometry::{Geometry, Shape};
 pub use placement::Placement;
+pub use room::require_room;
 pub use scalar::{Operand, Scalar};
 pub use tensor::Tensor;
 

@@ -18,6 +18,8 @@ use crate::{numpy, results};
 
 /// As many levels as a tensor has dimensions at most.
 const MAX_DEPTH: usize = 64;
+/// What an item of a list costs even if its object is shared, as small integers are.
+const LEAST_OBJECT_BYTES: usize = 8;
 
 pub fn is_sequence(object: &Bound<PyAny>) -> PyResult<bool> {
     // SAFETY: any live object may be asked.
@@ -205,6 +207,9 @@ pub fn to_lists<'py>(py: Python<'py>, tensor: &Tensor) -> Outcome<Bound<'py, PyA
         Ok(list.into_any())
     }
     let (sizes, name) = (layout_to_read(tensor)?.sizes(), |error: davy_core::Error| error.in_op("tolist"));
+    // The objects of the fullest level: the numbers, or in an empty tensor the innermost lists.
+    let objects = sizes.iter().take_while(|&&size| size > 0).product();
+    davy_core::require_room(objects, LEAST_OBJECT_BYTES).map_err(name)?;
     Ok(match tensor.dtype() {
         DType::Bool => nest(
             py,

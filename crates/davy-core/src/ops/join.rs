@@ -1,9 +1,6 @@
 //! Joining tensors along a dimension, and cutting them apart.
 
-use std::hint::black_box;
-
 use davy_kernels::copy::copy;
-use davy_kernels::memory::OutOfMemory;
 
 use crate::prelude::*;
 
@@ -125,11 +122,7 @@ pub fn piece_count(count: &Dim) -> Result<usize> {
             .hint("give a list of sizes, or cut along a dimension whose size is fixed"));
     };
     ensure!(count <= MAX_PIECES, Runtime, "{count} pieces are more than the limit of {MAX_PIECES}");
-    // Each is a few small allocations, whose failure would end the process, so all are asked for at once.
-    let bytes = count as usize * PIECE_BYTES;
-    if bytes > 1 << 20 {
-        black_box(&mut Vec::<u8>::new()).try_reserve_exact(bytes).map_err(|_| OutOfMemory(bytes))?;
-    }
+    crate::require_room(count as usize, PIECE_BYTES)?;
     Ok(count as usize)
 }
 
