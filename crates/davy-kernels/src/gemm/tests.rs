@@ -42,7 +42,7 @@ fn check<T: Number + Debug>(level: Level, [m, k, n]: [usize; 3], case: usize) {
     assert!(out == expected, "{} {} {m}x{k}x{n}, case {case}", level.name(), T::DTYPE);
 }
 
-const LARGE: [[usize; 3]; 11] = [
+const LARGE: [[usize; 3]; 12] = [
     [3, 4203, 67],
     [1, 300, 401],
     [5, 1030, 135],
@@ -50,6 +50,7 @@ const LARGE: [[usize; 3]; 11] = [
     [29, 530, 131],
     [301, 200, 2],
     [103, 600, 150],
+    [139, 250, 531],
     [8, 9001, 8],
     [1, 70_001, 1],
     [20, 3, 4200],
