@@ -30,7 +30,7 @@ lint: .venv/.test .venv/.lint
 # Valgrind's own arithmetic differs at NaN, and `math` has no unsafe code.
 VALGRIND := valgrind --error-exitcode=1 --partial-loads-ok=no --redzone-size=256 --fair-sched=yes
 valgrind:
-	DAVY_EXACT_BLOCKS=1 cargo test -p davy-kernels --lib --config "target.'cfg(all())'.runner='$(VALGRIND)'" \
+	_DAVY_EXACT_BLOCKS=1 cargo test -p davy-kernels --lib --config "target.'cfg(all())'.runner='$(VALGRIND)'" \
 		-- --skip math:: --test-threads=1
 
 bench: build .venv/.test .venv/.bench

@@ -33,7 +33,7 @@ ENDLESS = {
     "pooling": "F.max_pool2d(davy.ones(1, 4000, 4000), (2000, 40), 1)",
     "polynomial": "davy.special.legendre_polynomial_p(davy.full((10**7,), 0.5), 10**6)",
     "many short ops": "davy.cdist(davy.ones(8000, 2000), davy.ones(8000, 2000), p=3)",
-    "list": "davy.tensor([[[[]] * 10**4] * 10**4] * 10**4)",
+    "list": "davy.tensor([[davy.ones(())] * 10**4] * 10**4)",
     "compiled": "davy.compile(lambda: attend(tokens) + 1)()",
     "exported": "davy.export.export(Attend(), (tokens,)).module()(tokens)",
 }

@@ -105,7 +105,7 @@ def test_a_tensor_past_the_end_of_a_shrunk_storage_raises_until_it_grows_again()
     x.untyped_storage().resize_(4000)
     assert x.fill_(2).sum() == 2000
     x.untyped_storage().resize_(8)
-    with pytest.raises(RuntimeError, match="reaches past"):
+    with pytest.raises(RuntimeError, match="storage of 8 bytes"):
         x.numpy()
 
 

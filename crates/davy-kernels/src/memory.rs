@@ -26,7 +26,7 @@ const MAPPED: usize = 1 << 20;
 /// Whether blocks are neither rounded up, mapped nor reused, so that Valgrind sees where each one ends.
 #[inline(always)]
 fn is_exact() -> bool {
-    static ASKED: LazyLock<bool> = LazyLock::new(|| std::env::var_os("DAVY_EXACT_BLOCKS").is_some());
+    static ASKED: LazyLock<bool> = LazyLock::new(|| std::env::var_os("_DAVY_EXACT_BLOCKS").is_some());
     cfg!(test) && *ASKED
 }
 
