@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import resource
 from typing import Any
 
@@ -55,6 +56,8 @@ def main() -> None:
             # The size of the batch varies, and one in fifty is large enough for `compile` to plan it.
             step(wrapped, optimizer, 2 + number % 31 if number % 50 else 600 + number % 211)
             if number % (STEPS // 5) == 0:
+                # Python leaves the cycles that it has once found in use to its rare full collections.
+                gc.collect()
                 sizes.append(f"{resident_mebibytes():.1f}")
         print(f"{'compiled' if compiled else 'eager'}, MiB after each fifth:", *sizes)
 
