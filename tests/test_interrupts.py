@@ -4,7 +4,7 @@ import pytest
 from children import printed
 
 PRELUDE = """
-    import os, signal, subprocess, threading
+    import os, signal, subprocess, threading, time
     import davy.nn.functional as F
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -22,6 +22,7 @@ PRELUDE = """
     def attend(x):
         return F.scaled_dot_product_attention(x, x, x)
 
+    kept = []
     tokens = davy.ones(1, 1, 1, 8).expand(1, 1, 4_000_000, 8)
 """
 
@@ -35,6 +36,7 @@ ENDLESS = {
     "many short ops": "davy.cdist(davy.ones(8000, 2000), davy.ones(8000, 2000), p=3)",
     "list": "davy.tensor([[davy.ones(())] * 10**4] * 10**4)",
     "compiled": "davy.compile(lambda: attend(tokens) + 1)()",
+    "compiled, in its Python": "davy.compile(lambda: (kept.append(attend(tokens)), time.sleep(9)))()",
     "exported": "davy.export.export(Attend(), (tokens,)).module()(tokens)",
 }
 
@@ -107,3 +109,18 @@ def test_ops_on_other_threads_go_on():
         print(any(wrong))
     """
     assert printed(PRELUDE, code) == ["True True", "False"]
+
+
+def test_no_press_is_lost_in_reading_a_text_argument():
+    code = """
+        x = davy.ones(2)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for _ in range(300):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.002)
+                while True:
+                    F.gelu(x, approximate="tanh")
+            except KeyboardInterrupt:
+                pass
+    """
+    assert printed(PRELUDE, code) == []

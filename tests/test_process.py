@@ -195,6 +195,9 @@ HOARDING = {
     "small tensors": "kept.append(x + 1)",
     "views": "kept.append(x[:])",
     "history": "kept[0] = kept[0] * x",
+    "history in place": "kept[0].add_(x)",
+    "generators": "kept.append(davy.Generator())",
+    "aliases": "kept.append(x.detach())",
     "pieces": "kept.append(davy.ones(5000).unbind())",
     "compiled": "kept.append(davy.compile(lambda: davy.ones(50_000) * 2 + 1)())",
     "decompositions": "kept.append(davy.linalg.cholesky(davy.eye(100)))",
@@ -209,7 +212,7 @@ def test_running_out_of_memory_is_an_error_that_can_be_recovered_from(name):
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + (24 << 20),) * 2)
         for _ in range(2):
-            kept = [x]
+            kept = [x * 1]
             try:
                 while True:
                     {HOARDING[name]}

@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use davy_core::ErrorKind;
 use davy_core::capture::{self, Scope};
 use davy_graph::CachedPlans;
+use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
 
 use crate::errors::{Failure, guarded};
 use crate::in_flight::InFlight;
+use crate::interrupt;
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(_call_deferred, module)?)?;
@@ -24,7 +27,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
 
 pub fn origin() -> Option<Arc<str>> {
     static FIND: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    Python::attach(|py| crate::interrupt::text_from(FIND.import(py, "davy.compiler", "_users_line")))
+    Python::attach(|py| interrupt::text_from(FIND.import(py, "davy.compiler", "_users_line")))
 }
 
 #[pyfunction]
@@ -37,7 +40,14 @@ fn _call_deferred<'py>(
         let scope = Scope::enter(CachedPlans::global());
         let result = function.call(args, Some(kwargs));
         let _in_flight = InFlight::enter(&"the ops of a compiled call");
-        match (scope.finish(), result) {
+        let was_interrupted =
+            result.as_ref().is_err_and(|error| error.is_instance_of::<PyKeyboardInterrupt>(function.py()));
+        let finished =
+            if was_interrupted { interrupt::still_pressed(|| scope.finish()) } else { scope.finish() };
+        match (finished, result) {
+            (Err(stop), Err(first)) if was_interrupted && stop.kind() == ErrorKind::Interrupted => {
+                Err(first.into())
+            }
             (Ok(()), result) => Ok(result?),
             (Err(earlier), Ok(_)) => Err(earlier.into()),
             // Eager mode would have stopped at the op, and never reached the later exception.

@@ -4,6 +4,7 @@ use std::error::Error as _;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use davy_core::{Error, ErrorKind};
+use davy_kernels::reserve;
 use pyo3::create_exception;
 use pyo3::exceptions::{
     PyIndexError, PyKeyboardInterrupt, PyNotImplementedError, PyRuntimeError, PyTypeError, PyValueError,
@@ -73,9 +74,19 @@ fn exception(py: Python, error: &Error) -> PyErr {
     exception
 }
 
+/// Fails while memory is so short that small allocations are living off the reserve.
+#[inline]
+pub fn check_memory() -> Outcome<()> {
+    if reserve::is_drawn_on() {
+        reserve::refill().map_err(Error::from)?;
+    }
+    Ok(())
+}
+
 /// Runs code that calls into the core, and turns a panic there into `InternalError`.
 #[inline]
 pub fn guarded<T>(body: impl FnOnce() -> Outcome<T>) -> PyResult<T> {
+    check_memory()?;
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(outcome) => Ok(outcome?),
         Err(panic) => {
@@ -92,5 +103,5 @@ pub fn warn(message: &str) -> davy_core::Result<()> {
 }
 
 pub fn type_name(object: &Bound<PyAny>) -> String {
-    object.get_type().name().map_or_else(|_| "object".into(), |name| name.to_string())
+    object.get_type().name().map_or_else(|_| "object".into(), |name| name.to_string_lossy().into())
 }

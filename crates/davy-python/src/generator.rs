@@ -44,6 +44,7 @@ impl PyGenerator {
     #[new]
     #[pyo3(signature = (device=None))]
     fn new(device: Option<Parsed<Device>>) -> PyResult<Self> {
+        crate::errors::check_memory()?;
         match device.map_or(Device::Cpu, |device| device.0) {
             Device::Meta => Err(PyRuntimeError::new_err("Generator: meta has no random numbers")),
             device => Ok(PyGenerator(Generator::new(FIRST_SEED), device)),

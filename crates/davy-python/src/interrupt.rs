@@ -3,7 +3,7 @@
 
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use davy_core::Error;
 use davy_kernels::interrupt::{self, Stop};
@@ -16,6 +16,7 @@ use crate::signals;
 /// Python's handler, once it has been seen. Another library's is never wrapped, since it may call ours.
 static WRAPPED: AtomicUsize = AtomicUsize::new(0);
 static MAIN_THREAD: AtomicUsize = AtomicUsize::new(0);
+static STILL_PRESSED: AtomicBool = AtomicBool::new(false);
 /// `signal.getsignal` without its conversion to an enum, and `signal.default_int_handler`.
 static FUNCTIONS: PyOnceLock<[Py<PyAny>; 2]> = PyOnceLock::new();
 
@@ -57,7 +58,11 @@ pub fn listen() -> Stop {
     if !is_main_thread() {
         return Stop::Never;
     }
-    interrupt::clear();
+    if STILL_PRESSED.load(Relaxed) {
+        interrupt::raise()
+    } else {
+        interrupt::clear()
+    }
     let stop = Python::attach(|py| {
         let [find, default] = FUNCTIONS.get(py)?;
         let handler = find.bind(py).call1((libc::SIGINT,)).ok().filter(|handler| handler.is_callable())?;
@@ -72,6 +77,22 @@ pub fn listen() -> Stop {
         }
     }
     stop
+}
+
+/// Runs `work` as if the Ctrl-C that Python has just handled were arriving during it.
+pub fn still_pressed<R>(work: impl FnOnce() -> R) -> R {
+    struct Release;
+    impl Drop for Release {
+        fn drop(&mut self) {
+            STILL_PRESSED.store(false, Relaxed);
+        }
+    }
+    let _release = is_main_thread().then(|| {
+        STILL_PRESSED.store(true, Relaxed);
+        interrupt::clear();
+        Release
+    });
+    work()
 }
 
 pub fn handle_signals() -> davy_core::Result<()> {

@@ -254,7 +254,7 @@ fn _handle_torch_function<'py>(
     let name = function.getattr_opt(intern!(function.py(), "__name__"))?;
     insist(
         ask(function, &overriders, args, kwargs)?,
-        &name.as_ref().unwrap_or(function).to_string(),
+        &name.as_ref().unwrap_or(function).str()?.to_string_lossy(),
         &overriders,
     )
 }

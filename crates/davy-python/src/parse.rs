@@ -48,7 +48,7 @@ fn convert_other(kind: Kind, object: &Bound<PyAny>) -> Outcome<Option<Value>> {
                 _ => Ok(None),
             };
         }
-        Kind::Str => object.cast::<PyString>().ok().map(|text| Value::Str(text.to_string())),
+        Kind::Str => object.cast::<PyString>().ok().map(|text| Value::Str(text.to_string_lossy().into())),
         Kind::DType => to_dtype(object).map(Value::DType),
         Kind::Device => to_device(object)?.map(Value::Device),
         Kind::Layout => object.is_exact_instance_of::<PyLayout>().then_some(Value::None),

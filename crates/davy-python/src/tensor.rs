@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyTypeInfo, PyVisit, ffi};
 
-use crate::errors::{guarded, type_name};
+use crate::errors::{check_memory, guarded, type_name};
 use crate::overloads::Call;
 use crate::overrides::{Object, class_overrides, member, offer_member, refuse_dispatch};
 use crate::types::{PyDevice, dtype_object};
@@ -53,6 +53,7 @@ impl PyTensor {
     /// Leaves out the dictionary that `object.__new__` would make, which few tensors ever need.
     #[inline]
     fn object(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyTensor>> {
+        check_memory()?;
         // SAFETY: this gives a new reference to zeros of the class's size, which are a valid instance.
         let object: Bound<PyTensor> = unsafe {
             let zeros = ffi::PyType_GenericAlloc(PyTensor::type_object_raw(py), 0);

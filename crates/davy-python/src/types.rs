@@ -156,7 +156,7 @@ impl PyDevice {
                     "device {object} would be an accelerator, and there is none"
                 )));
             }
-            return PyDevice::parse(&format!("cuda:{object}")).map(Some);
+            return PyDevice::parse(&format!("cuda:{}", object.str()?.to_string_lossy())).map(Some);
         }
         Ok(object.cast_exact::<PyDevice>().ok().map(|device| *device.get()))
     }
