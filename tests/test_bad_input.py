@@ -226,3 +226,22 @@ def test_out_of_a_wider_type_is_refused_where_pytorch_does():
             differing.add(name)
     assert refusing > 100
     assert differing == MORE_LENIENT
+
+
+def test_no_kernel_runs_for_the_gradient_of_an_empty_result():
+    query, key = davy.zeros(3, 2**34, 0, 4), davy.ones(3, 2, 3, 4, requires_grad=True)
+    F.scaled_dot_product_attention(query, key, key, enable_gqa=True).sum().backward()
+    assert key.grad.equal(davy.zeros_like(key))
+
+
+def test_a_sequence_that_claims_a_vast_length_is_refused():
+    x = davy.ones(4, requires_grad=True) * 2
+    x.grad_fn.register_prehook(lambda _: range(2**50))
+    for call in x.sum().backward, lambda: davy.ones(4).set_(x.untyped_storage(), 0, range(2**50)):
+        with pytest.raises(davy.OutOfMemoryError):
+            call()
+
+
+def test_byteswap_takes_only_a_dtype():
+    with pytest.raises(TypeError, match="byteswap"):
+        davy.ones(2).untyped_storage().byteswap(davy.tensor([True]))

@@ -26,6 +26,8 @@ _OBJECTS: weakref.WeakValueDictionary[int, UntypedStorage] = weakref.WeakValueDi
 
 def _swapped(raw: Tensor, dtype: _C.dtype) -> Tensor:
     """The bytes `raw` of elements of `dtype`, in the other byte order."""
+    if not isinstance(dtype, _C.dtype):
+        raise TypeError(f"byteswap: expected a dtype, not {type(dtype).__name__}")
     width = dtype.itemsize // (2 if dtype.is_complex else 1)
     if len(raw) % dtype.itemsize:
         raise RuntimeError(f"byteswap: {len(raw)} bytes are no whole number of {dtype}")

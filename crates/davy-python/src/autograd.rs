@@ -16,6 +16,7 @@ use crate::errors::guarded;
 use crate::held::{self, Held};
 use crate::in_flight::InFlight;
 use crate::overrides::{Object, member};
+use crate::parse::Items;
 use crate::tensor::{Handle, PyTensor};
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
@@ -163,7 +164,8 @@ fn node_hook(hook: Py<PyAny>, arity: usize) -> NodeHook {
             let lists =
                 [first, second].map(|grads| PyTuple::new(py, optional_handles(grads.iter().cloned())));
             let arguments = PyTuple::new(py, lists.into_iter().take(arity).collect::<PyResult<Vec<_>>>()?)?;
-            Ok(hook.0.bind(py).call1(arguments)?.extract::<Option<_>>()?.map(optional_tensors))
+            let replaced = hook.0.bind(py).call1(arguments)?.extract::<Option<Items<_>>>()?;
+            Ok(replaced.map(|Items(grads)| optional_tensors(grads)))
         })
     };
     Arc::new(Callback { held, run })

@@ -10,6 +10,7 @@ use pyo3::{IntoPyObjectExt, intern};
 
 use crate::errors::type_name;
 use crate::overloads::Call;
+use crate::parse::Items;
 use crate::tensor::PyTensor;
 use crate::watch::{self, Watch};
 
@@ -273,14 +274,14 @@ fn _call_past_subclasses<'py>(
 
 /// As the `__torch_function__` of a subclass, makes ops treat its instances as plain tensors.
 #[pyfunction]
-#[pyo3(signature = (func, _types, args=Vec::new(), kwargs=None, /))]
+#[pyo3(signature = (func, _types, args=Items(Vec::new()), kwargs=None, /))]
 fn _disabled_torch_function_impl<'py>(
     func: &Object<'py>,
     _types: &Object<'py>,
-    args: Vec<Object<'py>>,
+    args: Items<Object<'py>>,
     kwargs: Option<&Bound<'py, PyDict>>,
 ) -> PyResult<Object<'py>> {
-    _call_past_subclasses(func, &PyTuple::new(func.py(), args)?, kwargs)
+    _call_past_subclasses(func, &PyTuple::new(func.py(), args.0)?, kwargs)
 }
 
 #[pyfunction]

@@ -1,14 +1,14 @@
 //! Python objects as arguments: the one conversion for each kind.
 
 use davy_core::schema::{Argument, Kind, Value};
-use davy_core::{Dim, Scalar, Tensor};
+use davy_core::{Dim, Scalar, Tensor, require_room};
 use davy_kernels::dtype::Complex64;
 use pyo3::exceptions::{PyOverflowError, PyTypeError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyList, PyRange, PyString, PyTuple};
 
-use crate::errors::{Outcome, type_name};
+use crate::errors::{Failure, Outcome, type_name};
 use crate::generator::PyGenerator;
 use crate::symbolic::Symbolic;
 use crate::tensor::to_tensor;
@@ -204,5 +204,17 @@ impl<'a, 'py, T: for<'v> Argument<'v>> FromPyObject<'a, 'py> for Parsed<T> {
         let refuse =
             || PyTypeError::new_err(format!("expected {}, not {}", annotation(kind), type_name(&object)));
         Ok(Parsed(T::read(&convert(kind, &object)?.ok_or_else(refuse)?)))
+    }
+}
+
+/// Any sequence of the user's. PyO3 would allocate for whatever length it claims, and abort if that failed.
+pub struct Items<T>(pub Vec<T>);
+
+impl<'a, 'py, T: FromPyObjectOwned<'py>> FromPyObject<'a, 'py> for Items<T> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'a, 'py, PyAny>) -> PyResult<Self> {
+        require_room(object.len()?, size_of::<T>()).map_err(Failure::from)?;
+        object.extract().map(Items)
     }
 }

@@ -12,6 +12,7 @@ use pyo3::types::{PyBytes, PyMemoryView};
 
 use crate::errors::guarded;
 use crate::foreign::ForeignArray;
+use crate::parse::Items;
 use crate::tensor::Handle;
 use crate::types::PyDType;
 
@@ -44,17 +45,17 @@ pub fn duplicate(descriptor: RawFd) -> Result<File> {
 fn _over_storage(
     owner: Handle,
     dtype: &Bound<PyDType>,
-    size: Vec<i64>,
-    stride: Option<Vec<i64>>,
+    size: Items<i64>,
+    stride: Option<Items<i64>>,
     offset: i64,
     grow: bool,
 ) -> PyResult<Handle> {
-    let dtype = dtype.get().0;
+    let (dtype, Items(size)) = (dtype.get().0, size);
     let make = || {
         let storage = owner.0.storage().clone();
         let mut geometry = Geometry::contiguous(size.iter().map(|&size| Dim::from(size)).collect::<Shape>());
         geometry.offset = offset.into();
-        if let Some(stride) = stride {
+        if let Some(Items(stride)) = stride {
             ensure!(
                 stride.len() == size.len(),
                 Runtime,

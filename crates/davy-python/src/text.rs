@@ -12,6 +12,7 @@ use pyo3::prelude::*;
 
 use crate::errors::guarded;
 use crate::files::about;
+use crate::parse::Items;
 use crate::queue::PyEpoch;
 use crate::tensor::Handle;
 
@@ -116,8 +117,8 @@ struct PyVocabulary(Arc<Vocabulary>);
 #[pymethods]
 impl PyVocabulary {
     #[new]
-    fn new(words: Vec<String>, settings: (bool, bool)) -> Self {
-        PyVocabulary(Vocabulary::new(words, tokenizer(settings)).into())
+    fn new(words: Items<String>, settings: (bool, bool)) -> Self {
+        PyVocabulary(Vocabulary::new(words.0, tokenizer(settings)).into())
     }
 
     #[staticmethod]

@@ -243,7 +243,16 @@ impl Node {
     ) -> Result<Grads> {
         let saved = self.unpack(keep)?;
         match &self.rule {
-            Rule::Primitive(op) => op.backward(&Backward { node: self, grads, needs, saved: &saved }),
+            Rule::Primitive(op) => {
+                let call = Backward { node: self, grads, needs, saved: &saved };
+                // Nothing flows back from an empty result, over whose other sizes a kernel could loop for ever.
+                let is_empty = grads.iter().flatten().all(|grad| grad.numel() == 0);
+                if is_empty && !call.is_recorded() {
+                    call.each(|input| call.zeros(input))
+                } else {
+                    op.backward(&call)
+                }
+            }
             Rule::Function(function) => {
                 let fill = |(grad, form): (&Option<Tensor>, &Form)| match grad {
                     None if function.wants_zeros() => form.zeros().map(Some),
