@@ -8,7 +8,7 @@ TARGET := $(TARGETS)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 export PYO3_BUILD_EXTENSION_MODULE := 1
 export PYO3_NO_PYTHON := 1
 
-.PHONY: demo test lint sweep valgrind bench build dev extension stubs wheel
+.PHONY: demo test lint valgrind bench build dev extension stubs wheel
 
 demo: build .venv/.demo
 	$(BIN)/python -m davy run examples/digits.py
@@ -22,6 +22,7 @@ test: build .venv/.test
 
 lint: .venv/.test .venv/.lint
 	cargo fmt --check
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	cargo clippy --workspace --all-targets -- -D warnings
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
