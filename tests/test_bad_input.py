@@ -245,3 +245,15 @@ def test_a_sequence_that_claims_a_vast_length_is_refused():
 def test_byteswap_takes_only_a_dtype():
     with pytest.raises(TypeError, match="byteswap"):
         davy.ones(2).untyped_storage().byteswap(davy.tensor([True]))
+
+
+def test_a_refused_argument_is_not_iterated_over():
+    class Watched:
+        def __iter__(self):
+            seen.append(self)
+            return iter(())
+
+    seen = []
+    with pytest.raises(TypeError, match="not Watched"):
+        davy.ones(2).sum(Watched())
+    assert not seen

@@ -192,7 +192,7 @@ impl Overload {
 }
 
 fn describe(object: &Bound<PyAny>) -> String {
-    match object.try_iter().ok().filter(|_| is_list(object)) {
+    match is_list(object).then(|| object.try_iter().ok()).flatten() {
         Some(items) => format!("{} of {}", type_name(object), describe_all(items.take(1000).flatten())),
         None => type_name(object),
     }
