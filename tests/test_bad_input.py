@@ -257,3 +257,9 @@ def test_a_refused_argument_is_not_iterated_over():
     with pytest.raises(TypeError, match="not Watched"):
         davy.ones(2).sum(Watched())
     assert not seen
+
+
+@pytest.mark.parametrize("lib", [davy, torch])
+def test_a_storage_is_not_made_from_a_tensor(lib):
+    with pytest.raises(RuntimeError):
+        lib.UntypedStorage(lib.ones(2, dtype=lib.uint8))

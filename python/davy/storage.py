@@ -187,6 +187,8 @@ def _filled(args: tuple[Any, ...], dtype: _C.dtype, device: Any) -> Tensor:
     (content,), device = args or (0,), "cpu" if device is None else device
     if isinstance(content, SupportsIndex) and getattr(content, "ndim", 0) == 0:
         return _ops.zeros(operator.index(content), dtype=dtype, device=device)
+    if isinstance(content, Tensor):
+        raise RuntimeError("a storage is made from a length or a sequence, not a tensor; use its tolist()")
     values = _creation.tensor(
         list(content), dtype=dtype if dtype is not _C.uint8 else _C.int64, device=device
     )
