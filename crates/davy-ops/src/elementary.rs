@@ -218,7 +218,7 @@ impl ElementaryOps for Tensor {
     #[op(function, method, functional, inplace_function, out)]
     fn sigmoid(&self, dest: Dest) -> Result<Tensor> {
         pointwise!(sigmoid(x) -> Floating {
-            real => math::sigmoid(x),
+            long => math::sigmoid(x),
             complex => complex_quotient(T::ONE, 1.0 + (-x).exp()),
         } backward(grad, result) {
             x: [result] => SIGMOID_BACKWARD.call([grad.into(), result.into()]),

@@ -99,8 +99,15 @@ pub fn tanh(x: f32) -> f32 {
 
 #[inline(always)]
 pub fn sigmoid(x: f32) -> f32 {
-    let decay = exp_nonpositive(-x.abs());
-    (if x < 0.0 { decay } else { 1.0 }) / (1.0 + decay)
+    /// `(r coth(r / 2) - 2) / r²` in `r²`, for `|r| <= ln(2) / 2`.
+    const COTH: [f32; 2] = [0.16666618, -0.0027660127];
+    // Both sides of the quotient carry this, so that neither overflows before it reaches the subnormals.
+    const SCALE: f32 = 1.0 / 4_294_967_296.0;
+    let (r, biased) = reduce(-x.at_least(EXP_FLOOR).at_most(20.0), EXPONENT_BIAS - 32.0);
+    // `e^r` is `(p + r) / (p - r)`, so the one division serves it too, and the chain is short.
+    let p = polynomial(r * r, COTH).mul_add(r * r, 2.0);
+    let below = p.mul_add(SCALE, r * -SCALE);
+    below / (p + r).mul_add(power_of_two(biased), below)
 }
 
 /// `2^x` for `x <= 0`, good to an absolute error of 1e-7, and zero in place of subnormals.
