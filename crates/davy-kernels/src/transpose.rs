@@ -14,11 +14,9 @@ use crate::walk::Walk;
 const BLOCK: usize = 64;
 /// The rows of the target that are taken from the square at a time.
 const BAND: usize = 16;
-/// How many lines of the source are being fetched while one is read.
-const AHEAD: usize = 8;
 
-/// Goes through a square buffer, so that both sides are touched in whole cache lines. The source is
-/// contiguous along `across`.
+/// Goes square by square, so that both sides are touched in whole cache lines, and fetches the next square
+/// while it writes this one. The source is contiguous along `across`.
 pub(crate) fn transpose<T: Pod + Send + Sync>(
     target: &mut [T],
     source: &[T],
@@ -37,24 +35,30 @@ pub(crate) fn transpose<T: Pod + Send + Sync>(
         blocks[dim] = blocks[dim].div_ceil(BLOCK);
         jumps.iter_mut().for_each(|strides| strides[dim] *= BLOCK);
     }
-    let per_band: usize = blocks[across + 1..].iter().product();
+    // Ordinary stores wait for their lines, so squares follow the target. Streamed ones do not, and the
+    // source gains more from being read in order.
+    let [row_dim, column_dim] = if streams { [last, across] } else { [across, last] };
+    if streams {
+        blocks.swap(across, last);
+        jumps.iter_mut().for_each(|strides| strides.swap(across, last));
+    }
+    let side = |dim: usize, size: usize| {
+        let (inner, count) = (blocks[dim + 1..].iter().product::<usize>(), blocks[dim]);
+        move |block: usize| BLOCK.min(size - block / inner % count * BLOCK)
+    };
+    let (rows_of, columns_of) = (side(row_dim, height), side(column_dim, width));
     let grain = GRAIN / size_of::<T>() / (height.min(BLOCK) * width.min(BLOCK));
     pool::for_each_range(blocks.iter().product(), grain, |range| {
-        let (mut square, mut band) = ([[T::zeroed(); BLOCK]; BLOCK], [[T::zeroed(); BLOCK]; BAND]);
-        let stream = streams.then(Stream::new);
-        let [to, from] = [0, 1].map(|side| Offsets::new(&blocks, &jumps[side], range.start));
-        for (block, (to, from)) in range.zip(to.zip(from)) {
-            let rows = BLOCK.min(height - block / per_band % blocks[across] * BLOCK);
-            let columns = BLOCK.min(width - block % blocks[last] * BLOCK);
-            for (j, line) in square[..columns].iter_mut().enumerate() {
-                let given = &source[from + j * step..];
-                let later = given.as_ptr().wrapping_add(AHEAD * step).cast::<u8>();
-                (0..size_of_val(line)).step_by(LINE).for_each(|at| prefetch(later.wrapping_add(at)));
-                copy_line(line, given, rows);
-            }
+        let (mut band, stream) = ([[T::zeroed(); BLOCK]; BAND], streams.then(Stream::new));
+        let [mut to, mut from] =
+            [0, 1].map(|side| Offsets::new(&blocks, &jumps[side], range.start).peekable());
+        for (block, to) in range.zip(&mut to) {
+            let (rows, columns) = (rows_of(block), columns_of(block));
+            let square = &source[from.next().unwrap_or_default()..];
+            let next = from.peek().map_or(square.as_ptr(), |&next| source.as_ptr().wrapping_add(next));
             for top in (0..rows).step_by(BAND) {
                 let band = &mut band[..BAND.min(rows - top)];
-                turn(&square[..columns], top, band);
+                turn(&square[top..], step, columns, band);
                 for (line, i) in band.iter().zip(top..) {
                     // SAFETY: blocks are disjoint, and no two positions share an address.
                     let row = unsafe { target.slice(to + i * pitch..to + i * pitch + columns) };
@@ -65,6 +69,8 @@ pub(crate) fn transpose<T: Pod + Send + Sync>(
                         },
                         None => copy_line(row, line, columns),
                     }
+                    let later = next.wrapping_add(i.wrapping_mul(step)).cast::<u8>();
+                    (0..size_of_val(line)).step_by(LINE).for_each(|at| prefetch(later.wrapping_add(at)));
                 }
             }
         }
@@ -81,23 +87,22 @@ fn copy_line<T: Pod>(to: &mut [T], from: &[T], len: usize) {
     }
 }
 
-/// Fills `band` with the columns of `square` from `first` on.
-fn turn<T: Pod>(square: &[[T; BLOCK]], first: usize, band: &mut [[T; BLOCK]]) {
-    fn as_floats<T: Pod, F: Real>(square: &[[T; BLOCK]], first: usize, band: &mut [[T; BLOCK]]) {
-        let shape = [band.len(), square.len()];
-        let from = Matrix::<F>::new(cast_slice(&square.as_flattened()[first..]), shape, [1, BLOCK]);
+/// Fills each of the first `columns` of `band` from a run of `source`. The runs start `step` apart.
+fn turn<T: Pod>(source: &[T], step: usize, columns: usize, band: &mut [[T; BLOCK]]) {
+    fn as_floats<T: Pod, F: Real>(source: &[T], step: usize, columns: usize, band: &mut [[T; BLOCK]]) {
+        let shape = [band.len(), columns];
         gemm::copy(
             Level::current(),
-            from,
+            Matrix::<F>::new(cast_slice(source), shape, [1, step]),
             MatrixMut::new(cast_slice_mut(band.as_flattened_mut()), shape, BLOCK),
         );
     }
     match (size_of::<T>(), align_of::<T>()) {
-        (4, 4) => as_floats::<T, f32>(square, first, band),
-        (8, 8) => as_floats::<T, f64>(square, first, band),
+        (4, 4) => as_floats::<T, f32>(source, step, columns, band),
+        (8, 8) => as_floats::<T, f64>(source, step, columns, band),
         _ => {
-            for (row, i) in band.iter_mut().zip(first..) {
-                row.iter_mut().zip(square).for_each(|(to, line)| *to = line[i]);
+            for j in 0..columns.min(BLOCK) {
+                band.iter_mut().zip(&source[j * step..]).for_each(|(row, &value)| row[j] = value);
             }
         }
     }
