@@ -161,7 +161,7 @@ pub fn geometric(engine: &mut Engine, p: f64, output: &mut [u8], dtype: DType) {
 /// The numbers from zero up, shuffled.
 pub fn permutation(engine: &mut Engine, output: &mut [i64]) {
     let len = output.len();
-    output.iter_mut().zip(0..).for_each(|(slot, i)| *slot = i);
+    crate::interrupt::stretches(len).flatten().for_each(|i| output[i] = i as i64);
     if len < (u32::MAX / 20) as usize {
         for i in 0..len.saturating_sub(1) {
             output.swap(i, i + (engine.next_u32() % (len - i) as u32) as usize);

@@ -135,14 +135,15 @@ fn chains<T: Element, A: Number, const N: usize, const LINES: usize>(
     identity: A,
     step: &impl Fn(A, [A; N]) -> A,
 ) -> usize {
-    let lines: [[&[T]; N]; LINES] =
-        std::array::from_fn(|line| inputs.map(|input| &input[line * len..][..len]));
-    let mut parts = output.chunks_exact_mut(len);
-    let slots: [&mut [T]; LINES] = std::array::from_fn(|_| parts.next().expect("there are that many lines"));
     let mut totals = [identity; LINES];
     for turns in interrupt::stretches(len) {
-        for turn in turns {
-            let row = if reverse { len - 1 - turn } else { turn };
+        let (first, count) = (if reverse { len - turns.end } else { turns.start }, turns.len());
+        let lines: [[&[T]; N]; LINES] =
+            std::array::from_fn(|line| inputs.map(|input| &input[line * len + first..][..count]));
+        let mut parts = output.chunks_exact_mut(len).map(|part| &mut part[first..][..count]);
+        let slots: [_; LINES] = std::array::from_fn(|_| parts.next().expect("there are that many lines"));
+        for turn in 0..count {
+            let row = if reverse { count - 1 - turn } else { turn };
             for line in 0..LINES {
                 totals[line] =
                     step(totals[line], std::array::from_fn(|input| lines[line][input][row].cast()));
