@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
 
+use davy_core::hlo::Liberties;
 use davy_core::storage::Storage;
 use davy_core::{DType, Device, Error, Result, error};
 use davy_graph::device::{self, Handle, LazyDevice, Runtime};
@@ -119,8 +120,10 @@ impl Runtime for Backend {
         self.ask(|backend| backend.call_method1("wait", (object(backend.py(), array),)).map(drop))
     }
 
-    fn allows_tf32(&self) -> Result<(bool, bool)> {
-        self.ask(|backend| backend.call_method0("allows_tf32")?.extract())
+    fn liberties(&self) -> Result<Liberties> {
+        let (tf32_products, tf32_convolutions, cudnn_attention) =
+            self.ask(|backend| backend.call_method0("liberties")?.extract())?;
+        Ok(Liberties { tf32_products, tf32_convolutions, cudnn_attention })
     }
 }
 

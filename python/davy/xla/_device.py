@@ -53,11 +53,22 @@ class _Backend:
             raise MemoryError(f"the ops need {needed} bytes, and the device has {self.capacity}")
         return runtime.entry(compiled)
 
-    def allows_tf32(self) -> tuple[bool, bool]:
+    def liberties(self) -> tuple[bool, bool, bool]:
+        """Whether products may use TF32, whether convolutions may, and whether attention may use cuDNN."""
         from davy.backends import cuda, cudnn
+        from davy.xla._runtime import is_deterministic
 
+        runtime = self._runtime
+        if not runtime.is_cuda:
+            return False, False, False
         products = cuda.matmul.allow_tf32 or _preferences.get_float32_matmul_precision() != "highest"
-        return (bool(products), bool(cudnn.allow_tf32)) if self._runtime.is_cuda else (False, False)
+        attention = (
+            float(runtime.capability(runtime.index)) >= 8
+            and cudnn.enabled
+            and (cuda.flash_sdp_enabled() or cuda.cudnn_sdp_enabled())
+            and not is_deterministic()
+        )
+        return bool(products), bool(cudnn.allow_tf32), bool(attention)
 
 
 def is_installed() -> bool:

@@ -8,8 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 from davy import _preferences
+from davy.backends import cudnn
 
 Executable = Callable[[list[Any]], list[Any]]
+
+
+def is_deterministic() -> bool:
+    return bool(_preferences.are_deterministic_algorithms_enabled() or cudnn.deterministic)
 
 
 def settings() -> dict[str, Any]:
@@ -17,7 +22,7 @@ def settings() -> dict[str, Any]:
     return {
         # XLA would otherwise skip a rounding that the program asks for, as in `x.half().float()`.
         "xla_allow_excess_precision": False,
-        "xla_gpu_deterministic_ops": _preferences.are_deterministic_algorithms_enabled(),
+        "xla_gpu_deterministic_ops": is_deterministic(),
     }
 
 

@@ -46,11 +46,19 @@ pub(super) struct State {
     pub status: Status,
 }
 
+/// What a GPU may do for speed. A module that takes none of them runs on any device.
+#[derive(Clone, Copy, Default)]
+pub struct Liberties {
+    /// Whether these may round their float32 operands to TF32.
+    pub tf32_products: bool,
+    pub tf32_convolutions: bool,
+    pub cudnn_attention: bool,
+}
+
 /// One function under construction.
 pub struct Builder {
     pub(super) state: RefCell<State>,
-    /// Whether float32 products, and convolutions, may round their operands.
-    pub(super) tf32: [bool; 2],
+    pub(super) liberties: Liberties,
 }
 
 /// A value of a [`Builder`]'s function.
@@ -134,8 +142,8 @@ fn with_attributes(text: String, attributes: &str) -> String {
 }
 
 impl Builder {
-    pub fn new(tf32: [bool; 2]) -> Builder {
-        Builder { state: RefCell::default(), tf32 }
+    pub fn new(liberties: Liberties) -> Builder {
+        Builder { state: RefCell::default(), liberties }
     }
 
     fn value(&self, form: Type) -> Array<'_> {

@@ -8,15 +8,17 @@ mod arrange;
 mod builder;
 mod checks;
 mod control;
+mod cudnn;
 mod indexing;
 mod products;
 mod sizes;
 mod strided;
 
 pub use arithmetic::Like;
-pub use builder::{Array, Builder, quoted};
+pub use builder::{Array, Builder, Liberties, quoted};
 pub use checks::{Checks, STATUS_LEN};
 pub use control::{Fold, Slide};
+pub use cudnn::FusedAttention;
 #[doc(hidden)]
 pub use inventory::submit;
 pub use products::Sweep;

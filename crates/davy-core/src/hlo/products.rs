@@ -36,7 +36,7 @@ impl Array<'_> {
             "dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = [{batch}], \
              rhs_batching_dimensions = [{batch}], lhs_contracting_dimensions = [{left}], \
              rhs_contracting_dimensions = [{right}]>, {}",
-            self.precision(self.builder.tf32[0])
+            self.precision(self.builder.liberties.tf32_products)
         );
         self.builder.op("dot_general", &[self, other.to(self.dtype())], &attributes, Type { dtype, shape })
     }
@@ -76,7 +76,7 @@ impl Array<'_> {
             integers(sweeps.iter().map(|sweep| sweep.dilations[1])),
             groups[0],
             groups[1],
-            self.precision(self.builder.tf32[1])
+            self.precision(self.builder.liberties.tf32_convolutions)
         );
         self.builder.op(
             "convolution",

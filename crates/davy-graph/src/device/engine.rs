@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use davy_core::capture::lazy;
 use davy_core::graph::{self, Node};
+use davy_core::hlo::Liberties;
 use davy_core::storage::Storage;
 use davy_core::{DType, Error, ErrorKind, Generator, Result, Tensor, shape};
 use lru::LruCache;
@@ -179,14 +180,14 @@ impl Engine {
                 }
             }
         }
-        let tf32 = self.runtime.allows_tf32()?;
-        let key = region.take_key(&forms, tf32);
+        let liberties = self.runtime.liberties()?;
+        let key = region.take_key(&forms, liberties);
         let plan = match self.plans.get(&key).cloned() {
             Some(Plan::Run(earlier)) if !region.fits(&earlier.offsets) => {
-                self.plan(work, &region, &forms, region.fixed_offsets(Some(&earlier.offsets)), tf32)?
+                self.plan(work, &region, &forms, region.fixed_offsets(Some(&earlier.offsets)), liberties)?
             }
             Some(plan) => plan,
-            None => self.plan(work, &region, &forms, region.fixed_offsets(None), tf32)?,
+            None => self.plan(work, &region, &forms, region.fixed_offsets(None), liberties)?,
         };
         self.plans.put(key, plan.clone());
         match plan {
@@ -205,7 +206,7 @@ impl Engine {
         region: &Region,
         forms: &[(DType, usize)],
         offsets: Offsets,
-        tf32: (bool, bool),
+        liberties: Liberties,
     ) -> Result<Plan> {
         let nodes = &work.nodes[region.range.clone()];
         let strangers = (0..nodes.len()).filter(|&index| !stablehlo::can_lower(&nodes[index]));
@@ -214,7 +215,7 @@ impl Engine {
             cuts.retain(|cut| (1..nodes.len()).contains(cut));
             return Ok(if cuts.is_empty() { Plan::OnHost } else { Plan::Cut(cuts) });
         }
-        let lowered = region.lower(work, forms, &offsets, tf32);
+        let lowered = region.lower(work, forms, &offsets, liberties);
         let load = |mut module: Module| {
             let handle = self.runtime.load(&std::mem::take(&mut module.text))?;
             Ok(Executable { module, offsets, handle })

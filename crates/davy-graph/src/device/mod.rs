@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use davy_core::capture::{self, lazy};
+use davy_core::hlo::Liberties;
 use davy_core::prelude::Primitive;
 use davy_core::storage::Storage;
 use davy_core::{DType, Device, Error, Result, Tensor, ensure, error, host};
@@ -40,8 +41,7 @@ pub trait Runtime: Send + Sync {
     /// Returns once the array has been computed.
     fn wait(&self, array: &Handle) -> Result<()>;
 
-    /// Whether products, and whether convolutions, may round their float32 operands to TF32.
-    fn allows_tf32(&self) -> Result<(bool, bool)>;
+    fn liberties(&self) -> Result<Liberties>;
 }
 
 #[derive(Clone, Default)]

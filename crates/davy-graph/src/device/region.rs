@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use davy_core::graph::Ref;
+use davy_core::hlo::Liberties;
 use davy_core::{DType, Result};
 
 use super::work::Work;
@@ -98,13 +99,14 @@ impl Region {
     }
 
     /// `forms` are the type and the length of each argument. It can be asked once.
-    pub fn take_key(&mut self, forms: &[(DType, usize)], tf32: (bool, bool)) -> Vec<u8> {
+    pub fn take_key(&mut self, forms: &[(DType, usize)], liberties: Liberties) -> Vec<u8> {
         let mut key = std::mem::take(&mut self.structure);
         let numbers = forms.iter().flat_map(|&(dtype, elements)| [dtype as usize, elements]);
         let numbers =
             numbers.chain(self.results.iter().copied()).chain([self.results.len(), self.range.len()]);
         numbers.for_each(|number| key.extend((number as u64).to_le_bytes()));
-        key.extend([u8::from(tf32.0), u8::from(tf32.1)]);
+        let Liberties { tf32_products, tf32_convolutions, cudnn_attention } = liberties;
+        key.extend([tf32_products, tf32_convolutions, cudnn_attention].map(u8::from));
         key
     }
 
@@ -113,7 +115,7 @@ impl Region {
         work: &Work,
         forms: &[(DType, usize)],
         fixed: &Offsets,
-        tf32: (bool, bool),
+        liberties: Liberties,
     ) -> Result<Module> {
         let nodes = &work.nodes[self.range.clone()];
         let inputs = nodes
@@ -138,8 +140,7 @@ impl Region {
             arguments: &arguments,
             results: &results,
             donated: &donated,
-            tf32_products: tf32.0,
-            tf32_convolutions: tf32.1,
+            liberties,
         })
     }
 

@@ -59,7 +59,7 @@ impl Program {
     }
 
     fn module(&self, passed: &[usize]) -> Result<String> {
-        let builder = &Builder::new([false; 2]);
+        let builder = &Builder::new(Default::default());
         let lasts = self.inputs.iter().map(|input| input.last).chain(self.held.iter().map(|held| held.last));
         let mut translation = Translation::new(builder, &self.nodes, &Vec::from_iter(lasts));
         for (input, argument) in self.inputs.iter().zip(self.sized_arguments(builder)) {

@@ -4,7 +4,7 @@ mod memory;
 mod translate;
 
 use davy_core::graph::Node;
-use davy_core::hlo::{Builder, Checks};
+use davy_core::hlo::{Builder, Checks, Liberties};
 use davy_core::prelude::*;
 
 pub(crate) use self::translate::Translation;
@@ -28,9 +28,7 @@ pub struct Region<'a> {
     pub results: &'a [usize],
     /// The index of each argument whose memory a result may take, and the index of that result.
     pub donated: &'a [(usize, usize)],
-    /// Whether these may round their float32 operands.
-    pub tf32_products: bool,
-    pub tf32_convolutions: bool,
+    pub liberties: Liberties,
 }
 
 /// `@main` takes the arguments, and then the [`words`] of all nodes if there are any. It gives the results,
@@ -94,7 +92,7 @@ pub fn fingerprint(op: &dyn Primitive, into: &mut Vec<u8>) {
 
 /// Whether [`lower`] takes this node.
 pub fn can_lower(node: &Node) -> bool {
-    let builder = Builder::new([false; 2]);
+    let builder = Builder::new(Liberties::default());
     let inputs = node.inputs.iter().map(|input| builder.argument(input.dtype, &input.placement.shape, ""));
     let seed = vec![builder.constant(DType::Int64, 0); 2];
     translate::outputs(node, inputs.collect(), constants(&builder, node), seed, &builder).is_ok()
@@ -106,7 +104,7 @@ pub(crate) fn constants<'a>(builder: &'a Builder, node: &Node) -> Arrays<'a> {
 }
 
 pub fn lower(region: &Region) -> Result<Module> {
-    let builder = Builder::new([region.tf32_products, region.tf32_convolutions]);
+    let builder = Builder::new(region.liberties);
     let mut translation = Translation::new(&builder, region.nodes, region.results);
     for (index, &Buffer { value, dtype, elements }) in region.arguments.iter().enumerate() {
         let taker = region.donated.iter().find(|pair| pair.0 == index);
