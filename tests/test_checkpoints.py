@@ -74,38 +74,6 @@ def test_stored_files_open(name):
     assert_is_everything(davy.load(FIXTURES / name), davy)
 
 
-def own_objects():
-    """What `fixtures/objects-v1.pkl` holds. A plain pickle has davy's names for them, even private ones."""
-    davy.manual_seed(0)
-    model = davy.nn.Sequential(davy.nn.BatchNorm1d(2), davy.nn.Linear(2, 2), davy.nn.GRU(2, 1))
-    optimiser = davy.optim.AdamW(model.parameters())
-    model(davy.eye(2))[0].sum().backward()
-    optimiser.step()
-    return {
-        "tensors": everything(davy),
-        "model": model,
-        "optimiser": optimiser,
-        "program": davy.export.export(model[1], (davy.eye(2),)),
-        "generator": davy.Generator().manual_seed(1),
-        "ragged": davy.ragged.Ragged(davy.arange(3), [davy.tensor([0, 1, 3])]),
-        "vocabulary": davy.data.Vocabulary(["Word"], lowercase=True),
-    }
-
-
-def test_a_stored_plain_pickle_opens():
-    found, wanted = pickle.loads((FIXTURES / "objects-v1.pkl").read_bytes()), own_objects()
-    for use in (
-        lambda own: {name: value for name, value in own["tensors"].items() if name != "meta"},
-        lambda own: own["model"](davy.eye(2)),
-        lambda own: own["optimiser"].state_dict()["state"],
-        lambda own: own["program"].module()(davy.eye(2)),
-        lambda own: davy.rand(3, generator=own["generator"]),
-        lambda own: (own["ragged"].values, *own["ragged"].offsets),
-        lambda own: own["vocabulary"].encode("a WORD"),
-    ):
-        assert_same(use(found), use(wanted), tolerance=1e-3)
-
-
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
 def test_each_protocol_names_pytorch_alone(protocol):
     file = saved(davy, everything(davy), pickle_protocol=protocol).getvalue()
@@ -287,16 +255,31 @@ def test_a_mapped_checkpoint_survives_writes_and_saving_over_it(tmp_path):
 
 
 def test_files_of_any_kind():
-    class Trickle(io.BytesIO):
+    class Trickle(io.RawIOBase):
         def write(self, data):
-            return super().write(data[:7])
+            return out.write(data[:7])
+
+    class Compressing:
+        """Answers with the count of the bytes that it passed on."""
+
+        def write(self, data):
+            return out.write(data) // 2
+
+        def flush(self):
+            pass
+
+    class Full(io.RawIOBase):
+        def write(self, data):
+            return None
 
     x = davy.arange(300_000.0)
-    out = Trickle(b"title")
-    out.seek(5)
-    davy.save(x[:9].clone(), out)
-    out.seek(5)
-    assert_same(davy.load(out), x[:9])
+    for wrapper in (Trickle(), Compressing()):
+        (out := io.BytesIO()).write(b"title")
+        davy.save(x[:9].clone(), wrapper)
+        out.seek(5)
+        assert_same(davy.load(out), x[:9])
+    with pytest.raises(BlockingIOError):
+        davy.save(x, Full())
 
     for thing in (x, 2):
         davy.save(thing, out := out if thing is not x else io.BytesIO(), _use_new_zipfile_serialization=False)

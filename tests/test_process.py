@@ -223,6 +223,21 @@ def test_running_out_of_memory_is_an_error_that_can_be_recovered_from(name):
     assert printed(code) == ["6.0"] * 2
 
 
+def test_a_list_of_arguments_that_does_not_fit_is_an_error():
+    code = """
+        import resource
+        lists = [davy.ones(1)] * 10**7, [1] * 10**7
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (40 << 20),) * 2)
+        for op, argument in zip((davy.cat, davy.zeros), lists):
+            try:
+                op(argument)
+            except davy.OutOfMemoryError:
+                print("refused")
+    """
+    assert printed(code) == ["refused"] * 2
+
+
 def test_hooks_that_start_backward_passes_without_end_reach_pythons_limit():
     code = """
         @davy.enable_grad()

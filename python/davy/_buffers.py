@@ -79,9 +79,11 @@ def _shared_with(obj: Any, dtype: _C.dtype | None, may_copy: bool) -> Tensor | N
         return _over(obj, dtype, may_copy)
     if hasattr(obj, "__array_interface__"):
         is_scalar = not hasattr(obj, "__dlpack__")
-        return (
-            _creation.as_tensor(obj, device="cpu") if may_copy else None if is_scalar else _C.from_numpy(obj)
-        )
+        if may_copy:
+            return _creation.as_tensor(obj, device="cpu")
+        if not is_scalar and not getattr(getattr(obj, "flags", None), "aligned", True):
+            raise ValueError("asarray: copy=False, but the array is misaligned for its type")
+        return None if is_scalar else _C.from_numpy(obj)
     if hasattr(obj, "__dlpack__") or type(obj).__name__ == "PyCapsule":
         return _creation.from_dlpack(obj)
     if (view := _view(obj)) is not None:

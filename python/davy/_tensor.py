@@ -31,6 +31,7 @@ def _cast_to(name: str, dtype: _C.dtype) -> Callable[..., Tensor]:
         return self.to(None, dtype, memory_format=memory_format)
 
     convert.__name__, convert.__doc__ = name, f"This tensor as {dtype}."
+    convert.__module__, convert.__qualname__ = "davy", f"Tensor.{name}"
     return convert
 
 

@@ -45,7 +45,7 @@ pub use device::{Device, MemoryFormat, Options};
 pub use dim::Dim;
 pub use error::{Error, ErrorKind, Result};
 pub use generator::Generator;
-pub use geometry::{Geometry, Shape};
+pub use geometry::{Geometry, MAX_RANK, Shape};
 pub use placement::Placement;
 pub use room::require_room;
 pub use scalar::{Operand, Scalar};

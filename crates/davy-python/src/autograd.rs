@@ -17,7 +17,7 @@ use crate::held::{self, Held};
 use crate::in_flight::InFlight;
 use crate::overrides::{Object, member};
 use crate::parse::Items;
-use crate::tensor::{Handle, PyTensor};
+use crate::tensor::{Handle, PyTensor, tensors};
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<PyNode>()?;
@@ -25,10 +25,6 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(_backward, module)?)?;
     module.add_function(wrap_pyfunction!(_grad, module)?)?;
     module.add_function(wrap_pyfunction!(_record_function, module)?)
-}
-
-fn tensors(handles: Vec<Handle>) -> Vec<Tensor> {
-    handles.into_iter().map(|handle| handle.0).collect()
 }
 
 fn optional_tensors<C: FromIterator<Option<Tensor>>>(handles: Vec<Option<Handle>>) -> C {

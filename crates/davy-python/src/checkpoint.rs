@@ -11,8 +11,7 @@ use davy_io::checkpoint::{Source, archive, atomic, read_storage, write_elements}
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
-use crate::errors::{Failure, guarded};
-use crate::files::about;
+use crate::errors::{Failure, about, guarded};
 use crate::storage::{as_bytes, duplicate};
 use crate::stream::{Reader, Writer};
 use crate::tensor::Handle;

@@ -1,13 +1,16 @@
 //! Errors and panics as Python exceptions.
 
 use std::error::Error as _;
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 
 use davy_core::{Error, ErrorKind};
 use davy_kernels::reserve;
 use pyo3::create_exception;
 use pyo3::exceptions::{
-    PyIndexError, PyKeyboardInterrupt, PyNotImplementedError, PyRuntimeError, PyTypeError, PyValueError,
+    PyIndexError, PyKeyboardInterrupt, PyNotImplementedError, PyOSError, PyRuntimeError, PyTypeError,
+    PyValueError,
 };
 use pyo3::prelude::*;
 
@@ -46,6 +49,16 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Failure {
         Failure(Python::attach(|py| exception(py, &error)))
     }
+}
+
+/// An error in using a file. Given the system's number, `OSError` picks its subclass, such as `FileNotFoundError`.
+pub fn about(path: &Path, error: Error) -> Failure {
+    let Some(cause) = error.source().and_then(|source| source.downcast_ref::<io::Error>()) else {
+        return error.into();
+    };
+    let text = cause.to_string();
+    let text = text.split(" (os error").next().unwrap_or_default().to_owned();
+    PyOSError::new_err((cause.raw_os_error(), text, path.as_os_str().to_owned())).into()
 }
 
 fn exception(py: Python, error: &Error) -> PyErr {

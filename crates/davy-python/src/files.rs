@@ -1,16 +1,15 @@
 //! Exported programs in files.
 
 use std::fs::File;
-use std::io::{self, BufReader, Cursor};
-use std::path::{Path, PathBuf};
+use std::io::{BufReader, Cursor};
+use std::path::PathBuf;
 
-use davy_core::{Error, host};
+use davy_core::host;
 use davy_graph::program::{ExtraFiles, Program};
-use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use crate::errors::{Failure, guarded};
+use crate::errors::{about, guarded};
 use crate::program::PyProgram;
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
@@ -18,17 +17,6 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(_load_program, module)?)?;
     module.add_function(wrap_pyfunction!(_program_to_bytes, module)?)?;
     module.add_function(wrap_pyfunction!(_program_from_bytes, module)?)
-}
-
-/// Given the number, `OSError` picks its subclass, such as `FileNotFoundError`.
-pub fn about(path: &Path, error: Error) -> Failure {
-    match std::error::Error::source(&error).and_then(|source| source.downcast_ref::<io::Error>()) {
-        Some(cause) => {
-            PyOSError::new_err((cause.raw_os_error(), cause.kind().to_string(), path.as_os_str().to_owned()))
-                .into()
-        }
-        None => error.into(),
-    }
 }
 
 #[pyfunction]

@@ -1,12 +1,13 @@
 //! `Generator`.
 
 use davy_core::{DType, Device, Generator, Tensor, ensure, shape};
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use crate::errors::guarded;
 use crate::parse::Parsed;
+use crate::parse::shown;
 use crate::tensor::Handle;
 use crate::types::PyDevice;
 
@@ -59,10 +60,14 @@ impl PyGenerator {
     /// Starts the stream anew from `seed`, and returns the generator.
     fn manual_seed<'py>(this: Bound<'py, Self>, seed: &Bound<PyAny>) -> PyResult<Bound<'py, Self>> {
         refuse_in_export("manual_seed")?;
+        let seed = seed.py().import("operator")?.call_method1("index", (seed,)).or_else(|error| {
+            if error.is_instance_of::<PyTypeError>(seed.py()) { Ok(seed.clone()) } else { Err(error) }
+        })?;
         let bits = seed.extract::<u64>().or_else(|_| seed.extract::<i64>().map(i64::cast_unsigned));
-        let refuse =
-            |_| PyValueError::new_err(format!("manual_seed: the seed must be a 64-bit integer, not {seed}"));
-        this.get().0.manual_seed(bits.map_err(refuse)?);
+        let rule = "manual_seed: the seed must be a 64-bit integer";
+        this.get()
+            .0
+            .manual_seed(bits.map_err(|_| PyValueError::new_err(format!("{rule}, not {}", shown(&seed))))?);
         Ok(this)
     }
 

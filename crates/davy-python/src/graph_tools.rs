@@ -13,12 +13,9 @@ use crate::held::Held;
 use crate::tensor::Handle;
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
-    macro_rules! functions {
-        ($($name:ident),*) => { $(module.add_function(wrap_pyfunction!($name, module)?)?;)* };
-    }
-    functions!(_push_saved_tensors_hooks, _pop_saved_tensors_hooks, _gradient_edge, _stand_in, _count_write);
-    functions!(_current_graph_task_id, _is_backward_limited, _backward_reaches, _queue_callback);
-    functions!(set_anomaly_enabled, is_anomaly_enabled, is_anomaly_check_nan_enabled);
+    add_functions!(module; _push_saved_tensors_hooks, _pop_saved_tensors_hooks, _gradient_edge, _stand_in, _count_write);
+    add_functions!(module; _current_graph_task_id, _is_backward_limited, _backward_reaches, _queue_callback);
+    add_functions!(module; set_anomaly_enabled, is_anomaly_enabled, is_anomaly_check_nan_enabled);
     Ok(())
 }
 

@@ -13,7 +13,7 @@ use pyo3::sync::PyOnceLock;
 
 use crate::signals;
 
-/// Python's handler, once it has been seen. Another library's is never wrapped, since it may call ours.
+/// The first handler seen, which is usually Python's. A later one is never wrapped, since it may call ours.
 static WRAPPED: AtomicUsize = AtomicUsize::new(0);
 static MAIN_THREAD: AtomicUsize = AtomicUsize::new(0);
 static STILL_PRESSED: AtomicBool = AtomicBool::new(false);

@@ -1,5 +1,9 @@
-//! Internal to davy: the Python extension module, `davy._C`. It has no code for any one op; those
-//! come from the table in `davy_core::schema`.
+//! Internal to davy: the Python extension module, `davy._C`. Its ops come from the table in
+//! `davy_core::schema`, and only autocast's rules name single ones.
+
+macro_rules! add_functions {
+    ($module:ident; $($name:ident),*) => { $($module.add_function(wrap_pyfunction!($name, $module)?)?;)* };
+}
 
 mod autocast;
 mod autograd;

@@ -46,10 +46,35 @@ pub fn from_numpy(ndarray: &Bound<PyAny>) -> PyResult<Handle> {
     guarded(|| import(ndarray).map(Handle))
 }
 
-/// Takes a scalar too, and copies an array whose strides a tensor cannot have.
-pub fn import_any(object: &Bound<PyAny>) -> Outcome<Tensor> {
+/// Takes a scalar too, and copies an array whose strides a tensor cannot have. Wide unsigned integers, which no
+/// tensor has, are taken only on their way to the type `wanted`.
+pub fn import_any(object: &Bound<PyAny>, wanted: Option<DType>) -> Outcome<Tensor> {
     let array = object.py().import("numpy")?.call_method1("asarray", (object,))?;
-    import(&array).or_else(|_| import(&array.call_method0("copy")?))
+    let width: i64 = array.getattr("itemsize")?.extract()?;
+    if let Some(wanted) = wanted.filter(|_| width > 1)
+        && kind(&array)? == 'u'
+    {
+        let wide = if wanted.is_float_or_complex() { "float64" } else { "int64" };
+        return import(&array.call_method1("astype", (wide,))?);
+    }
+    let (shape, strides): (Vec<i64>, Vec<i64>) =
+        (array.getattr("shape")?.extract()?, array.getattr("strides")?.extract()?);
+    let suits = |(&size, &stride): (&i64, &i64)| stride % width.max(1) == 0 && (stride >= 0 || size == 1);
+    import(&if shape.iter().zip(&strides).all(suits) { array } else { array.call_method0("copy")? })
+}
+
+/// NumPy's letter for the kind of an array's or a scalar's type.
+pub fn kind(object: &Bound<PyAny>) -> PyResult<char> {
+    object.getattr(intern!(object.py(), "dtype"))?.getattr(intern!(object.py(), "kind"))?.extract()
+}
+
+/// The array of numbers that another library's object, such as a pandas Series, stands for.
+pub fn offered_by<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyAny>>> {
+    if !object.hasattr(intern!(object.py(), "__array__"))? {
+        return Ok(None);
+    }
+    let array = object.py().import("numpy")?.call_method1("asarray", (object,))?;
+    Ok((kind(&array)? != 'O').then_some(array))
 }
 
 fn import(array: &Bound<PyAny>) -> Outcome<Tensor> {

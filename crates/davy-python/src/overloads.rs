@@ -220,6 +220,7 @@ impl Overloads {
             }
             let out = call.keywords.iter().find(|(keyword, object)| *keyword == "out" && !object.is_none());
             if let Some((_, out)) = out {
+                self.targets(out)?;
                 overload.take_dtype_from(out, &mut values);
             }
             let _in_flight = InFlight::enter(&self.name);
@@ -232,7 +233,7 @@ impl Overloads {
             let object = match (result, out) {
                 (result, Some((_, out))) => self.write_out(result, out, overload.schema.exact_out)?,
                 (Value::Tensor(tensor), None) => {
-                    return Ok(Some(same_or_new(py, tensor, call.positional, &values)?));
+                    return Ok(Some(same_or_new(py, tensor, call, &values)?));
                 }
                 (Value::Tensors(tensors), None) => {
                     let objects =
@@ -336,32 +337,35 @@ impl Overloads {
         })
     }
 
+    /// The tensors in `out`. It is asked before the op too, which may draw random numbers.
+    fn targets<'py>(&self, out: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, PyTensor>>> {
+        let objects =
+            if is_list(out) { out.try_iter()?.collect::<PyResult<_>>()? } else { vec![out.clone()] };
+        let refuse =
+            |_| PyTypeError::new_err(format!("{}: out must hold tensors, not {}", self.name, describe(out)));
+        objects.into_iter().map(|object| object.cast_into().map_err(refuse)).collect()
+    }
+
     fn write_out<'py>(
         &self,
         result: Value,
         out: &Bound<'py, PyAny>,
         exact: bool,
     ) -> Outcome<Bound<'py, PyAny>> {
-        let (results, objects) = match result {
-            Value::Tensors(results) if is_list(out) => (results, out.try_iter()?.collect::<PyResult<_>>()?),
-            Value::Tensor(result) => (vec![result], vec![out.clone()]),
-            _ => {
-                return Err(
-                    PyTypeError::new_err(format!("{}: out must be a tuple of tensors", self.name)).into()
-                );
+        let results = match (result, is_list(out)) {
+            (Value::Tensors(results), true) => results,
+            (Value::Tensor(result), false) => vec![result],
+            (_, is_list) => {
+                let wanted = if is_list { "one tensor" } else { "a tuple of tensors" };
+                return Err(PyTypeError::new_err(format!("{}: out must be {wanted}", self.name)).into());
             }
         };
-        let refuse =
-            || PyTypeError::new_err(format!("{}: out must hold tensors, not {}", self.name, describe(out)));
-        let cells = objects
-            .iter()
-            .map(|object| object.cast::<PyTensor>().map_err(|_| refuse()))
-            .collect::<PyResult<Vec<_>>>()?;
+        let cells = self.targets(out)?;
         let mut outs: Vec<Tensor> = cells.iter().map(|cell| cell.get().tensor(out.py())).collect();
         let written = schema::write_out(&results, &mut outs, exact);
         cells.iter().zip(outs).for_each(|(cell, tensor)| cell.get().update(out.py(), &tensor));
         written.map_err(|error| error.in_op(self.name))?;
-        Ok(if is_list(out) { PyTuple::new(out.py(), objects)?.into_any() } else { out.clone() })
+        Ok(if is_list(out) { PyTuple::new(out.py(), cells)?.into_any() } else { out.clone() })
     }
 }
 
@@ -370,10 +374,10 @@ impl Overloads {
 fn same_or_new<'py>(
     py: Python<'py>,
     result: Tensor,
-    objects: &[Bound<'py, PyAny>],
+    call: &Call<'_, 'py>,
     values: &[Value],
 ) -> PyResult<Bound<'py, PyAny>> {
-    for (object, value) in objects.iter().zip(values) {
+    for (object, value) in call.positional.iter().zip(values) {
         if matches!(value, Value::Tensor(argument) if argument.is(&result))
             && let Ok(cell) = object.cast::<PyTensor>()
         {
@@ -381,5 +385,10 @@ fn same_or_new<'py>(
             return Ok(object.clone());
         }
     }
-    wrap_from(py, result, objects.first())
+    let mut named = call.keywords.iter().filter_map(|(_, object)| object.cast::<PyTensor>().ok());
+    if let Some(cell) = named.find(|cell| cell.get().tensor(py).is(&result)) {
+        cell.get().update(py, &result);
+        return Ok(cell.clone().into_any());
+    }
+    wrap_from(py, result, call.positional.first())
 }

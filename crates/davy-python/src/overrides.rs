@@ -28,12 +28,9 @@ thread_local! {
 static OPT_OUT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
-    macro_rules! functions {
-        ($($name:ident),*) => { $(module.add_function(wrap_pyfunction!($name, module)?)?;)* };
-    }
-    functions!(_has_torch_function, _has_torch_function_unary, _handle_torch_function, _call_past_subclasses);
-    functions!(_push_on_torch_function_stack, _pop_torch_function_stack, _torch_function_modes);
-    functions!(_is_torch_function_enabled, _is_torch_function_mode_enabled, _disabled_torch_function_impl);
+    add_functions!(module; _has_torch_function, _has_torch_function_unary, _handle_torch_function, _call_past_subclasses);
+    add_functions!(module; _push_on_torch_function_stack, _pop_torch_function_stack, _torch_function_modes);
+    add_functions!(module; _is_torch_function_enabled, _is_torch_function_mode_enabled, _disabled_torch_function_impl);
     module.add_class::<DisableTorchFunction>()?;
     module.add_class::<DisableTorchFunctionSubclass>()?;
     let opt_out = module.getattr("_disabled_torch_function_impl")?.unbind();

@@ -71,6 +71,9 @@ pub fn convert_spread<'py>(
     kind: Kind,
     items: impl Iterator<Item = Bound<'py, PyAny>>,
 ) -> Outcome<Option<Value>> {
+    /// What an op may hold for each item of a list: its copies, and for a tensor its lock and its view.
+    const BYTES_EACH: usize = 256;
+    require_room(items.size_hint().0, BYTES_EACH)?;
     fn all<'py, T, C: Default + Extend<T>>(
         items: impl Iterator<Item = Bound<'py, PyAny>>,
         convert: impl Fn(&Bound<PyAny>) -> Outcome<Option<T>>,
@@ -98,6 +101,22 @@ pub fn convert_spread<'py>(
 /// A number of Python's or NumPy's.
 #[inline]
 pub fn to_number(object: &Bound<PyAny>) -> Outcome<Option<Scalar>> {
+    match python_number(object)? {
+        None if crate::numpy::is_instance(object, intern!(object.py(), "generic"))? => numpy_number(object),
+        number => Ok(number),
+    }
+}
+
+/// An extended-precision number is its own item, and so is none. Nor is a time, whose item may be an integer.
+fn numpy_number(object: &Bound<PyAny>) -> Outcome<Option<Scalar>> {
+    if matches!(crate::numpy::kind(object)?, 'm' | 'M') {
+        return Ok(None);
+    }
+    python_number(&object.call_method0(intern!(object.py(), "item"))?)
+}
+
+#[inline]
+fn python_number(object: &Bound<PyAny>) -> Outcome<Option<Scalar>> {
     Ok(Some(if let Ok(number) = object.cast_exact::<PyFloat>() {
         Scalar::Float(number.value())
     } else if let Ok(flag) = object.cast_exact::<PyBool>() {
@@ -108,18 +127,19 @@ pub fn to_number(object: &Bound<PyAny>) -> Outcome<Option<Scalar>> {
         Scalar::Float(number.value())
     } else if let Ok(number) = object.cast::<PyComplex>() {
         Scalar::Complex(Complex64::new(number.real(), number.imag()))
-    } else if crate::numpy::is_instance(object, intern!(object.py(), "generic"))? {
-        // An extended-precision number is its own item.
-        let item = object.call_method0(intern!(object.py(), "item"))?;
-        return if item.get_type().is(object.get_type()) { Ok(None) } else { to_number(&item) };
     } else {
         return Ok(None);
     }))
 }
 
+/// Python refuses to write out an integer of thousands of digits.
+pub fn shown(integer: &Bound<PyAny>) -> String {
+    integer.str().map_or("(too long to show)".into(), |text| text.to_string())
+}
+
 fn exact_int(object: &Bound<PyAny>) -> PyResult<i64> {
     object.extract().map_err(|error: PyErr| match error.is_instance_of::<PyOverflowError>(object.py()) {
-        true => PyOverflowError::new_err(format!("the integer {object} does not fit 64 bits")),
+        true => PyOverflowError::new_err(format!("the integer {} does not fit 64 bits", shown(object))),
         false => error,
     })
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use davy_core::dim::Symbol;
-use davy_core::{DType, Dim, Result, Tensor, error};
+use davy_core::{DType, Dim, Result, error};
 use davy_graph::program::{Program, Recording, Role};
 use pyo3::prelude::*;
 
@@ -11,7 +11,7 @@ use crate::errors::guarded;
 use crate::in_flight::InFlight;
 use crate::parse::Parsed;
 use crate::symbolic::size_object;
-use crate::tensor::Handle;
+use crate::tensor::{Handle, tensors};
 
 const ROLES: [(&str, Role); 4] = [
     ("parameter", Role::Parameter),
@@ -23,10 +23,6 @@ const ROLES: [(&str, Role); 4] = [
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<PyRecording>()?;
     module.add_class::<PyProgram>()
-}
-
-fn tensors(handles: Vec<Handle>) -> Vec<Tensor> {
-    handles.into_iter().map(|handle| handle.0).collect()
 }
 
 /// Until it is finished or closed, this thread's ops become nodes.
@@ -94,12 +90,6 @@ impl PyProgram {
     fn survey(state: Vec<Handle>, storages: Vec<usize>) -> (Option<usize>, bool) {
         let moved = state.iter().zip(storages).position(|(tensor, id)| tensor.0.storage().id() != id);
         (moved, state.iter().any(|tensor| tensor.0.requires_grad()))
-    }
-
-    /// The values with these names. Nothing is written.
-    fn fetch(&self, inputs: Vec<Handle>, names: Vec<String>) -> PyResult<Vec<Handle>> {
-        let names = Vec::from_iter(names.iter().map(String::as_str));
-        guarded(|| Ok(self.0.evaluate(&tensors(inputs), Some(&names))?.0.into_iter().map(Handle).collect()))
     }
 
     #[getter]

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use crate::errors::guarded;
 use crate::in_flight::InFlight;
 use crate::program::PyProgram;
-use crate::tensor::Handle;
+use crate::tensor::{Handle, tensors};
 
 #[pymethods]
 impl PyProgram {
@@ -45,7 +45,6 @@ impl PyProgram {
                     .ok_or_else(|| error!(Value, "no value is called '{name}'"))?;
                 wanted.push(Fetch { name, value, merged: *merged });
             }
-            let tensors = |feed: Vec<Handle>| feed.into_iter().map(|input| input.0).collect();
             let feeds = Vec::from_iter(feeds.into_iter().map(tensors));
             let fetched = self.0.run_replicas(&feeds, replicas, &wanted)?;
             Ok(fetched.into_iter().map(|parts| parts.into_iter().map(Handle).collect()).collect())

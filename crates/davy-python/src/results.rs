@@ -8,10 +8,9 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyComplex, PyTuple};
 
 use crate::errors::Outcome;
-use crate::generator::PyGenerator;
 use crate::symbolic::size_object;
 use crate::tensor::wrap;
-use crate::types::{PyDevice, dtype_object};
+use crate::types::dtype_object;
 
 pub fn number(py: Python<'_>, number: Scalar) -> PyResult<Bound<'_, PyAny>> {
     match number {
@@ -44,17 +43,9 @@ pub fn object(py: Python<'_>, value: Value) -> Outcome<Bound<'_, PyAny>> {
         Value::Int(value) => value.into_bound_py_any(py)?,
         Value::Float(value) => value.into_bound_py_any(py)?,
         Value::Dim(dim) => size_object(py, &dim)?,
-        Value::Ints(values) => PyTuple::new(py, values)?.into_any(),
-        Value::OptionalInts(values) => PyTuple::new(py, values)?.into_any(),
-        Value::Floats(values) => PyTuple::new(py, values)?.into_any(),
         Value::Dims(shape) => size(py, &shape)?,
         Value::Strides(strides) => sizes(py, &strides)?.into_any(),
-        Value::Str(text) => text.into_bound_py_any(py)?,
         Value::DType(dtype) => dtype_object(py, dtype)?.into_bound_py_any(py)?,
-        Value::Device(device) => PyDevice::from(device).into_bound_py_any(py)?,
-        Value::MemoryFormat(format) => crate::types::format_object(py, format)?,
-        Value::Generator(generator) => {
-            PyGenerator(generator, davy_core::Device::Cpu).into_bound_py_any(py)?
-        }
+        _ => unreachable!("no op gives a value of another kind"),
     })
 }

@@ -11,12 +11,9 @@ use crate::parse::Parsed;
 use crate::types::{PyDType, PyDevice, dtype_object};
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
-    macro_rules! functions {
-        ($($name:ident),*) => { $(module.add_function(wrap_pyfunction!($name, module)?)?;)* };
-    }
-    functions!(is_grad_enabled, is_inference_mode_enabled, _swap_grad_mode, _swap_inference_mode);
-    functions!(get_default_dtype, set_default_dtype, get_default_device, set_default_device);
-    functions!(get_num_threads, set_num_threads, _simd_level, _is_debug_build);
+    add_functions!(module; is_grad_enabled, is_inference_mode_enabled, _swap_grad_mode, _swap_inference_mode);
+    add_functions!(module; get_default_dtype, set_default_dtype, get_default_device, set_default_device);
+    add_functions!(module; get_num_threads, set_num_threads, _simd_level, _is_debug_build);
     Ok(())
 }
 

@@ -12,8 +12,8 @@ use smallvec::SmallVec;
 use crate::errors::{Outcome, guarded, type_name};
 use crate::overloads::Call;
 use crate::overrides::{member, offer_member};
-use crate::parse::{convert, to_dim, to_number};
-use crate::sequences::{from_data, is_sequence};
+use crate::parse::{convert, shown, to_dim, to_number};
+use crate::sequences::{from_index, is_sequence};
 use crate::symbolic::{Symbolic, as_operand};
 use crate::tensor::{PyTensor, to_tensor, wrap_from};
 use crate::watch;
@@ -34,6 +34,7 @@ fn bound(part: Bound<PyAny>, open: i64) -> Outcome<Dim> {
         Err(error) if error.is_instance_of::<PyOverflowError>(part.py()) => {
             Ok(if part.lt(0)? { -i64::MAX } else { i64::MAX }.into())
         }
+        Err(error) if !error.is_instance_of::<PyTypeError>(part.py()) => Err(error.into()),
         Err(_) => Err(PyTypeError::new_err(format!(
             "index: a slice takes integers or None, not {}",
             type_name(&part)
@@ -52,7 +53,7 @@ fn entry(object: &Bound<PyAny>) -> Outcome<Index> {
         });
     }
     Ok(if object.is_exact_instance_of::<PyInt>() {
-        let refuse = |_| PyIndexError::new_err(format!("index: {object} does not fit 64 bits"));
+        let refuse = |_| PyIndexError::new_err(format!("index: {} does not fit 64 bits", shown(object)));
         Index::At(object.extract::<i64>().map_err(refuse)?.into())
     } else if object.is_none() {
         Index::NewAxis
@@ -63,9 +64,9 @@ fn entry(object: &Bound<PyAny>) -> Outcome<Index> {
     } else if let Ok(size) = object.cast::<Symbolic>() {
         Index::At(size.get().0.clone())
     } else if is_sequence(object)? {
-        let tensor = from_data(object, None, true)?;
+        let tensor = from_index(object)?;
         // Lists hold positions unless they hold bools, and an empty one has no type of its own.
-        let positions = object.is_instance_of::<PyList>() && tensor.numel() == 0
+        let positions = tensor.numel() == 0 && tensor.dtype().is_float()
             || tensor.dtype().is_integer() && tensor.dtype() != DType::UInt8;
         Index::Tensor(if positions { tensor.to_dtype(DType::Int64)? } else { tensor })
     } else if let Some(flag @ Scalar::Bool(_)) = to_number(object)? {

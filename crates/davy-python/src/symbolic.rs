@@ -10,11 +10,10 @@ use pyo3::types::PyType;
 use pyo3::{IntoPyObjectExt, intern};
 
 use crate::errors::{Outcome, guarded};
+use crate::overrides::Object;
 use crate::parse::Parsed;
 use crate::results;
 use crate::tensor::{Handle, PyTensor};
-
-type Object<'py> = Bound<'py, PyAny>;
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Symbolic>()?;

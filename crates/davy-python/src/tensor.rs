@@ -7,6 +7,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyTypeInfo, PyVisit, ffi};
+use smallvec::{SmallVec, smallvec};
 
 use crate::errors::{check_memory, guarded, type_name};
 use crate::overloads::Call;
@@ -38,13 +39,20 @@ fn has_one_holder(object: &Py<PyTensor>) -> bool {
     unsafe { ffi::Py_REFCNT(object.as_ptr()) == 1 }
 }
 
-/// A loop, since a gradient may have a gradient, and so on.
+/// A loop, since a gradient or a base may have a gradient, and so on.
 impl Drop for PyTensor {
     #[inline]
     fn drop(&mut self) {
-        let mut next = self.grad_object.get_mut().take();
-        while let Some(object) = next {
-            next = has_one_holder(&object).then(|| object.get().grad_object.take()).flatten();
+        let Some(grad) = self.grad_object.get_mut().take() else { return };
+        let mut doomed: SmallVec<[_; 4]> = smallvec![grad];
+        while let Some(object) = doomed.pop() {
+            if has_one_holder(&object) {
+                doomed.extend(
+                    [&object.get().grad_object, &object.get().base_object]
+                        .iter()
+                        .flat_map(|link| link.take()),
+                );
+            }
         }
     }
 }
@@ -145,6 +153,10 @@ impl<'a, 'py> FromPyObject<'a, 'py> for Handle {
     }
 }
 
+pub fn tensors(handles: Vec<Handle>) -> Vec<Tensor> {
+    handles.into_iter().map(|handle| handle.0).collect()
+}
+
 impl<'py> IntoPyObject<'py> for Handle {
     type Target = PyAny;
     type Output = Bound<'py, PyAny>;
@@ -193,16 +205,30 @@ impl PyTensor {
         Ok(object)
     }
 
-    /// Follows an assignment to `__class__`, so that ops ask for overrides only while some object has one.
-    fn _class_changed(this: &Bound<Self>) -> PyResult<()> {
-        drop(this.get().watch.replace(class_overrides(&this.get_type())?.then(Watch::begin)));
+    #[getter(__class__)]
+    fn class<'py>(this: &Bound<'py, Self>) -> Bound<'py, PyType> {
+        this.get_type()
+    }
+
+    /// Ops ask for overrides only while some object has one, so they must hear of this.
+    #[setter(__class__)]
+    fn set_class(this: &Bound<Self>, class: &Bound<PyType>) -> PyResult<()> {
+        refuse_dispatch(class)?;
+        let watch = class_overrides(class)?.then(Watch::begin);
+        let inherited = this.py().get_type::<PyAny>().getattr("__dict__")?.get_item("__class__")?;
+        inherited.call_method1("__set__", (this, class))?;
+        drop(this.get().watch.replace(watch));
         Ok(())
     }
 
     /// Makes each of two objects stand for the other's tensor, with its history and gradient.
     fn _swap_with(&self, other: &Bound<Self>) {
-        self.handle.swap(&other.get().handle);
-        self.grad_object.swap(&other.get().grad_object);
+        let other = other.get();
+        if !std::ptr::eq(self, other) {
+            self.handle.swap(&other.handle);
+            self.grad_object.swap(&other.grad_object);
+            self.base_object.swap(&other.base_object);
+        }
     }
 
     /// A view of the whole tensor as an instance of `cls`. Gradients flow through it.

@@ -10,8 +10,7 @@ use davy_io::text::{
 };
 use pyo3::prelude::*;
 
-use crate::errors::guarded;
-use crate::files::about;
+use crate::errors::{about, guarded};
 use crate::parse::Items;
 use crate::queue::PyEpoch;
 use crate::tensor::Handle;

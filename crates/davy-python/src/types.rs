@@ -221,8 +221,3 @@ impl PyDevice {
         }
     }
 }
-
-pub fn format_object(py: Python<'_>, format: MemoryFormat) -> PyResult<Bound<'_, PyAny>> {
-    let (name, _) = FORMATS.iter().find(|(_, own)| *own == format).expect("every format has a name");
-    py.import("davy._C")?.getattr(*name)
-}

@@ -112,7 +112,7 @@ impl Runtime for Backend {
     fn download(&self, array: &Handle) -> Result<Storage> {
         self.ask(|backend| {
             let bytes = backend.call_method1("download", (object(backend.py(), array),))?;
-            Ok(numpy::import_any(&bytes)?.storage().clone())
+            Ok(numpy::import_any(&bytes, None)?.storage().clone())
         })
     }
 

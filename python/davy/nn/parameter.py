@@ -99,7 +99,6 @@ class UninitializedTensorMixin:
         """Turns this very object into an ordinary one of `shape`, whose values are still to be set."""
         self.data = davy.empty(shape, device=device or self.device, dtype=dtype or self.dtype)
         self.__class__ = self.cls_to_become
-        self._class_changed()
 
     @classmethod
     def __torch_function__(

@@ -21,5 +21,3 @@ def swap_tensors(t1: Tensor, t2: Tensor) -> None:
     t1.__class__, t2.__class__ = t2.__class__, t1.__class__
     t1.__dict__, t2.__dict__ = t2.__dict__, t1.__dict__
     t1._swap_with(t2)
-    t1._class_changed()
-    t2._class_changed()

@@ -1,0 +1,144 @@
+"""Tensors and indices from the containers and numbers that Python programs really have."""
+
+import collections
+import decimal
+import fractions
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from children import printed
+from oracle import assert_same
+
+import davy
+
+
+class Labelled:
+    """As a pandas Series after a shuffle: subscripts are labels, and iteration goes by position."""
+
+    def __init__(self, items):
+        self.items = items
+
+    def __len__(self):
+        return len(self.items)
+
+    def __getitem__(self, label):
+        return self.items[-1 - label]
+
+    def __iter__(self):
+        return iter(self.items.tolist())
+
+
+class LabelledArray(Labelled):
+    def __array__(self, dtype=None, copy=None):
+        return self.items
+
+
+FRAMES = [np.arange(24, dtype=np.uint8).reshape(2, 12) + start for start in (0, 100)]
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda lib: lib.tensor(Labelled(np.array([2, 0, 1]))),
+        lambda lib: lib.tensor(LabelledArray(np.array([2.5, 0, 1]))),
+        lambda lib: lib.tensor([LabelledArray(np.arange(9))] * 2, dtype=lib.float32),
+        lambda lib: lib.arange(5.0)[Labelled(np.array([2, 0, 1]))],
+        lambda lib: lib.tensor(collections.deque([[1, 2], [3, 4]])),
+        lambda lib: lib.tensor([1.0, 10**20]),
+        lambda lib: lib.tensor([2**70], dtype=lib.float64),
+        lambda lib: lib.tensor([decimal.Decimal("1.5"), fractions.Fraction(1, 4)], dtype=lib.float32),
+        lambda lib: lib.tensor([np.uint32(3)], dtype=lib.int64),
+        lambda lib: lib.tensor(np.array([1, 65535], np.uint16), dtype=lib.int64),
+        lambda lib: lib.as_tensor(np.array([1, 2**63 + 2**20], np.uint64), dtype=lib.float64),
+        lambda lib: [lib.arange(5.0)[np.array([3, 1], kind)] for kind in (np.uint32, np.uint64)],
+        lambda lib: [lib.arange(5.0)[empty] for empty in (range(0), ((),), np.array([]))],
+        lambda lib: lib.tensor(FRAMES),
+        lambda lib: lib.tensor([FRAMES[0], FRAMES[1].tolist(), FRAMES[1][:, ::-1] / 3], dtype=lib.float16),
+        lambda lib: lib.tensor([FRAMES[0].tolist(), FRAMES[1] - 0.5, FRAMES[0].tolist()]),
+        lambda lib: lib.tensor([FRAMES[0] / 2], dtype=lib.int8),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_as_in_pytorch(program):
+    assert_same(program(davy), program(torch), tolerance=0)
+
+
+@pytest.mark.parametrize(
+    ("program", "kind"),
+    [
+        (lambda: davy.tensor([1, 2**70]), OverflowError),
+        (lambda: davy.tensor([FRAMES[1] * 2.0], dtype=davy.int8), RuntimeError),
+        (lambda: davy.tensor(np.ones(2, np.uint16)), TypeError),
+        (lambda: davy.ones(2) + np.timedelta64(3, "ns"), TypeError),
+        (lambda: davy.asarray(np.zeros(9, np.uint8)[1:].view(np.float32), copy=False), ValueError),
+    ],
+)
+def test_refusals(program, kind):
+    with pytest.raises(kind):
+        program()
+
+
+def test_an_error_in_the_users_index_is_the_one_raised():
+    class Broken:
+        def __index__(self):
+            raise KeyError("mine")
+
+    for use in (lambda: davy.ones(2)[Broken() :], lambda: davy.Generator().manual_seed(Broken())):
+        with pytest.raises(KeyError, match="mine"):
+            use()
+
+
+def test_a_refused_out_draws_nothing():
+    state = davy.get_rng_state()
+    with pytest.raises(TypeError, match="out must hold tensors"):
+        davy.rand(3, out=[1])
+    assert davy.equal(state, davy.get_rng_state())
+
+
+def test_objects_keep_their_identity():
+    x = davy.ones(2)
+    davy.utils.swap_tensors(x, x)
+    assert (
+        davy.clamp_(input=x, max=0) is x
+        and pickle.loads(pickle.dumps(davy.Tensor.float)) is davy.Tensor.float
+    )
+
+
+@pytest.mark.parametrize("make", [davy.ones, lambda size: davy.nn.Parameter(davy.ones(size))])
+def test_a_class_that_is_assigned_overrides_at_once(make):
+    x = make(1)
+
+    class Answering(type(x)):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            return "overridden"
+
+    x.__class__ = Answering
+    assert davy.sin(x) == "overridden"
+
+
+def test_chains_and_cycles_do_not_overflow_the_stack():
+    code = """
+        import numpy as np
+
+        link = davy.ones(2)
+        for _ in range(100_000):
+            outer = davy.ones(2)
+            outer.grad, link = link.view(2), outer
+        del link, outer
+
+        class Ping(np.float32):
+            item = lambda self: Pong(1)
+
+        class Pong(np.float32):
+            item = lambda self: Ping(1)
+
+        for number in (Ping(1), 10**5000):
+            try:
+                davy.ones(1).add(number)
+            except (TypeError, OverflowError) as error:
+                print(type(error).__name__)
+    """
+    assert printed(code) == ["TypeError", "OverflowError"]
