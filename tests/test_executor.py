@@ -327,3 +327,20 @@ def test_threads_get_their_own_results():
         results = list(threads.map(lambda rows: executor.run(batch(rows), ["scores"])[0], range(1, 40)))
     for rows, scores in enumerate(results, 1):
         close(scores, model(*map(davy.from_numpy, batch(rows).values()))["scores"])
+
+
+class LookUp(nn.Module):
+    def forward(self, keys, x):
+        return (x @ keys.T).softmax(-1) @ keys
+
+
+def test_replicas_share_out_the_batch_and_no_other_size():
+    feed, Dim = {"keys": davy.randn(6, 3), "x": davy.randn(4, 3)}, davy.export.Dim
+    executor = Executor(LookUp(), feed, replicas=2, dynamic_shapes={"keys": {0: Dim("keys")}})
+    close(executor.run(feed, ["output"])[0], LookUp()(**feed))
+    for shapes in (
+        {"keys": {0: Dim("keys")}, "x": {0: Dim("rows")}},
+        {"keys": {1: Dim("batch")}, "x": {0: Dim("rows"), 1: Dim("batch")}},
+    ):
+        with pytest.raises(ValueError, match="is the batch"):
+            Executor(LookUp(), feed, replicas=2, dynamic_shapes=shapes)

@@ -284,10 +284,8 @@ def test_intermediate_values_have_names():
     model = nn.Sequential(nn.Linear(3, 2), nn.ReLU(True), nn.Sequential(nn.Tanh())).double()
     program, x = export(model, (tensor(4, 3),), dynamic_shapes=({0: N},)), tensor(6, 3)
     node = re.search(r"tanh_\d+", str(program))[0]
-    fetched = program._program.fetch([x], ["0", "1", "2.0", node, "0.bias"])
-    assert_same(fetched, [model[0](x), model[:2](x), model(x), model(x), model[0].bias])
-    with pytest.raises(ValueError, match="no value called 'nothing'"):
-        program._program.fetch([x], ["nothing"])
+    fetched = davy.Executor(program).run([x], ["0", "1", "2.0", node, "0.bias"])
+    assert_same(list(fetched), [model[0](x), model[:2](x), model(x), model(x), model[0].bias])
 
 
 def test_random_ops_follow_the_seed():

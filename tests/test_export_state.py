@@ -109,3 +109,15 @@ def test_an_empty_tensor_grows_to_take_a_result():
     model = Stateful(lambda self, x: davy.add(x, 1, out=x.new_empty(0)) * 2)
     program = export(model, (davy.ones(3, 2),), dynamic_shapes=({0: davy.export.Dim("n")},))
     assert_same(program.module()(x := davy.randn(5, 2)), model(x))
+
+
+def test_a_read_only_input_is_refused_before_another_is_written():
+    class Increment(davy.nn.Module):
+        def forward(self, x, y):
+            return x.add_(1), y.add_(1)
+
+    program = davy.export.export(Increment(), (davy.ones(2), davy.ones(2))).module()
+    x = davy.ones(2)
+    with pytest.raises(RuntimeError, match=r"input 'y'.*read-only"):
+        program(x, davy.frombuffer(bytes(8), dtype=davy.float32))
+    assert x.tolist() == [1, 1]

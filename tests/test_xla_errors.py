@@ -31,6 +31,9 @@ def test_a_bad_index_is_named_at_the_next_read():
     for use in (first.tolist, first.neg, second.cpu):
         with pytest.raises(RuntimeError, match=r"no values.*7771"):
             use()
+    for use in (lambda: first.copy_(second), first.cpu):
+        with pytest.raises(RuntimeError, match="no values"):
+            use()
     assert table.sum().item() == 10 and first.zero_().tolist() == [[0, 0]]
 
 

@@ -113,7 +113,10 @@ class Executor:
             )
         graph = self._exported._program
         if replicas > 1 and not graph.has_batch():
-            raise ValueError("Executor: replicas need an input whose first dimension is dynamic")
+            raise ValueError(
+                "Executor: replicas need an input whose first dimension is dynamic, and is the batch: "
+                "the Dim called 'batch' or, if there is none, the only Dim that comes first in any input"
+            )
         self._replicas, self._optimizer, self._batches = replicas, optimizer, Batches(data)
         self._inputs, self._turn = graph.input_names(), threading.RLock()
         names = graph.value_names()

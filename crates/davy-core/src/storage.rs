@@ -214,6 +214,11 @@ impl Storage {
         self.0.exposed.load(Relaxed)
     }
 
+    /// This waits for a writer, so the interpreter's lock must not be held.
+    pub fn is_read_only(&self) -> bool {
+        self.0.memory.read().unwrap_or_else(PoisonError::into_inner).is_read_only()
+    }
+
     #[inline]
     pub(crate) fn is_awaited(&self) -> bool {
         self.0.awaited.load(Acquire)

@@ -10,9 +10,9 @@ use davy_kernels::memory::Block;
 use davy_kernels::pool;
 use smallvec::SmallVec;
 
-use crate::fusion::{Chain, sizes, tiling_of};
-use crate::layer::{NeededAfter, fills_its_buffer};
-use crate::passes::{Facts, Task};
+use crate::fusion::{Chain, tiling_of};
+use crate::layer::NeededAfter;
+use crate::passes::{Facts, Task, fills_its_buffer, sizes};
 
 /// Elements in a tile: enough to hide a kernel's set-up, and within the L1 cache.
 const TILE: usize = 1 << 13;

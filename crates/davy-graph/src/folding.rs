@@ -13,9 +13,8 @@ use davy_core::{Geometry, Placement};
 use davy_kernels::layout::Sizes;
 use davy_kernels::math::Real;
 
-use crate::fusion::sizes;
-use crate::layer::{NeededAfter, fills_its_buffer};
-use crate::passes::{Facts, Task, describe, describe_op, is_pure};
+use crate::layer::NeededAfter;
+use crate::passes::{Facts, Task, describe, describe_op, fills_its_buffer, is_pure, sizes};
 
 /// The most foldings of one storage, which several layers may share. Any more run unfolded.
 const PER_STORAGE: usize = 8;

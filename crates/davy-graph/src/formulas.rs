@@ -4,8 +4,7 @@ use davy_core::graph::{Node, Ref};
 use davy_kernels::elementwise::MAX_OPERANDS;
 use davy_kernels::pipeline::{Argument, MAX_STEPS, Pipeline};
 
-use crate::fusion::sizes;
-use crate::passes::Task;
+use crate::passes::{Task, sizes};
 
 pub struct Joined<'a> {
     /// The number of tasks that it stands for.

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::epilogue::Epilogue;
 use crate::folding::Fold;
-use crate::passes::{Facts, Task, is_pure};
+use crate::passes::{Facts, Task, fills_its_buffer, is_pure};
 
 /// Whether a value is kept, or read by a node later than this one.
 pub type NeededAfter<'a> = dyn Fn(usize, usize) -> bool + 'a;
@@ -77,10 +77,4 @@ impl Layer {
             }
         })
     }
-}
-
-/// Whether it has elements, in row-major order from the start of its buffer.
-pub fn fills_its_buffer(reference: &Ref) -> bool {
-    let layout = reference.placement.static_layout();
-    layout.is_some_and(|layout| layout.is_contiguous() && layout.offset() == 0 && layout.numel() > 0)
 }

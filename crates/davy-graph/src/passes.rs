@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use davy_core::graph::{Node, Ref};
 use davy_core::prelude::Primitive;
+use davy_kernels::layout::Layout;
 
-/// Larger constants are made anew on each run, since a cached plan would pin their memory.
-const CONSTANT_LIMIT: usize = 1 << 18;
+/// The bytes of constants that a plan may pin. Any more are made anew on each run.
+const CONSTANT_BUDGET: usize = 4 << 20;
 
 /// A node that will run, and the values that it reads after the passes.
 pub struct Task {
@@ -60,6 +61,16 @@ pub fn is_pure(op: &dyn Primitive) -> bool {
     !op.is_fallible() && !op.is_random()
 }
 
+pub fn sizes(reference: &Ref) -> &[usize] {
+    reference.placement.static_layout().map_or(&[], Layout::sizes)
+}
+
+/// Whether it has elements, in row-major order from the start of its buffer.
+pub fn fills_its_buffer(reference: &Ref) -> bool {
+    let layout = reference.placement.static_layout();
+    layout.is_some_and(|layout| layout.is_contiguous() && layout.offset() == 0 && layout.numel() > 0)
+}
+
 /// Appends bytes that are equal for two references only if they are.
 pub fn describe(reference: &Ref, bytes: &mut Vec<u8>) {
     let Ref { value, dtype, placement } = reference;
@@ -78,7 +89,7 @@ pub fn describe_op(op: &dyn Primitive, bytes: &mut Vec<u8>) -> bool {
 /// The nodes that are left, in program order.
 pub fn simplify(nodes: &[Node], facts: &Facts) -> Vec<Task> {
     let (mut seen, mut renamed, mut constants) = (HashMap::new(), HashMap::new(), HashSet::new());
-    let mut tasks = Vec::with_capacity(nodes.len());
+    let (mut tasks, mut budget) = (Vec::with_capacity(nodes.len()), CONSTANT_BUDGET);
     for (index, node) in nodes.iter().enumerate() {
         let rename =
             |input: &Ref| Ref { value: *renamed.get(&input.value).unwrap_or(&input.value), ..input.clone() };
@@ -97,12 +108,11 @@ pub fn simplify(nodes: &[Node], facts: &Facts) -> Vec<Task> {
                 continue;
             }
         }
-        let small = |output: &Ref| {
-            output.placement.static_layout().is_some_and(|layout| layout.extent() <= CONSTANT_LIMIT)
-        };
-        let constant = shareable
-            && inputs.iter().all(|input| constants.contains(&input.value))
-            && node.outputs.iter().all(small);
+        let bytes =
+            |output: &Ref| output.placement.static_layout()?.extent().checked_mul(output.dtype.size());
+        let left = node.outputs.iter().try_fold(budget, |left, output| left.checked_sub(bytes(output)?));
+        let left = left.filter(|_| shareable && inputs.iter().all(|input| constants.contains(&input.value)));
+        let constant = left.inspect(|&left| budget = left).is_some();
         constants.extend(node.outputs.iter().filter(|_| constant).map(|output| output.value));
         tasks.push(Task { node: index, inputs, constant });
     }

@@ -58,7 +58,7 @@ def _check_signature(exported: ExportedProgram) -> None:
         (signature["result"], "outputs", program.output_count()),
     ]
     for layout, side, count in sides:
-        stand_ins = iter([davy.zeros((), device="cpu")] * count)
+        stand_ins = iter([davy.zeros((), dtype=davy.int64, device="cpu")] * count)
         rebuild(layout, stand_ins)
         if list(stand_ins) or [type(flag) for flag in signature[f"tracked_{side}"]] != [bool] * count:
             raise ValueError(f"it does not describe {count} {side}")

@@ -76,7 +76,7 @@ def record(
         try:
             result = flatten(function(*bound.args, **bound.kwargs), "output", outputs)
         except RuntimeError as error:
-            if "<overflow>" in str(error):
+            if "<overflow>" in str(error) or "a size overflows" in str(error):
                 error.add_note(
                     "A symbolic size also overflows when its formula grows too long; a range may help."
                 )

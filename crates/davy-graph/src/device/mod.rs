@@ -138,7 +138,8 @@ impl lazy::Accelerator for LazyDevice {
             OutOfMemory,
             "out of memory: {bytes} bytes, where {device} has {capacity}"
         );
-        for (index, input) in inputs.iter().enumerate().filter(|(_, input)| input.device() == device) {
+        // The target comes last, since a lost one that passes is revived.
+        for (index, input) in inputs.iter().enumerate().rev().filter(|(_, input)| input.device() == device) {
             input.check_within_storage()?;
             let replaces = in_place && index == 0 && content::overwrites(op, input);
             content::check_usable(input.storage(), replaces)?;

@@ -23,7 +23,6 @@ use serde::{Deserialize, Serialize};
 pub use file::ExtraFiles;
 pub use record::Recording;
 pub use replicas::Fetch;
-pub use run::Writes;
 
 /// Its fields must not change once it has run, since plans are cached.
 #[derive(Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
-use std::sync::{OnceLock, PoisonError};
+use std::sync::OnceLock;
 
 use davy_core::graph::Ref;
 use davy_core::host;
@@ -48,7 +48,7 @@ fn weighted_mean(parts: &[Tensor], shares: &[Range<usize>]) -> Result<Tensor> {
 }
 
 impl Program {
-    /// The size that replicas share out: the first that counts an input's rows, or its sequences if it is ragged.
+    /// The size that replicas share out.
     pub fn batch_size(&self) -> Option<&Dim> {
         self.split().batch.as_ref()
     }
@@ -64,8 +64,7 @@ impl Program {
         fetches: &[Fetch],
     ) -> Result<Vec<Vec<Tensor>>> {
         directly(|| {
-            let writes_state = self.held.iter().any(|held| held.is_written_back());
-            let _turn = writes_state.then(|| self.cache.turn.lock().unwrap_or_else(PoisonError::into_inner));
+            let _turn = self.take_turn();
             let rule =
                 |fetch: &Fetch| (fetch.merged && replicas > 1).then(|| self.merge_of(fetch)).transpose();
             let rules = fetches.iter().map(rule).collect::<Result<Vec<_>>>()?;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
-use std::sync::PoisonError;
+use std::sync::{MutexGuard, PoisonError};
 
 use davy_core::graph::{Ref, Values};
 use davy_core::modes::{self, Modes};
@@ -15,7 +15,7 @@ use super::stages::with_sizes;
 /// What a run would write, each as the tensor to be written and its new elements.
 #[must_use]
 #[derive(Default)]
-pub struct Writes {
+pub(super) struct Writes {
     pub inputs: Vec<(Tensor, Tensor)>,
     /// Whole held buffers, as bytes.
     pub state: Vec<(Tensor, Tensor)>,
@@ -24,7 +24,6 @@ pub struct Writes {
 impl Writes {
     pub fn commit(self) -> Result<()> {
         capture::flush()?;
-        // The inputs come first, since they are what may refuse a write.
         let mut all = self.inputs.iter().chain(&self.state);
         let any_tensor = Modes { grad: false, inference: true, ..modes::get() };
         let write = || all.try_for_each(|(old, new)| old.copy_(new).map(drop));
@@ -53,25 +52,16 @@ impl Program {
     /// written only if the whole run succeeds.
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         directly(|| {
-            let writes_state = self.held.iter().any(|held| held.is_written_back());
-            let _turn = writes_state.then(|| self.cache.turn.lock().unwrap_or_else(PoisonError::into_inner));
+            let _turn = self.take_turn();
             let (outputs, writes) = self.compute(inputs, &Vec::from_iter(&self.outputs))?;
             writes.commit().map(|()| outputs)
         })
     }
 
-    /// The values that `fetch` names, or with `None` the outputs. Nothing changes until the writes are committed.
-    pub fn evaluate(&self, inputs: &[Tensor], fetch: Option<&[&str]>) -> Result<(Vec<Tensor>, Writes)> {
-        let find = |name: &&str| {
-            self.values_by_name()
-                .get(*name)
-                .ok_or_else(|| error!(Value, "the program has no value called '{name}'"))
-        };
-        let wanted = match fetch {
-            Some(names) => names.iter().map(find).collect::<Result<_>>()?,
-            None => Vec::from_iter(&self.outputs),
-        };
-        directly(|| self.compute(inputs, &wanted))
+    /// Runs that write the state take turns.
+    pub(super) fn take_turn(&self) -> Option<MutexGuard<'_, ()>> {
+        let writes_state = self.held.iter().any(|held| held.is_written_back());
+        writes_state.then(|| self.cache.turn.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     pub(super) fn compute(&self, inputs: &[Tensor], wanted: &[&Ref]) -> Result<(Vec<Tensor>, Writes)> {
@@ -173,9 +163,13 @@ impl Program {
                 Runtime,
                 "the program writes input '{name}', several of whose elements share one address"
             );
+            let refuses = written && given.storage().is_read_only();
+            ensure!(!refuses, Runtime, "the program writes input '{name}', whose memory is read-only");
             spans.push((addresses(given)?, written, Some(name)));
         }
         for held in &self.held {
+            let refuses = held.is_written_back() && held.storage()?.is_read_only();
+            ensure!(!refuses, Runtime, "the program writes a buffer whose memory is read-only");
             spans.push((addresses(&bytes_of(held.storage()?)?)?, held.is_written_back(), None));
         }
         for (index, (own, written, name)) in spans.iter().enumerate().take(inputs.len()) {

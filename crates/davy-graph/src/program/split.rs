@@ -8,10 +8,12 @@ use davy_ops::Ragged;
 
 use super::Program;
 
+const BATCH: &str = "batch";
+
 /// Which inputs replicas share out. All go by their positions.
 #[derive(Default)]
 pub(super) struct Split {
-    /// The first count of an input's rows or sequences that is a symbol.
+    /// The symbol that counts an input's rows or sequences: the one called `batch`, or else the only one.
     pub batch: Option<Dim>,
     dense: Vec<usize>,
     /// The values of each, then its levels of offsets.
@@ -38,7 +40,12 @@ impl Split {
         let group = |input: usize| ragged.iter().find(|parts| parts.contains(&input));
         let count = |input: usize| group(input).map_or_else(|| leading(input), |parts| sequences(parts[1]));
         let all = 0..program.inputs.len();
-        let batch = all.clone().filter_map(count).find(|size| matches!(size.as_linear(), Some((_, 1, 0))));
+        let leads = all.clone().filter_map(count).filter(|size| matches!(size.as_linear(), Some((_, 1, 0))));
+        let (leads, named) = (Vec::from_iter(leads), Dim::symbol(BATCH));
+        let batch = match program.symbols.iter().any(|symbol| &*symbol.name == BATCH) {
+            true => Some(named).filter(|named| leads.contains(named)),
+            false => leads.first().filter(|&first| leads.iter().all(|lead| lead == first)).cloned(),
+        };
         if batch.is_none() {
             return Split::default();
         }

@@ -7,10 +7,10 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use davy_core::Result;
 use davy_core::dim::Bindings;
 use davy_core::graph::{Node, Ref, Values};
 use davy_core::substitute::substitute;
-use davy_core::{Geometry, Placement, Result};
 use lru::LruCache;
 
 use super::Program;
@@ -63,14 +63,7 @@ struct Specialised {
 }
 
 pub(super) fn with_sizes(reference: &Ref, bindings: &Bindings) -> Result<Ref> {
-    let placement = &reference.placement;
-    if placement.static_layout().is_some() {
-        return Ok(reference.clone());
-    }
-    let [shape, strides] = [&placement.shape, &placement.strides]
-        .map(|dims| dims.iter().map(|dim| dim.substitute(bindings)).collect());
-    let placement =
-        Placement::new(&Geometry { shape, strides, offset: placement.offset.substitute(bindings) })?;
+    let placement = reference.placement.substitute(bindings)?;
     placement.layout()?;
     Ok(Ref { placement, ..*reference })
 }
