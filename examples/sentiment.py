@@ -25,6 +25,8 @@ LAYOUT = ["encoding", "text", "label", "header", "separator", "quoting"]
 # A run can only be resumed with the values of these that it began with.
 SETTINGS = ["net", "width", "dropout", "batch_size", "lr", "seed", "replicas", *LAYOUT]
 CHECKPOINT, MODEL, VOCABULARY, PROGRAM = "checkpoint.pt", "model.pt", "vocabulary.json", "program.davy"
+# Of the checkpoint and the model.
+VERSION = 1
 
 
 class Classifier(nn.Module):
@@ -128,6 +130,8 @@ def load_own(path: Path, key: str) -> dict[str, Any]:
         raise ValueError(f"{path} is damaged, or was not written by train: {error}".split("\n")[0]) from error
     if not (isinstance(saved, dict) and key in saved and "weights" in saved):
         raise ValueError(f"{path} was not written by train")
+    if saved.get("version") != VERSION:
+        raise ValueError(f"{path} has version {saved.get('version')}, but this program reads {VERSION}")
     return saved
 
 
@@ -189,7 +193,7 @@ def train(args: argparse.Namespace) -> None:
     def checkpoint(epochs_done: int, steps_done: int) -> None:
         state = {"weights": model.state_dict(), "optimizer": optimizer.state_dict()}
         state |= {"random": davy.get_rng_state(), "position": (epochs_done, steps_done, best)}
-        davy.save(state | {"settings": settings}, args.out / CHECKPOINT)
+        davy.save(state | {"settings": settings, "version": VERSION}, args.out / CHECKPOINT)
 
     if saved is None:
         if (args.out / MODEL).exists():
@@ -222,9 +226,8 @@ def train(args: argparse.Namespace) -> None:
         # The model goes first: after a kill between the two saves, the same epoch ends again.
         if score > best:
             best = score
-            davy.save(
-                {"shape": shape, "classes": reader.classes, "weights": model.state_dict()}, args.out / MODEL
-            )
+            kept = {"shape": shape, "classes": reader.classes, "weights": model.state_dict()}
+            davy.save(kept | {"version": VERSION}, args.out / MODEL)
         step = 0
         checkpoint(epoch + 1, step)
     print(f"best dev accuracy {best:.3f}, in {args.out / MODEL}")

@@ -111,3 +111,16 @@ def test_each_environment_variable_is_described():
     read = {name for file in sources for name in re.findall(r'"(DAVY_\w+)"', file.read_text("utf-8"))}
     page = (root / "docs/pytorch-programs.md").read_text("utf-8")
     assert read and [name for name in read if f"`{name}`" not in page] == []
+
+
+def rust_ops():
+    """The signature of each op that Rust users see, with the defaults that its short form takes."""
+    for path in (Path(__file__).parents[1] / "crates/davy-ops/src").rglob("*.rs"):
+        for flags, signature in re.findall(r"#\[op\(([^\n]*)\)\]\s*fn (\w[^{]*)\{", path.read_text()):
+            if not re.search(r"\b(hidden|private)\b", flags):
+                yield " ".join(signature.split()).replace("( ", "(").replace(", )", ")")
+
+
+def test_released_rust_ops_keep_their_signatures():
+    released = (Path(__file__).parent / "fixtures/rust-ops.txt").read_text().splitlines()
+    assert len(released) > 300 and set(released) - set(rust_ops()) == set()

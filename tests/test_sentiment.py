@@ -243,3 +243,16 @@ def test_the_flag_that_a_hint_names_settles_the_layout(sentiment, data, tmp_path
             train(*flags)
         flags += flag
     assert train(*flags).startswith("163 texts, 16 words, classes bad, good")
+
+
+def test_a_folder_of_version_1_infers_and_resumes(sentiment, data, tmp_path):
+    """The fixture is what `train` left after its first epoch."""
+    stored, new = tmp_path / "stored", tmp_path / "new"
+    shutil.copytree(Path(__file__).parent / "fixtures/sentiment-v1", stored)
+    for epochs in (1, 2):
+        runs = [sentiment(*training(data, out, "bow", "--epochs", epochs)) for out in (stored, new)]
+        found, wanted = (
+            sentiment("infer", "--model", out, "--data", data / "lines.txt") for out in (stored, new)
+        )
+        assert probabilities(found) == pytest.approx(probabilities(wanted), abs=1e-3)
+    assert losses(runs[0]) == pytest.approx(losses(runs[1]), abs=1e-3) and len(losses(runs[0])) == 21

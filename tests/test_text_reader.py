@@ -1,6 +1,7 @@
 """Vocabularies, the native reader and the queue of batches."""
 
 import copy
+import json
 import pickle
 import subprocess
 import sys
@@ -249,3 +250,12 @@ def test_a_reader_feeds_an_executor_epoch_after_epoch(path, lanes, as_queue):
         executor.reset()
         with pytest.raises(ValueError, match=r"line 52: .*maybe"):
             epoch_of(executor)
+
+
+@pytest.mark.parametrize("buffer", [7, 1000])
+def test_a_shuffle_keeps_its_order_since_checkpoints_hold_only_a_position_in_it(path, buffer):
+    stored = json.loads((Path(__file__).parent / "fixtures/shuffles-v1.json").read_text())
+    vocabulary = Vocabulary([f"w{row}" for row in range(len(ROWS))])
+    for seed, epoch in [(0, 0), (0, 1), (2**40 + 1, 3)]:
+        reader = TextReader(path, vocabulary, 4, shuffle=True, seed=seed, shuffle_buffer=buffer)
+        assert [ids[0] for ids, _ in rows_in(reader.batches(epoch))] == stored[f"{buffer} {seed} {epoch}"]

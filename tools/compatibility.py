@@ -23,14 +23,16 @@ _SUBMODULES = """
     nn.utils.parametrizations nn.utils.prune nn.attention optim optim.lr_scheduler optim.swa_utils
     autograd autograd.functional autograd.graph linalg fft special signal.windows distributions amp
     profiler testing overrides random serialization utils.data utils.checkpoint compiler export hub
-    library
+    library accelerator backends.cuda cuda distributed multiprocessing nn.parallel nn.grad
+    utils.dlpack
 """
 PLACES = ["", *_SUBMODULES.split()]
 HEAD = """# Compatibility with PyTorch {version}
 
 `tools/compatibility.py` writes this page, and a test keeps it current. A name that is *missing* raises
 `AttributeError` or `ImportError`. A *stand-in* exists so that libraries can import it, and raises
-`NotImplementedError` when it is used. Modules that are not named here are missing as a whole.
+`NotImplementedError` when it is used. Modules that are not named here are missing, or have only the few names
+that the other pages describe.
 """
 
 

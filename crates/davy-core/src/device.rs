@@ -15,6 +15,7 @@ pub enum Device {
     /// Tensors here have a shape and a type but no values.
     Meta,
     /// Ops here wait, and XLA runs many at once. Only the Python package has its runtime.
+    #[doc(hidden)]
     Xla,
 }
 

@@ -65,7 +65,7 @@ fn cat_widened(tensors: &[Tensor], widen: fn(&Tensor) -> Result<Tensor>, dim: i6
 #[ops]
 impl ArrangeOps for Tensor {
     /// The dimensions in reverse order, as a view.
-    #[op(property, name = "T")]
+    #[op(property, name = "T", hidden)]
     fn reversed_dims(&self) -> Result<Tensor> {
         self.permute(&(0..self.dim() as i64).rev().collect::<Vec<_>>())
     }
@@ -253,7 +253,7 @@ impl ArrangeOps for Tensor {
     }
 
     /// Repeats each slice along `dim`, or each element, as often as `repeats` says for it.
-    #[op(function, method, name = "repeat_interleave")]
+    #[op(function, method, name = "repeat_interleave", hidden)]
     fn repeat_each_by(
         &self,
         repeats: &Tensor,

@@ -66,7 +66,7 @@ fn trapezoids(y: &Tensor, x: Option<&Tensor>, dx: Option<Scalar>, dim: i64) -> R
 #[ops]
 impl CalculusOps for Tensor {
     /// The slopes along each of `dim`, whose samples lie at the coordinates in `spacing`.
-    #[op(function, name = "gradient")]
+    #[op(function, name = "gradient", hidden)]
     fn gradient_at(
         &self,
         #[keyword] spacing: &[Tensor],

@@ -157,7 +157,7 @@ impl MaskOps for Tensor {
     }
 
     /// The positions where `condition` is true, as one vector for each dimension.
-    #[op(function, name = "where")]
+    #[op(function, name = "where", hidden)]
     fn positions_where(condition: &Tensor) -> Result<Vec<Tensor>> {
         if condition.dim() == 0 { condition.unsqueeze(0)? } else { condition.clone() }
             .argwhere()?

@@ -194,7 +194,7 @@ impl PatternOps for Tensor {
     }
 
     /// The position of each of `repeats`, as often as it says.
-    #[op(function, name = "repeat_interleave")]
+    #[op(function, name = "repeat_interleave", hidden)]
     fn repeated_positions(repeats: &Tensor, #[keyword] output_size: Option<Dim>) -> Result<Tensor> {
         let [len] = repeats.shape() else { bail!(Runtime, "repeats must be a vector, not {repeats:?}") };
         let positions = Tensor::positions(len, repeats.device())?.to_dtype(repeats.dtype())?;

@@ -3,7 +3,7 @@
 //!     cargo run --release --example spirals
 
 use davy::nn::{Linear, Sequential};
-use davy::optim::Adam;
+use davy::optim::AdamW;
 use davy::prelude::*;
 
 const ARMS: i64 = 3;
@@ -25,7 +25,7 @@ fn main() -> davy::Result<()> {
         .then(Linear::new(64, 64)?)
         .then(Tensor::relu)
         .then(Linear::new(64, ARMS as usize)?);
-    let mut optimizer = Adam::new(model.parameters(), 0.01);
+    let mut optimizer = AdamW::new(model.parameters(), 0.01);
 
     for step in 0..=300 {
         let (points, arms) = spirals(128)?;

@@ -57,22 +57,22 @@ fn weight_and_bias(shape: &[Dim]) -> Result<[Tensor; 2]> {
 #[non_exhaustive]
 pub struct Linear {
     pub weight: Tensor,
-    pub bias: Tensor,
+    pub bias: Option<Tensor>,
 }
 
 impl Linear {
     pub fn new(inputs: usize, outputs: usize) -> Result<Linear> {
-        weight_and_bias(shape![outputs, inputs]).map(|[weight, bias]| Linear { weight, bias })
+        weight_and_bias(shape![outputs, inputs]).map(|[weight, bias]| Linear { weight, bias: Some(bias) })
     }
 }
 
 impl Module for Linear {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        input.linear_with(&self.weight, Some(&self.bias))
+        input.linear_with(&self.weight, self.bias.as_ref())
     }
 
     fn parameters(&self) -> Vec<Tensor> {
-        vec![self.weight.clone(), self.bias.clone()]
+        [&self.weight].into_iter().chain(&self.bias).cloned().collect()
     }
 }
 
@@ -80,27 +80,27 @@ impl Module for Linear {
 #[non_exhaustive]
 pub struct Conv2d {
     pub weight: Tensor,
-    pub bias: Tensor,
-    /// 1 at first.
-    pub stride: i64,
+    pub bias: Option<Tensor>,
+    /// Along the height and the width; 1 at first.
+    pub stride: [i64; 2],
     /// 0 at first.
-    pub padding: i64,
+    pub padding: [i64; 2],
 }
 
 impl Conv2d {
     pub fn new(inputs: usize, outputs: usize, kernel: usize) -> Result<Conv2d> {
         let [weight, bias] = weight_and_bias(shape![outputs, inputs, kernel, kernel])?;
-        Ok(Conv2d { weight, bias, stride: 1, padding: 0 })
+        Ok(Conv2d { weight, bias: Some(bias), stride: [1; 2], padding: [0; 2] })
     }
 }
 
 impl Module for Conv2d {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        input.conv2d_with(&self.weight, Some(&self.bias), &[self.stride], &[self.padding], &[1], 1)
+        input.conv2d_with(&self.weight, self.bias.as_ref(), &self.stride, &self.padding, &[1], 1)
     }
 
     fn parameters(&self) -> Vec<Tensor> {
-        vec![self.weight.clone(), self.bias.clone()]
+        [&self.weight].into_iter().chain(&self.bias).cloned().collect()
     }
 }
 

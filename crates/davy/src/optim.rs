@@ -75,23 +75,23 @@ impl Optimizer for Sgd {
     }
 }
 
-/// Adam. Its weight decay is decoupled, as in AdamW.
-pub struct Adam {
+/// Adam with decoupled weight decay.
+pub struct AdamW {
     pub lr: f64,
     /// 0.9 and 0.999 at first.
     pub betas: (f64, f64),
     /// 1e-8 at first.
     pub eps: f64,
-    /// 0 at first.
+    /// 0 at first, which gives plain Adam.
     pub weight_decay: f64,
     parameters: Vec<Tensor>,
     /// The two running averages, and the count of steps.
     states: Vec<Option<[Tensor; 3]>>,
 }
 
-impl Adam {
-    pub fn new(parameters: Vec<Tensor>, lr: f64) -> Adam {
-        Adam {
+impl AdamW {
+    pub fn new(parameters: Vec<Tensor>, lr: f64) -> AdamW {
+        AdamW {
             lr,
             betas: (0.9, 0.999),
             eps: 1e-8,
@@ -102,13 +102,13 @@ impl Adam {
     }
 }
 
-impl Optimizer for Adam {
+impl Optimizer for AdamW {
     fn parameters(&self) -> &[Tensor] {
         &self.parameters
     }
 
     fn step(&mut self) -> Result<()> {
-        let Adam { lr, betas: (beta1, beta2), eps, weight_decay, .. } = *self;
+        let AdamW { lr, betas: (beta1, beta2), eps, weight_decay, .. } = *self;
         update_each(&self.parameters, &mut self.states, |parameter, grad, state| {
             let [mean, square, step] = match state {
                 Some(state) => state,

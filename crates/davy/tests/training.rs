@@ -1,5 +1,5 @@
 use davy::nn::{Conv2d, Embedding, Linear, Sequential};
-use davy::optim::{Adam, Sgd};
+use davy::optim::{AdamW, Sgd};
 use davy::prelude::*;
 use davy::{ErrorKind, Index, Result};
 
@@ -24,7 +24,7 @@ fn learns_eight_labels_by_heart<O: Optimizer>(optimizer: impl Fn(Vec<Tensor>) ->
 #[test]
 fn both_optimisers_train_every_layer() -> Result<()> {
     davy::manual_seed(0);
-    learns_eight_labels_by_heart(|parameters| Adam::new(parameters, 0.01))?;
+    learns_eight_labels_by_heart(|parameters| AdamW::new(parameters, 0.01))?;
     learns_eight_labels_by_heart(|parameters| {
         let mut sgd = Sgd::new(parameters, 0.1);
         sgd.momentum = 0.9;

@@ -19,6 +19,10 @@ _TABLE: list[tuple[Name, Name]] = [
     (("torch._C", "Generator"), ("davy", "Generator")),
     (("torch.nn.modules.activation", "*"), ("davy.nn.modules._attention", "*")),
     (("torch.nn.modules.module", "*"), ("davy.nn.modules._state", "*")),
+    (
+        ("torch.distributions.transforms", "_InverseTransform"),
+        ("davy.distributions._transform", "_InverseTransform"),
+    ),
     # PyTorch may write these, but also reads the public names that davy writes.
     (("torch._C", "TensorBase"), ("davy", "Tensor")),
     (("torch._C", "_TensorBase"), ("davy", "Tensor")),
@@ -29,7 +33,9 @@ _TABLE: list[tuple[Name, Name]] = [
     (("torch._C._special", "special_*"), ("davy.special", "*")),
     (("torch._C._fft", "fft_*"), ("davy.fft", "*")),
 ]
-_BOTH_WAYS = 6
+_BOTH_WAYS = 7
+# PyTorch has nothing that could load the objects of these packages, so they keep davy's names.
+_OWN = ("ragged", "data", "export", "compiler")
 # Modules that hold nothing but the native ops of a public one.
 _OP_MODULES = {"davy.nn._ops": "davy.nn.functional"}
 
@@ -67,7 +73,8 @@ def for_pytorch(module: str, name: str) -> Name:
     for theirs, ours in _TABLE[:_BOTH_WAYS]:
         if found := _translated((module, name), ours, theirs):
             return found
-    return "torch" + _public_home(module, name).removeprefix("davy"), name
+    home = _public_home(module, name)
+    return home if home.partition(".")[2].startswith(_OWN) else "torch" + home.removeprefix("davy"), name
 
 
 def _look_up(module: str, name: str) -> Any:

@@ -128,7 +128,7 @@ impl LinalgProductOps for Tensor {
     }
 
     /// The first `N` powers of each element, from the zeroth, along a new last dimension.
-    #[op(linalg, name = "vander")]
+    #[op(linalg, name = "vander", hidden)]
     fn rising_powers(
         &self,
         #[keyword]

@@ -128,7 +128,7 @@ impl SampleOps for Tensor {
     }
 
     /// Gamma numbers of these shapes and scale 1. Gradients flow to the shapes.
-    #[op(function, name = "_standard_gamma")]
+    #[op(function, name = "_standard_gamma", hidden)]
     fn standard_gamma(&self, generator: Option<&Generator>) -> Result<Tensor> {
         sample(Law::Gamma, &[self], generator)
     }
@@ -141,7 +141,7 @@ impl SampleOps for Tensor {
     }
 
     /// Shares that add up to one along the last dimension, with these concentrations.
-    #[op(function, name = "_sample_dirichlet")]
+    #[op(function, name = "_sample_dirichlet", hidden)]
     fn sample_dirichlet(&self, generator: Option<&Generator>) -> Result<Tensor> {
         check_floats(self)?;
         let amounts = self.to_dtype(DType::Float64)?.standard_gamma_with(generator)?;

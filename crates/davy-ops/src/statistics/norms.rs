@@ -278,7 +278,7 @@ impl VectorNormOps for Tensor {
     }
 
     /// With an `ord` of "fro" or "nuc", the Frobenius or the nuclear norm of each matrix.
-    #[op(linalg, exact_out, name = "matrix_norm")]
+    #[op(linalg, exact_out, name = "matrix_norm", hidden)]
     fn named_norm_of_matrices(
         &self,
         #[default("fro")] ord: &str,
