@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from oracle import assert_same, values
 
 import davy
 
@@ -32,3 +33,19 @@ def array():
 def test_every_element_is_right(array, program):
     ours, theirs = (program(lib, lib.from_numpy(array)).numpy() for lib in (davy, torch))
     assert ours.dtype == theirs.dtype and np.array_equal(ours, theirs)
+
+
+def test_operands_that_lie_across_the_result():
+    def program(lib):
+        x, y = (lib.from_numpy(values(*shape)).float() for shape in [(3, 70, 130), (3, 130, 70)])
+        crossed, target = y.mT, x.clone()
+        target[1:] += crossed[1:]
+        return (
+            x + crossed,
+            crossed - x,
+            x.double().copy_(crossed),
+            lib.where(x > 0, crossed, crossed.half()),
+            target,
+        )
+
+    assert_same(program(davy), program(torch), tolerance=0)

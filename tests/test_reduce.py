@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from oracle import COMPLEX, DTYPES, check, check_meta, check_raises, values
+import torch
+from oracle import COMPLEX, DTYPES, assert_same, check, check_meta, check_raises, values
 
 import davy
 
@@ -128,3 +129,13 @@ def test_results_do_not_depend_on_the_thread_count():
 )
 def test_bad_arguments(program):
     check_raises(program, values(3, 4))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int16", "bool", "complex64"])
+@pytest.mark.parametrize("dims", [(0, 2, 3), (0, 4), (0, 2, 4), (1, 3, 4)])
+def test_sums_that_keep_a_dimension_between_summed_ones(dims, dtype):
+    def program(torch):
+        x = torch.from_numpy(values(3, 5, 4, 17, 1) * 3).to(getattr(torch, dtype))
+        return x.sum(dims), x.squeeze(4).expand(2, -1, -1, -1, -1).contiguous().sum(dims, keepdim=True)
+
+    assert_same(program(davy), program(torch))

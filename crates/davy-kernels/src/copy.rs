@@ -13,7 +13,7 @@ use crate::layout::Offsets;
 use crate::pool::{self, SharedSlice};
 use crate::simd::{prefetch, with_wide_vectors};
 use crate::stream::{self, Stream};
-use crate::transpose::transpose;
+use crate::transpose::{dimension_across, transpose};
 use crate::view::{View, ViewMut};
 use crate::walk::Walk;
 use crate::with_width;
@@ -24,6 +24,9 @@ pub(crate) const GRAIN: usize = 1 << 17;
 const FEW: usize = 32;
 /// Shorter rows than this cost more to find than to copy.
 const SHORT_ROW: usize = 8;
+/// The bytes of the rows that [`copy_whole_vectors`] takes: at most the first, and a multiple of the second.
+const LONGEST_INLINE: usize = 512;
+const VECTOR: usize = 32;
 
 /// `source` must broadcast to `target`.
 pub fn copy(target: &mut ViewMut, source: View) {
@@ -66,13 +69,20 @@ fn copy_rows<T: Pod + Send + Sync>(target: &mut [T], source: &[T], walk: &Walk) 
     let (row, step, numel) = (walk.row(), walk.step(1), walk.sizes.iter().product());
     // A good part of a large tensor is written when the rest is too, as in a concatenation.
     let streams = size_of_val(target) >= stream::UNCACHED && source.len().min(numel) >= target.len() / 8;
-    let across = walk.strides[1].iter().position(|&stride| stride == 1);
-    if let Some(across) = across.filter(|&dim| step > 1 && row >= 8 && walk.sizes[dim] >= 8) {
+    if let Some(across) = dimension_across(walk) {
         return transpose(target, source, walk, across, streams);
     }
     let (target, outer) = (SharedSlice::new(target), walk.sizes.len() - 1);
     if outer > 0 && row < SHORT_ROW && walk.sizes[outer - 1] > row {
         return copy_columns(&target, source, walk);
+    }
+    if outer > 0
+        && step == 1
+        && row * size_of::<T>() <= LONGEST_INLINE
+        && walk.is_flat(0)
+        && (row * size_of::<T>()).is_multiple_of(VECTOR)
+    {
+        return copy_whole_vectors(&target, source, walk);
     }
     pool::for_each_range(numel, GRAIN / size_of::<T>(), |positions| {
         let stream = (streams && row * size_of::<T>() >= stream::STRIP).then(Stream::new);
@@ -83,6 +93,29 @@ fn copy_rows<T: Pod + Send + Sync>(target: &mut [T], source: &[T], walk: &Walk) 
             // SAFETY: tasks have disjoint positions, and no two positions share an address.
             unsafe { copy_run(stream.as_ref(), target.slice(to..to + part.len()), &source[from..], step) };
         });
+    });
+}
+
+/// Packs rows of a few vectors, such as attention's heads, for which a call of the C library's copy costs too much.
+fn copy_whole_vectors<T: Pod + Send + Sync>(target: &SharedSlice<T>, source: &[T], walk: &Walk) {
+    let (row, outer) = (walk.row(), walk.sizes.len() - 1);
+    pool::for_each_range(walk.sizes[..outer].iter().product(), GRAIN / size_of::<T>() / row, |rows| {
+        // SAFETY: the target is flat, and tasks have disjoint rows.
+        let packed = unsafe { target.slice(rows.start * row..rows.end * row) };
+        let starts = Offsets::new(&walk.sizes[..outer], &walk.strides[1][..outer], rows.start);
+        with_wide_vectors(
+            #[inline(always)]
+            || {
+                for (to, from) in packed.chunks_exact_mut(row).zip(starts) {
+                    let (given, _) = cast_slice::<T, u8>(&source[from..from + row]).as_chunks::<VECTOR>();
+                    for (to, given) in cast_slice_mut::<T, u8>(to).as_chunks_mut().0.iter_mut().zip(given) {
+                        *to = *given;
+                        // Otherwise the compiler would make that call.
+                        std::hint::black_box(());
+                    }
+                }
+            },
+        );
     });
 }
 

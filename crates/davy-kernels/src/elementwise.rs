@@ -4,6 +4,7 @@
 //! tiles of one type. An operand that does not lie so goes through a small buffer.
 
 mod by_rows;
+mod crosswise;
 mod loops;
 #[cfg(test)]
 mod tests;
@@ -75,7 +76,10 @@ thread_local! {
 
 /// Runs `kernel`, which reads elements of type `lane`, over `sources` broadcast to `output`.
 pub fn map(output: &mut ViewMut, sources: &[Source], lane: DType, kernel: Loop) {
-    if by_rows::run(output, sources, lane, &kernel).is_some() {
+    if by_rows::run(output, sources, lane, &kernel)
+        .or_else(|| crosswise::run(output, sources, lane, kernel))
+        .is_some()
+    {
         return;
     }
     map_with(

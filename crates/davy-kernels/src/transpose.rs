@@ -15,6 +15,12 @@ const BLOCK: usize = 64;
 /// The rows of the target that are taken from the square at a time.
 const BAND: usize = 16;
 
+/// The dimension along which the source is contiguous, if that is not the row, and both are worth a transpose.
+pub(crate) fn dimension_across(walk: &Walk) -> Option<usize> {
+    let across = walk.strides[1].iter().position(|&stride| stride == 1);
+    across.filter(|&dim| walk.step(1) > 1 && walk.row() >= 8 && walk.sizes[dim] >= 8)
+}
+
 /// Goes square by square, so that both sides are touched in whole cache lines, and fetches the next square
 /// while it writes this one. The source is contiguous along `across`.
 pub(crate) fn transpose<T: Pod + Send + Sync>(

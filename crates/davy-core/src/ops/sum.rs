@@ -70,6 +70,27 @@ pub fn unreduce(result: &Tensor, dims: DimSet, shape: &[Dim]) -> Result<Tensor> 
     if result.dim() == shape.len() { Ok(result.clone()) } else { result.reshape(&dims.reduce(shape, true)) }
 }
 
+/// Writes the sums in the input's lane type. Where a kept dimension lies between summed ones, as in a sum for
+/// each channel, long rows are added first, so that only their totals need arranging.
+fn add_up(input: View, dims: DimSet, output: &mut [u8]) -> Result<()> {
+    const LONG_ROW: usize = 16;
+    let (dtype, sizes) = (input.dtype(), input.sizes());
+    if input.numel() > 0 && input.is_contiguous() && Arranged::without_copy(&input, dims).is_none() {
+        let outer =
+            (0..sizes.len()).rposition(|dim| !dims.contains(dim) && sizes[dim] != 1).map_or(0, |dim| dim + 1);
+        let len = sizes[outer..].iter().product();
+        if len >= LONG_ROW {
+            let rows = Extents { outer: input.numel() / len, len, inner: 1 };
+            let mut totals = Block::new(rows.outer * dtype.lane().size())?;
+            reduce::sum(input.data(), dtype, rows, &mut totals)?;
+            let layout = Layout::contiguous(sizes[..outer].into()).expect("it is smaller than the input");
+            return add_up(View::new(&totals, &layout, dtype.lane()), dims, output);
+        }
+    }
+    let arranged = Arranged::new(input, dims)?;
+    Ok(reduce::sum(arranged.bytes(), dtype, arranged.extents, output)?)
+}
+
 #[derive(Serialize, Deserialize)]
 struct Sum {
     dims: DimSet,
@@ -94,11 +115,9 @@ impl Primitive for Sum {
     }
 
     fn cpu(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        let (input, dtype) = (Arranged::new(inputs[0], self.dims)?, inputs[0].dtype());
-        with_lane!(dtype, T => {
-            reduce::sum(input.bytes(), dtype, input.extents, bytemuck::cast_slice_mut(&mut outputs[0].overwrite::<T>()?))?
-        });
-        Ok(())
+        with_lane!(inputs[0].dtype(), T => {
+            add_up(inputs[0], self.dims, bytemuck::cast_slice_mut(&mut outputs[0].overwrite::<T>()?))
+        })
     }
 
     fn stablehlo<'a>(&self, call: &Lowering<'a>) -> Result<Arrays<'a>> {

@@ -17,10 +17,10 @@ fn check<T: Element + PartialEq>(to: &Layout, from: &Layout) {
 #[test]
 fn any_layouts_match_a_plain_loop() {
     let mut dice = Dice(1);
-    for _ in 0..120 {
+    for _ in 0..240 {
         let sizes = [dice.pick(&[1, 2, 9]), dice.pick(&[1, 3, 64, 131]), dice.pick(&[1, 3, 16, 70])];
         let [to, from] = [(); 2].map(|()| {
-            laid_out(&sizes, &dice.pick(&[[0, 1, 2], [0, 2, 1], [2, 0, 1]]), dice.pick(&[0, 0, 3]))
+            laid_out(&sizes, &dice.pick(&[[0, 1, 2], [0, 2, 1], [2, 0, 1], [1, 0, 2]]), dice.pick(&[0, 0, 3]))
         });
         dice.pick(&[check::<u8>, check::<f32>, check::<f64>])(&to, &from);
     }
