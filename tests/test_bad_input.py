@@ -263,3 +263,13 @@ def test_a_refused_argument_is_not_iterated_over():
 def test_a_storage_is_not_made_from_a_tensor(lib):
     with pytest.raises(RuntimeError):
         lib.UntypedStorage(lib.ones(2, dtype=lib.uint8))
+
+
+@pytest.mark.parametrize("look_up", [davy.nn.functional.embedding, davy.nn.functional.embedding_bag])
+def test_indices_that_autograd_cannot_keep_are_refused_before_max_norm_writes(look_up):
+    weight = davy.ones(3, 4, requires_grad=True)
+    with davy.inference_mode():
+        indices = davy.tensor([[0, 2]])
+    with pytest.raises(RuntimeError, match="inference mode"):
+        look_up(indices, weight, max_norm=0.5)
+    assert weight.eq(1).all()

@@ -268,18 +268,20 @@ def test_files_of_any_kind():
         def flush(self):
             pass
 
-    class Full(io.RawIOBase):
+    class Silent(io.RawIOBase):
         def write(self, data):
-            return None
+            out.write(data)
 
     x = davy.arange(300_000.0)
-    for wrapper in (Trickle(), Compressing()):
+    for wrapper in (Trickle(), Compressing(), Silent()):
         (out := io.BytesIO()).write(b"title")
         davy.save(x[:9].clone(), wrapper)
         out.seek(5)
         assert_same(davy.load(out), x[:9])
-    with pytest.raises(BlockingIOError):
-        davy.save(x, Full())
+    ends = os.pipe()
+    os.set_blocking(ends[1], False)
+    with open(ends[0], "rb"), open(ends[1], "wb", buffering=0) as pipe, pytest.raises(BlockingIOError):
+        davy.save(x, pipe)
 
     for thing in (x, 2):
         davy.save(thing, out := out if thing is not x else io.BytesIO(), _use_new_zipfile_serialization=False)

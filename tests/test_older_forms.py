@@ -3,7 +3,8 @@
 import importlib
 
 import pytest
-from oracle import check, check_raises, values
+import torch
+from oracle import assert_same, check, check_raises, values
 
 import davy
 
@@ -58,3 +59,37 @@ def test_recurrent_layers_as_functions(name, packed):
         return getattr(lib, name)(x, *shared, True)
 
     check(program, values(2, 4, 3), values(4, 2, 2))
+
+
+@pytest.mark.parametrize("flag", [128, 0.2, 0, None])
+def test_flags_that_go_by_their_truth(flag):
+    def program(lib):
+        x, w = lib.tensor([[[-1.0, 2.0]]]), lib.ones(1, requires_grad=True)
+        pooled, copied = lib.nn.MaxPool1d(2, return_indices=flag)(x), x.clone()
+        slope = lib.autograd.grad(w.exp(), w, create_graph=int(bool(flag)), retain_graph=1)[0]
+        return pooled, lib.nn.ReLU(flag)(copied), copied, lib.nn.Dropout(0, flag)(x), slope.requires_grad
+
+    assert_same(program(davy), program(torch))
+
+
+def test_a_functional_call_with_several_dicts():
+    def program(lib):
+        lib.manual_seed(0)
+        norm, weight = lib.nn.BatchNorm1d(2).eval(), lib.rand(2, requires_grad=True)
+        out = lib.func.functional_call(
+            norm, [{"weight": weight}, {"running_var": lib.rand(2)}], lib.rand(3, 2)
+        )
+        return out, lib.autograd.grad(out.sum(), weight)
+
+    assert_same(program(davy), program(torch))
+
+
+@pytest.mark.parametrize("lib", [davy, torch])
+def test_likely_mistakes_are_warned_of(lib):
+    weight = lib.ones(1, requires_grad=True)
+    with pytest.warns(UserWarning, match="not a leaf"):
+        assert (weight * 2).grad is None
+    with pytest.warns(UserWarning, match=r"before `?optimizer.step"):
+        lib.optim.lr_scheduler.StepLR(lib.optim.SGD([weight], 1), 1).step()
+    with pytest.raises(TypeError):
+        lib.optim.Adam([weight], lr="1e-3")

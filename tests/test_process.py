@@ -1,5 +1,6 @@
 """Threads, forks, exits, failed allocations, fatal signals and the form of errors."""
 
+import errno
 import re
 import signal
 import threading
@@ -276,3 +277,16 @@ def test_a_fatal_signal_in_other_code_shows_the_stack_and_the_op_once(name, caus
     assert result.returncode == -(signal.SIGABRT if "abort" in cause else signal.SIGSEGV)
     assert result.stderr.count("Fatal Python error") == result.stderr.count(" in crash") == 1
     assert re.findall(r"while this op was running: (.*)", result.stderr) == ([op] if op else [])
+
+
+def test_a_full_disk_is_noticed_through_an_unbuffered_temporary_file():
+    code = """
+        import resource, tempfile
+        with tempfile.NamedTemporaryFile(buffering=0) as file:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300))
+            try:
+                davy.save(davy.ones(100), file)
+            except OSError as error:
+                print(error.errno)
+    """
+    assert printed(code) == [str(errno.EFBIG)]

@@ -3,7 +3,9 @@
 import collections
 import decimal
 import fractions
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -35,6 +37,13 @@ class LabelledArray(Labelled):
         return self.items
 
 
+class Table(LabelledArray):
+    """As a DataFrame, whose iteration gives the labels of its columns."""
+
+    def __iter__(self):
+        return iter(range(self.items.shape[1]))
+
+
 FRAMES = [np.arange(24, dtype=np.uint8).reshape(2, 12) + start for start in (0, 100)]
 
 
@@ -55,6 +64,10 @@ FRAMES = [np.arange(24, dtype=np.uint8).reshape(2, 12) + start for start in (0, 
         lambda lib: [lib.arange(5.0)[np.array([3, 1], kind)] for kind in (np.uint32, np.uint64)],
         lambda lib: [lib.arange(5.0)[empty] for empty in (range(0), ((),), np.array([]))],
         lambda lib: lib.tensor(FRAMES),
+        lambda lib: [lib.arange(3) == np.ones(3), np.ones((2, 1)) == lib.arange(3), np.ones(2) / lib.ones(2)],
+        lambda lib: lib.asarray(np.array([1, 2], np.uint16), dtype=lib.int32),
+        lambda lib: [lib.Tensor(data=[1]), lib.LongTensor(data=[2]), lib.Tensor(size=(2, 0))],
+        lambda lib: isinstance(lib.ones(1), lib.cuda.FloatTensor),
         lambda lib: lib.tensor([FRAMES[0], FRAMES[1].tolist(), FRAMES[1][:, ::-1] / 3], dtype=lib.float16),
         lambda lib: lib.tensor([FRAMES[0].tolist(), FRAMES[1] - 0.5, FRAMES[0].tolist()]),
         lambda lib: lib.tensor([FRAMES[0] / 2], dtype=lib.int8),
@@ -71,6 +84,9 @@ def test_as_in_pytorch(program):
         (lambda: davy.tensor([1, 2**70]), OverflowError),
         (lambda: davy.tensor([FRAMES[1] * 2.0], dtype=davy.int8), RuntimeError),
         (lambda: davy.tensor(np.ones(2, np.uint16)), TypeError),
+        (lambda: davy.tensor([np.uint64(2**64 - 1)], dtype=davy.int32), OverflowError),
+        (lambda: davy.tensor(Table(np.array([["a", "b"], ["c", "d"]], object))), TypeError),
+        (lambda: davy.Tensor([1], requires_grad=True), TypeError),
         (lambda: davy.ones(2) + np.timedelta64(3, "ns"), TypeError),
         (lambda: davy.asarray(np.zeros(9, np.uint8)[1:].view(np.float32), copy=False), ValueError),
     ],
@@ -142,3 +158,17 @@ def test_chains_and_cycles_do_not_overflow_the_stack():
                 print(type(error).__name__)
     """
     assert printed(code) == ["TypeError", "OverflowError"]
+
+
+def test_tables_with_mixed_columns_and_unequal_elements():
+    assert davy.tensor(Table(np.array([[1.5, True], [2.5, False]], object))).tolist() == [[1.5, 1], [2.5, 0]]
+    assert (davy.arange(3) != np.ones(3)).tolist() == [True, False, True]
+
+
+def test_a_tensor_that_is_swapped_with_its_view_is_freed():
+    watched = weakref.ref(array := np.ones(4))
+    x = davy.from_numpy(array)
+    davy.utils.swap_tensors(x, x.view(2, 2))
+    del array, x
+    gc.collect()
+    assert watched() is None

@@ -80,7 +80,8 @@ def _shared_with(obj: Any, dtype: _C.dtype | None, may_copy: bool) -> Tensor | N
     if hasattr(obj, "__array_interface__"):
         is_scalar = not hasattr(obj, "__dlpack__")
         if may_copy:
-            return _creation.as_tensor(obj, device="cpu")
+            is_wide = obj.__array_interface__["typestr"][1:] in ("u2", "u4", "u8")
+            return _creation.as_tensor(obj, dtype if is_wide else None, "cpu")
         if not is_scalar and not getattr(getattr(obj, "flags", None), "aligned", True):
             raise ValueError("asarray: copy=False, but the array is misaligned for its type")
         return None if is_scalar else _C.from_numpy(obj)

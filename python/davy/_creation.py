@@ -59,8 +59,16 @@ def is_tensor(obj: object) -> bool:
     return isinstance(obj, Tensor)
 
 
-def _legacy_tensor(*args: Any, device: _Device = None, _dtype: _C.dtype | None = None) -> Tensor:
+def _legacy_tensor(
+    *args: Any, device: _Device = None, _dtype: _C.dtype | None = None, **named: Any
+) -> Tensor:
     """What `Tensor(...)` takes: sizes, or one sequence of values."""
+    if named and (args or list(named) not in (["data"], ["size"])):
+        raise TypeError(
+            f"Tensor: expected sizes or data, and perhaps a device, but got {list(named)}\n"
+            "hint: tensor() takes more"
+        )
+    args = (Size(named["size"]),) if "size" in named else (*args, *named.values())
     dtype = _dtype or _C.get_default_dtype()
     if len(args) == 1 and not isinstance(args[0], Size) and hasattr(args[0], "__len__"):
         return tensor(args[0], dtype=dtype, device=device)
@@ -72,12 +80,21 @@ class _TypedTensor(type):
 
     by_dtype: ClassVar[dict[_C.dtype, _TypedTensor]] = {}
     dtype: _C.dtype
+    is_cuda = False
 
-    def __call__(cls, *args: Any, device: _Device = None) -> Tensor:
-        return _legacy_tensor(*args, device=device, _dtype=cls.dtype)
+    def __call__(cls, *args: Any, device: _Device = None, **named: Any) -> Tensor:
+        return _legacy_tensor(
+            *args, device=device or ("cuda" if cls.is_cuda else None), _dtype=cls.dtype, **named
+        )
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, Tensor) and instance.dtype is cls.dtype and instance.is_cpu
+        if not isinstance(instance, Tensor) or instance.dtype is not cls.dtype:
+            return False
+        return instance.is_cuda if cls.is_cuda else instance.is_cpu
+
+    def _on_cuda(cls) -> _TypedTensor:
+        members = {"dtype": cls.dtype, "is_cuda": True, "__module__": "davy.cuda", "__doc__": cls.__doc__}
+        return _TypedTensor(cls.__name__, (), members)
 
 
 def _typed(name: str, dtype: _C.dtype) -> Any:

@@ -16,7 +16,6 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
     """Has XLA compile for repeatable results on a GPU. On the CPU every op is deterministic anyway."""
     if bool(mode) != _asked.deterministic and _C._xla_is_running():
         _C._xla_sync(False)
-        _C._xla_forget_executables()
     _asked.deterministic, _asked.warn_only = bool(mode), bool(warn_only)
 
 

@@ -77,6 +77,10 @@ def set_default_tensor_type(t: Any, /) -> None:
     for dtype, typed in _creation._TypedTensor.by_dtype.items():
         if t is typed or t == f"torch.{typed.__name__}":
             return _C.set_default_dtype(dtype)
+        if t == f"torch.cuda.{typed.__name__}" or (
+            isinstance(t, _creation._TypedTensor) and t.dtype is dtype
+        ):
+            raise NotImplementedError("set_default_tensor_type: for a GPU, use set_default_device('cuda')")
     raise TypeError(f"set_default_tensor_type: {t!r} is no type of tensor")
 
 

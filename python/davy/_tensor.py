@@ -244,12 +244,14 @@ class _Methods:
             )
         if isinstance(dtype, str) and dtype.startswith(("torch.cuda.", "torch.xla.")):
             _, device, name = dtype.split(".", 2)
-            return self.type(self.to("meta").type(f"torch.{name}").dtype).to(device)
+            return self.to(device, Tensor(device="cpu").type(f"torch.{name}").dtype)
         if isinstance(dtype, str):
-            named = [own for own, cls in typed.items() if dtype == f"torch.{cls.__name__}"]
+            named = [cls for cls in typed.values() if dtype == f"torch.{cls.__name__}"]
             if not named:
                 raise ValueError(f"type: {dtype!r} names no type of tensor")
             dtype = named[0]
+        if isinstance(dtype, _creation._TypedTensor):
+            return self.to("cuda" if dtype.is_cuda else "cpu", dtype.dtype, non_blocking)
         return self.to(getattr(dtype, "dtype", dtype), non_blocking)
 
     def new(self: Any, *args: Any, device: Any = None) -> Tensor:

@@ -135,6 +135,9 @@ ANSWERS: dict[str, dict[str, Any]] = {
     "_dynamo": dict.fromkeys(["allow_in_graph", "assume_constant_result"], _mark)
     | dict.fromkeys(["graph_break", "mark_dynamic", "mark_static", "mark_static_address"], _nothing),
     "_dynamo.utils": {"is_compile_supported": _no},
+    "_inductor.config": {},
+    "backends.mkl": {"is_available": _no},
+    "backends.mkldnn": {"is_available": _no, "enabled": True},
     "compiler": dict.fromkeys(["allow_in_graph", "assume_constant_result"], _mark)
     | {"is_dynamo_compiling": _no, "cudagraph_mark_step_begin": _nothing},
     "distributed": {"is_ucc_available": _no, "is_xccl_available": _no},

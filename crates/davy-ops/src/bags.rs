@@ -240,6 +240,23 @@ impl BagOps for Tensor {
         #[default(false)] include_last_offset: bool,
         padding_idx: Option<i64>,
     ) -> Result<Tensor> {
+        if max_norm.is_some()
+            && [Some(self), offsets, per_sample_weights].into_iter().flatten().any(Tensor::is_inference)
+        {
+            // Autograd may refuse to keep these, and must do so before the weight is written.
+            self.embedding_bag_with(
+                weight,
+                offsets,
+                None,
+                norm_type,
+                scale_grad_by_freq,
+                mode,
+                sparse,
+                per_sample_weights,
+                include_last_offset,
+                padding_idx,
+            )?;
+        }
         let (shape, given) = (self.shape(), weight.shape());
         check_dense_gradient(weight, sparse)?;
         ensure!(

@@ -53,6 +53,10 @@ impl EmbeddingOps for Tensor {
         });
         let (padding, picking) = (padding.transpose()?, Picking::Blocks { first: 0, wraps: false });
         if let Some(limit) = max_norm {
+            if self.is_inference() {
+                // Autograd may refuse to keep these indices, and must do so before the weight is written.
+                self.embedding(weight)?;
+            }
             modes::no_grad(|| {
                 let rows = picking.take(Taking::Embedding, weight, &[self])?;
                 let norms =

@@ -54,6 +54,11 @@ fn position(index: &Tensor, size: &Dim) -> Result<Dim> {
 /// The view that the entries other than tensors select, and each tensor with its first dimension there.
 fn select_view(input: &Tensor, indices: &[Index]) -> Result<(Tensor, Vec<(usize, Tensor)>)> {
     let used: usize = indices.iter().map(Index::dims).sum();
+    ensure!(
+        used == 0 || input.dim() > 0,
+        Index,
+        "too many indices: a tensor of shape [] takes none; item() gives its number"
+    );
     ensure!(used <= input.dim(), Index, "too many indices: {used} for a tensor of shape {:?}", input.shape());
     let (mut view, mut tensors, mut dim) = (input.clone(), Vec::new(), 0);
     let mut skipped = input.dim() - used;

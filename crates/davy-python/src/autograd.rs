@@ -274,7 +274,15 @@ impl PyTensor {
     /// The gradient that `backward` has collected, or None.
     #[getter]
     fn grad<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
-        member(this, "grad.__get__", None, |own, py| own.grad_object(py, own.tensor(py).grad()))
+        member(this, "grad.__get__", None, |own, py| {
+            let (tensor, grad) = (own.tensor(py), own.tensor(py).grad());
+            if grad.is_none() && !tensor.is_leaf() && !tensor.retains_grad() {
+                let message = "grad: this tensor is not a leaf, so backward() gives it no grad; \
+                               call retain_grad() on it first, or read that of the leaf that it was made from";
+                guarded(|| Ok(crate::errors::warn(message)?))?;
+            }
+            own.grad_object(py, grad)
+        })
     }
 
     #[setter]

@@ -1,9 +1,10 @@
 //! Zero-copy exchange with NumPy, through its array interface.
 
 use davy_core::{DType, Device, Tensor, bail, ensure, error};
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::pyclass::CompareOp;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString, PyTuple};
 
@@ -55,6 +56,14 @@ pub fn import_any(object: &Bound<PyAny>, wanted: Option<DType>) -> Outcome<Tenso
         && kind(&array)? == 'u'
     {
         let wide = if wanted.is_float_or_complex() { "float64" } else { "int64" };
+        let fits = width < 8
+            || wide == "float64"
+            || !array.rich_compare(i64::MAX, CompareOp::Gt)?.call_method0("any")?.is_truthy()?;
+        if !fits {
+            return Err(
+                PyOverflowError::new_err("tensor: an integer of type uint64 does not fit int64").into()
+            );
+        }
         return import(&array.call_method1("astype", (wide,))?);
     }
     let (shape, strides): (Vec<i64>, Vec<i64>) =
@@ -68,13 +77,21 @@ pub fn kind(object: &Bound<PyAny>) -> PyResult<char> {
     object.getattr(intern!(object.py(), "dtype"))?.getattr(intern!(object.py(), "kind"))?.extract()
 }
 
-/// The array of numbers that another library's object, such as a pandas Series, stands for.
+pub fn holds_numbers(object: &Bound<PyAny>) -> PyResult<bool> {
+    Ok(is_instance(object, intern!(object.py(), "ndarray"))? && "biufc".contains(kind(object)?))
+}
+
+/// The elements of another library's array, such as a pandas Series, in an array or in lists.
 pub fn offered_by<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyAny>>> {
     if !object.hasattr(intern!(object.py(), "__array__"))? {
         return Ok(None);
     }
     let array = object.py().import("numpy")?.call_method1("asarray", (object,))?;
-    Ok((kind(&array)? != 'O').then_some(array))
+    Ok(match kind(&array)? {
+        'O' if array.getattr("ndim")?.eq(0)? => None,
+        'O' => Some(array.call_method0("tolist")?),
+        _ => Some(array),
+    })
 }
 
 fn import(array: &Bound<PyAny>) -> Outcome<Tensor> {

@@ -9,10 +9,12 @@ use pyo3::exceptions::{PyNotImplementedError, PyTypeError};
 use pyo3::prelude::*;
 
 use crate::errors::guarded;
+use crate::numpy;
 use crate::overloads::{Call, Overloads};
 use crate::overrides::{self, Object, Occasion, class_overrides, tensor_member};
 use crate::registry::find;
-use crate::tensor::PyTensor;
+use crate::sequences::from_data;
+use crate::tensor::{PyTensor, wrap};
 use crate::watch;
 
 /// The method of `Tensor` as which `__torch_function__` is shown an operator, and whether the op takes
@@ -56,6 +58,14 @@ fn operate<'py>(
         {
             return Ok(answer);
         }
+    }
+    let at = if shown.1 { 0 } else { operands.len() - 1 };
+    let other = &operands[at];
+    // NumPy answers for its arrays elsewhere. Here nobody would, and `==` would compare identities.
+    if matches!(shown.0, "__eq__" | "ne" | "__rtruediv__") && numpy::holds_numbers(other)? {
+        let mut operands = operands.to_vec();
+        operands[at] = wrap(py, guarded(|| from_data(other, None, true))?)?;
+        return operate(Some(op), shown, &operands);
     }
     Ok(py.NotImplemented().into_bound(py))
 }

@@ -5,7 +5,7 @@ use davy_core::schema::{self, Kind, Param, Schema, Value};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{IntoPyDict, PyTuple};
+use pyo3::types::{IntoPyDict, PyFloat, PyInt, PyTuple};
 use smallvec::SmallVec;
 
 use crate::errors::{Outcome, type_name};
@@ -85,6 +85,9 @@ impl Overload {
             return Ok(Some(Mismatch::TooMany));
         }
         let read = |param: &Param, object: &Bound<PyAny>| match object.is_none() {
+            _ if param.kind == Kind::Bool && goes_by_truth(param, object) => {
+                Ok(Some(Value::Bool(object.is_truthy()?)))
+            }
             true => Ok(param.takes_none.then_some(Value::None)),
             false => convert(param.kind, object),
         };
@@ -196,6 +199,12 @@ fn describe(object: &Bound<PyAny>) -> String {
         Some(items) => format!("{} of {}", type_name(object), describe_all(items.take(1000).flatten())),
         None => type_name(object),
     }
+}
+
+/// PyTorch tests these flags in Python, so programs such as `ReLU(128)` run there.
+fn goes_by_truth(param: &Param, object: &Bound<PyAny>) -> bool {
+    let is_plain = object.is_none() || object.is_instance_of::<PyInt>() || object.is_instance_of::<PyFloat>();
+    is_plain && matches!(param.name, "inplace" | "return_indices")
 }
 
 fn describe_all<'py>(items: impl Iterator<Item = Bound<'py, PyAny>>) -> String {

@@ -153,12 +153,15 @@ impl Collector {
         }
         // Subscripts would not do: those of a pandas Series are labels.
         let mut items = object.try_iter()?;
-        (0..len).try_for_each(|index| {
+        let miscounted =
+            || PyValueError::new_err(format!("tensor: a sequence of length {len} has other items"));
+        for index in 0..len {
             heed_signals(object.py(), index)?;
-            let ended =
-                || PyValueError::new_err(format!("tensor: a sequence of {len} ends after {index} items"));
-            self.visit(&items.next().ok_or_else(ended)??, level + 1)
-        })
+            self.visit(&items.next().ok_or_else(miscounted)??, level + 1)?;
+        }
+        // An old sequence may be endless, since it need not refuse a subscript past its length.
+        let is_longer = !is_list(object) && object.hasattr("__iter__")? && items.next().is_some();
+        if is_longer { Err(miscounted().into()) } else { Ok(()) }
     }
 
     fn visit_tensor(&mut self, tensor: &Tensor, mut level: usize) -> Outcome<()> {

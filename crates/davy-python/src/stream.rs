@@ -2,9 +2,7 @@
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
 
-use pyo3::exceptions::PyBlockingIOError;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::PyBytes;
 
 /// Bounds the copy that `read` makes.
@@ -63,18 +61,17 @@ pub struct Writer(pub Py<PyAny>);
 
 impl Write for Writer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        static RAW_FILE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let write = |py: Python| {
             py.check_signals()?;
             let file = self.0.bind(py);
             let answer = file.call_method1("write", (PyBytes::new(py, bytes),))?;
-            // Only an unbuffered file may take a part. What a wrapper answers may count other bytes, or nothing.
-            if !file.is_instance(RAW_FILE.import(py, "io", "RawIOBase")?)? {
+            if answer.extract::<usize>().is_ok_and(|count| count == bytes.len()) {
                 return Ok(bytes.len());
             }
-            let blocked =
-                || PyBlockingIOError::new_err("save: the file is not blocking, and takes no more bytes");
-            PyResult::Ok(answer.extract::<Option<usize>>()?.ok_or_else(blocked)?.min(bytes.len()))
+            let taken = py
+                .import("davy.serialization._writes")?
+                .call_method1("taken", (file, answer, bytes.len()))?;
+            PyResult::Ok(taken.extract::<usize>()?.min(bytes.len()))
         };
         Python::attach(write).map_err(io::Error::other)
     }

@@ -261,6 +261,7 @@ impl PyTensor {
 
     fn __clear__(this: &Bound<Self>) {
         this.get().remember_grad(this.py(), None);
+        drop(this.get().base_object.take());
         this.get().update(this.py(), &this.get().tensor(this.py()).detach());
     }
 

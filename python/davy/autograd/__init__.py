@@ -72,7 +72,8 @@ def backward(
         grad_tensors = grad_variables
     outputs = _listed(tensors)
     seeds = [None] * len(outputs) if grad_tensors is None else _listed(grad_tensors)
-    retain = create_graph if retain_graph is None else retain_graph
+    create_graph = bool(create_graph)
+    retain = create_graph if retain_graph is None else bool(retain_graph)
     _C._backward(outputs, seeds, None if inputs is None else _listed(inputs), retain, create_graph)
 
 
@@ -116,7 +117,8 @@ def grad(
         )
     results, wanted = _listed(outputs), _listed(inputs)
     seeds = [None] * len(results) if grad_outputs is None else _listed(grad_outputs)
-    retain = create_graph if retain_graph is None else retain_graph
+    create_graph = bool(create_graph)
+    retain = create_graph if retain_graph is None else bool(retain_graph)
     grads = (_batched_grad if is_grads_batched else _C._grad)(results, seeds, wanted, retain, create_graph)
     for index, gradient in enumerate(grads):
         if gradient is None and materialize_grads:

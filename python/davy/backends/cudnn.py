@@ -1,4 +1,4 @@
-"""Flags for cuDNN. Of these, only `allow_tf32` has an effect, on a GPU."""
+"""Flags for cuDNN. `benchmark` has no effect, and the others only on a GPU."""
 
 import contextlib
 from collections.abc import Iterator

@@ -5,7 +5,7 @@ from __future__ import annotations
 import types
 from typing import Any, Self
 
-from davy import _C, xla
+from davy import _C, _creation, xla
 from davy._C import OutOfMemoryError
 from davy.cuda import amp, memory
 from davy.cuda._current_stream import StreamContext, current_stream, default_stream, set_stream, stream
@@ -42,7 +42,9 @@ __all__ = [
     "stream",
     "synchronize",
 ]
-__all__ += [*_memory_names, *_random_names]
+_TYPED = [f"{name}Tensor" for name in "BFloat16 Bool Byte Char Double Float Half Int Long Short".split()]
+globals().update({name: getattr(_creation, name)._on_cuda() for name in _TYPED})
+__all__ += [*_memory_names, *_random_names, *_TYPED]
 
 
 def is_available() -> bool:

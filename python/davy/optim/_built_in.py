@@ -31,7 +31,9 @@ class BuiltIn(Optimizer):
 
     def _check_options(self, options: dict[str, Any]) -> None:
         for name in _NOT_NEGATIVE:
-            if not isinstance(value := options.get(name, 0), tuple | list):
+            if isinstance(value := options.get(name, 0), str):
+                raise TypeError(f"{type(self).__name__}: {name} must be a number, but is the text {value!r}")
+            if not isinstance(value, tuple | list):
                 self._require(float(value) >= 0, name, "0 or more", value)
         if (betas := options.get("betas")) is not None:
             valid = len(betas) == 2 and all(0 <= beta < 1 for beta in betas)

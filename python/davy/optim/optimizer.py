@@ -73,6 +73,7 @@ def _step_on_device(step: Callable[..., Any], optimizer: "Optimizer", /, *args: 
 def _with_step_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     def hooked(self: "Optimizer", /, *args: Any, **kwargs: Any) -> Any:
+        vars(self)["_opt_called"] = True  # for the schedulers' warning
         for watcher in tuple(_step_watchers):
             watcher(self)
         is_outermost = type(self).step is hooked

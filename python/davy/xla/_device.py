@@ -53,14 +53,14 @@ class _Backend:
             raise MemoryError(f"the ops need {needed} bytes, and the device has {self.capacity}")
         return runtime.entry(compiled)
 
-    def liberties(self) -> tuple[bool, bool, bool]:
-        """Whether products may use TF32, whether convolutions may, and whether attention may use cuDNN."""
+    def liberties(self) -> tuple[bool, bool, bool, bool]:
+        """The fields of `hlo::Liberties`."""
         from davy.backends import cuda, cudnn
         from davy.xla._runtime import is_deterministic
 
         runtime = self._runtime
         if not runtime.is_cuda:
-            return False, False, False
+            return False, False, False, not is_deterministic()
         products = cuda.matmul.allow_tf32 or _preferences.get_float32_matmul_precision() != "highest"
         attention = (
             float(runtime.capability(runtime.index)) >= 8
@@ -68,7 +68,7 @@ class _Backend:
             and (cuda.flash_sdp_enabled() or cuda.cudnn_sdp_enabled())
             and not is_deterministic()
         )
-        return bool(products), bool(cudnn.allow_tf32), bool(attention)
+        return bool(products), bool(cudnn.allow_tf32), bool(attention), not is_deterministic()
 
 
 def is_installed() -> bool:

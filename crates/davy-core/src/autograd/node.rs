@@ -272,7 +272,7 @@ impl Node {
         drop(state);
         let Some(mut saved) = saved else {
             let error = error!(Runtime, "an earlier backward pass freed the tensors that this one needs");
-            return Err(error.hint("pass retain_graph=True to go through a graph a second time"));
+            return Err(error.hint("detach() what is carried over from an earlier step, or pass retain_graph=True to go through a graph twice"));
         };
         let with_history = modes::is_grad_enabled() || matches!(self.rule, Rule::Function(_));
         for Saved { kept, version, origin } in &mut saved {
@@ -288,9 +288,10 @@ impl Node {
                     "a tensor of shape {shape:?} that the gradient needs was modified by an inplace operation: \
                      it is at version {now}, but was saved at version {version}"
                 );
-                return Err(
-                    error.hint("use the op's form without the underscore, or clone() the tensor first")
-                );
+                return Err(error.hint(
+                    "if it is a weight, run this backward pass before the optimiser's step; otherwise use the op's \
+                     form without the underscore, or clone() the tensor first",
+                ));
             }
             let edge = match origin {
                 _ if !with_history => None,

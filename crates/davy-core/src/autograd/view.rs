@@ -85,7 +85,8 @@ impl Tensor {
                 Runtime,
                 "autograd did not see this view being made, so it cannot follow a write to it"
             );
-            return Err(error.hint("make the view and the write both under no_grad(), or clone() the view"));
+            return Err(error.hint("it was made under no_grad(), or came out of a custom Function or a module with a backward hook; \
+                 clone() it, or use an op that is not in place, such as ReLU(inplace=False)"));
         }
         let is_parameter = |tensor: &Tensor| tensor.requires_grad() && tensor.is_leaf();
         let what = match () {

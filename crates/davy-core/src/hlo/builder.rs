@@ -53,6 +53,8 @@ pub struct Liberties {
     pub tf32_products: bool,
     pub tf32_convolutions: bool,
     pub cudnn_attention: bool,
+    /// Whether sums may be taken in an order that changes from run to run. The runtime sees to this.
+    pub unordered_sums: bool,
 }
 
 /// One function under construction.

@@ -24,7 +24,11 @@ struct CheckProbabilities;
 
 fn improbable(name: &str, value: impl std::fmt::Display) -> Error {
     let error = error!(Runtime, "every element of the {name} must be between 0 and 1, but one is {value}");
-    if name == "input" { error.hint("binary_cross_entropy_with_logits takes raw scores") } else { error }
+    if name == "input" && value.to_string() != "NaN" {
+        error.hint("binary_cross_entropy_with_logits takes raw scores")
+    } else {
+        error
+    }
 }
 
 #[typetag::serde(name = "check_probabilities")]

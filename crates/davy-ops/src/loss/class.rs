@@ -348,6 +348,12 @@ fn against_distribution(
     smoothing: f64,
     reduction: Reduction,
 ) -> Result<Tensor> {
+    let own = input.dtype();
+    ensure!(
+        own.is_float() || target.dtype().is_float(),
+        Runtime,
+        "the input must be a score for each class, but is {own}"
+    );
     ensure!(
         target.dtype().is_float(),
         Runtime,

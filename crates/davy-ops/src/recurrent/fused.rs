@@ -144,7 +144,8 @@ impl Recur {
             ensure!(
                 given.len() == wanted.len() && given.iter().zip(wanted).all(|(a, &b)| a.require_eq(b)),
                 Runtime,
-                "for an input of shape {shape:?}, {name} must have the shape {wanted:?}, not {given:?}"
+                "{name} must have the shape {wanted:?}, not {given:?}, for an input that is {shape:?} with time first; \
+                 states never have the batch first"
             );
             Ok(())
         };

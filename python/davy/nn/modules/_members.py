@@ -77,7 +77,12 @@ class Members:
             return
         kind, wanted = _KINDS[table]
         if not isinstance(value, kind):
-            raise TypeError(f"{where} must be {wanted} or None, but got {type(value).__name__}")
+            found = (
+                f"the class {value.__name__}, not an instance"
+                if isinstance(value, type)
+                else type(value).__name__
+            )
+            raise TypeError(f"{where} must be {wanted} or None, but got {found}")
         if table == "_parameters" and value.grad_fn is not None:
             raise ValueError(f"{where} must be a leaf, but has a grad_fn; compute it in forward() instead")
 

@@ -1,6 +1,7 @@
 """The base class of schedules."""
 
 import types
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -43,6 +44,12 @@ class LRScheduler:
 
     def step(self, epoch: int | None = None) -> None:
         """Moves on by one epoch, or jumps to `epoch`."""
+        is_first = self._step_count == 1 and self.last_epoch >= 0
+        if is_first and not getattr(self.optimizer, "_opt_called", False):
+            warnings.warn(
+                "lr_scheduler.step() was called before optimizer.step(), which skips the first rate",
+                stacklevel=2,
+            )
         self._step_count += 1
         self._update_lr(epoch)
 
