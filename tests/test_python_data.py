@@ -10,6 +10,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
+import torch.utils._pytree
 from children import printed
 from oracle import assert_same
 
@@ -64,6 +65,12 @@ FRAMES = [np.arange(24, dtype=np.uint8).reshape(2, 12) + start for start in (0, 
         lambda lib: [lib.arange(5.0)[np.array([3, 1], kind)] for kind in (np.uint32, np.uint64)],
         lambda lib: [lib.arange(5.0)[empty] for empty in (range(0), ((),), np.array([]))],
         lambda lib: lib.tensor(FRAMES),
+        lambda lib: [np.arange(2) / lib.arange(1, 3), lib.arange(2) == np.ones(2, np.uint32)],
+        lambda lib: [lib.arange(2).type(lib.Tensor), lib.arange(2).type("torch.Tensor"), lib.ones(1).new(size=(2, 0))],
+        lambda lib: [(lib.Size([2, 3]) * np.array([1, 2]) * 2).tolist(), repr(lib.Size([2]) + (lib.tensor(2),))],
+        lambda lib: [lib.complex128.to_real(), lib.int8.to_real(), lib.float64.to_complex()],
+        lambda lib: list(lib.utils.data.default_collate([lib.arange(3).topk(1)] * 2)),
+        lambda lib: lib.utils._pytree.tree_map(lib.neg, lib.arange(3).max(0)).values,
         lambda lib: [lib.arange(3) == np.ones(3), np.ones((2, 1)) == lib.arange(3), np.ones(2) / lib.ones(2)],
         lambda lib: lib.asarray(np.array([1, 2], np.uint16), dtype=lib.int32),
         lambda lib: [lib.Tensor(data=[1]), lib.LongTensor(data=[2]), lib.Tensor(size=(2, 0))],
@@ -172,3 +179,22 @@ def test_a_tensor_that_is_swapped_with_its_view_is_freed():
     del array, x
     gc.collect()
     assert watched() is None
+
+
+def test_the_old_constructors_keep_history_and_memory():
+    def program(lib):
+        x, array = lib.ones(2, requires_grad=True), np.ones(2, np.float32)
+        (lib.FloatTensor(x * 2) + x.new(x)).sum().backward()
+        lib.Tensor(array).add_(1), lib.DoubleTensor(array).add_(1)
+        with pytest.raises(TypeError):
+            lib.LongTensor(x)
+        return x.grad, array.tolist()
+
+    assert_same(program(davy), program(torch))
+
+
+@pytest.mark.parametrize("lib", [davy, torch])
+def test_a_converted_module_keeps_its_gradient_objects(lib):
+    layer = lib.nn.Linear(1, 1)
+    layer.bias.grad = held = lib.ones(1)
+    assert layer.double().bias.grad is held and held.dtype is lib.float64

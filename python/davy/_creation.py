@@ -62,7 +62,7 @@ def is_tensor(obj: object) -> bool:
 def _legacy_tensor(
     *args: Any, device: _Device = None, _dtype: _C.dtype | None = None, **named: Any
 ) -> Tensor:
-    """What `Tensor(...)` takes: sizes, or one sequence of values."""
+    """What `Tensor(...)` takes: sizes, or data, whose memory is shared if it has the right type."""
     if named and (args or list(named) not in (["data"], ["size"])):
         raise TypeError(
             f"Tensor: expected sizes or data, and perhaps a device, but got {list(named)}\n"
@@ -70,8 +70,12 @@ def _legacy_tensor(
         )
     args = (Size(named["size"]),) if "size" in named else (*args, *named.values())
     dtype = _dtype or _C.get_default_dtype()
+    if len(args) == 1 and isinstance(given := args[0], Tensor):
+        if given.dtype is not dtype:
+            raise TypeError(f"Tensor: expected a tensor of {dtype}, not of {given.dtype}\nhint: to() converts it")
+        return Tensor(given).to(device)
     if len(args) == 1 and not isinstance(args[0], Size) and hasattr(args[0], "__len__"):
-        return tensor(args[0], dtype=dtype, device=device)
+        return as_tensor(args[0], dtype, device)
     return _ops.zeros(*args or (0,), dtype=dtype, device=device)
 
 

@@ -242,6 +242,8 @@ class _Methods:
             return (
                 f"torch.{'' if self.get_device() < 0 else self.device.type + '.'}{typed[self.dtype].__name__}"
             )
+        if dtype is Tensor or (isinstance(dtype, str) and dtype == "torch.Tensor"):
+            dtype = typed[_C.get_default_dtype()]
         if isinstance(dtype, str) and dtype.startswith(("torch.cuda.", "torch.xla.")):
             _, device, name = dtype.split(".", 2)
             return self.to(device, Tensor(device="cpu").type(f"torch.{name}").dtype)
@@ -254,9 +256,9 @@ class _Methods:
             return self.to("cuda" if dtype.is_cuda else "cpu", dtype.dtype, non_blocking)
         return self.to(getattr(dtype, "dtype", dtype), non_blocking)
 
-    def new(self: Any, *args: Any, device: Any = None) -> Tensor:
+    def new(self: Any, *args: Any, device: Any = None, **named: Any) -> Tensor:
         """A tensor of this type from sizes or from one sequence of values."""
-        return _creation._legacy_tensor(*args, device=device or self.device, _dtype=self.dtype)
+        return _creation._legacy_tensor(*args, device=device or self.device, _dtype=self.dtype, **named)
 
     def new_tensor(
         self: Any,

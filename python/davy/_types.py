@@ -35,13 +35,14 @@ class Size(tuple[int, ...]):
         return unchecked_size(item) if type(index) is slice else item
 
     def __add__(self, other: Iterable[int]) -> Size:  # type: ignore[override]
-        return unchecked_size((*self, *other)) if isinstance(other, tuple) else NotImplemented
+        return unchecked_size((*self, *Size(other))) if isinstance(other, tuple) else NotImplemented
 
     def __radd__(self, other: Iterable[int]) -> Size:
-        return unchecked_size((*other, *self)) if isinstance(other, tuple) else NotImplemented
+        return unchecked_size((*Size(other), *self)) if isinstance(other, tuple) else NotImplemented
 
     def __mul__(self, times: SupportsIndex) -> Size:
-        return unchecked_size(tuple(self) * times)
+        # An array multiplies the sizes, and answers by itself.
+        return NotImplemented if getattr(times, "ndim", 0) else unchecked_size(tuple(self) * operator.index(times))
 
     __rmul__ = __mul__
 

@@ -6,6 +6,7 @@ Modules are named without `torch.`. One that has no file is made from these tabl
 from __future__ import annotations
 
 import enum
+import types
 import typing
 from typing import Any
 
@@ -135,7 +136,7 @@ ANSWERS: dict[str, dict[str, Any]] = {
     "_dynamo": dict.fromkeys(["allow_in_graph", "assume_constant_result"], _mark)
     | dict.fromkeys(["graph_break", "mark_dynamic", "mark_static", "mark_static_address"], _nothing),
     "_dynamo.utils": {"is_compile_supported": _no},
-    "_inductor.config": {},
+    "_inductor.config": {"triton": types.SimpleNamespace()},
     "backends.mkl": {"is_available": _no},
     "backends.mkldnn": {"is_available": _no, "enabled": True},
     "compiler": dict.fromkeys(["allow_in_graph", "assume_constant_result"], _mark)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from davy import _C
 
@@ -12,16 +12,21 @@ __all__: list[str] = []
 
 class _NamedResult(tuple[_C.Tensor, ...]):
     __slots__ = ()
-    _fields: Sequence[str] = ()
+    # Code that sees `_fields` would call the class as it calls a named tuple's.
+    _names: Sequence[str] = ()
+
+    @classmethod
+    def _make(cls, items: Iterable[_C.Tensor]) -> _NamedResult:
+        return cls(items)
 
     def __repr__(self) -> str:
-        fields = ",\n".join(f"{name}={value!r}" for name, value in zip(self._fields, self, strict=True))
+        fields = ",\n".join(f"{name}={value!r}" for name, value in zip(self._names, self, strict=True))
         return f"torch.return_types.{type(self).__name__}(\n{fields})"
 
 
 def _define(name: str, fields: Sequence[str]) -> type:
     getters = {field: property(operator.itemgetter(index)) for index, field in enumerate(fields)}
-    members = {"__slots__": (), "__module__": __name__, "_fields": tuple(fields), **getters}
+    members = {"__slots__": (), "__module__": __name__, "_names": tuple(fields), **getters}
     return globals().setdefault(name, type(name, (_NamedResult,), members))
 
 

@@ -13,7 +13,7 @@ use crate::numpy;
 use crate::overloads::{Call, Overloads};
 use crate::overrides::{self, Object, Occasion, class_overrides, tensor_member};
 use crate::registry::find;
-use crate::sequences::from_data;
+use crate::sequences::from_any_width;
 use crate::tensor::{PyTensor, wrap};
 use crate::watch;
 
@@ -59,15 +59,16 @@ fn operate<'py>(
             return Ok(answer);
         }
     }
-    let at = if shown.1 { 0 } else { operands.len() - 1 };
-    let other = &operands[at];
     // NumPy answers for its arrays elsewhere. Here nobody would, and `==` would compare identities.
-    if matches!(shown.0, "__eq__" | "ne" | "__rtruediv__") && numpy::holds_numbers(other)? {
-        let mut operands = operands.to_vec();
-        operands[at] = wrap(py, guarded(|| from_data(other, None, true))?)?;
-        return operate(Some(op), shown, &operands);
+    match (shown.0, operands) {
+        ("__eq__" | "ne", [own, array]) if numpy::holds_numbers(array)? => {
+            operate(Some(op), shown, &[own.clone(), wrap(py, guarded(|| from_any_width(array))?)?])
+        }
+        ("__rtruediv__", [array, own]) if numpy::holds_numbers(array)? => {
+            own.call_method0("reciprocal")?.mul(array)
+        }
+        _ => Ok(py.NotImplemented().into_bound(py)),
     }
-    Ok(py.NotImplemented().into_bound(py))
 }
 
 macro_rules! call {

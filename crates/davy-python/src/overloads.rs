@@ -5,13 +5,13 @@ use davy_core::schema::{self, Kind, Param, Schema, Value};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{IntoPyDict, PyFloat, PyInt, PyTuple};
+use pyo3::types::{IntoPyDict, PyTuple};
 use smallvec::SmallVec;
 
 use crate::errors::{Outcome, type_name};
 use crate::in_flight::InFlight;
 use crate::overrides::{self, Object, Occasion};
-use crate::parse::{annotation, convert, convert_spread, is_list};
+use crate::parse::{annotation, convert, convert_spread, is_list, to_number};
 use crate::symbolic::as_operand;
 use crate::tensor::{PyTensor, wrap_from};
 use crate::{results, watch};
@@ -203,8 +203,8 @@ fn describe(object: &Bound<PyAny>) -> String {
 
 /// PyTorch tests these flags in Python, so programs such as `ReLU(128)` run there.
 fn goes_by_truth(param: &Param, object: &Bound<PyAny>) -> bool {
-    let is_plain = object.is_none() || object.is_instance_of::<PyInt>() || object.is_instance_of::<PyFloat>();
-    is_plain && matches!(param.name, "inplace" | "return_indices")
+    matches!(param.name, "inplace" | "return_indices")
+        && (object.is_none() || matches!(to_number(object), Ok(Some(_))))
 }
 
 fn describe_all<'py>(items: impl Iterator<Item = Bound<'py, PyAny>>) -> String {

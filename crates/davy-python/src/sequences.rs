@@ -240,7 +240,7 @@ pub fn from_data(data: &Bound<PyAny>, dtype: Option<DType>, copy: bool) -> Outco
 }
 
 /// As [`from_data`] with no type given, but unsigned integers of any width are taken as `int64`.
-pub fn from_index(data: &Bound<PyAny>) -> Outcome<Tensor> {
+pub fn from_any_width(data: &Bound<PyAny>) -> Outcome<Tensor> {
     read(data, None, Some(DType::Int64), true)
 }
 

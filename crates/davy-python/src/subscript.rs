@@ -13,7 +13,7 @@ use crate::errors::{Outcome, guarded, type_name};
 use crate::overloads::Call;
 use crate::overrides::{member, offer_member};
 use crate::parse::{convert, shown, to_dim, to_number};
-use crate::sequences::{from_index, is_sequence};
+use crate::sequences::{from_any_width, is_sequence};
 use crate::symbolic::{Symbolic, as_operand};
 use crate::tensor::{PyTensor, to_tensor, wrap_from};
 use crate::watch;
@@ -64,7 +64,7 @@ fn entry(object: &Bound<PyAny>) -> Outcome<Index> {
     } else if let Ok(size) = object.cast::<Symbolic>() {
         Index::At(size.get().0.clone())
     } else if is_sequence(object)? {
-        let tensor = from_index(object)?;
+        let tensor = from_any_width(object)?;
         // Lists hold positions unless they hold bools, and an empty one has no type of its own.
         let positions = tensor.numel() == 0 && tensor.dtype().is_float()
             || tensor.dtype().is_integer() && tensor.dtype() != DType::UInt8;

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use davy_core::{DType, Device, MemoryFormat, modes};
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -68,6 +69,19 @@ impl PyDType {
     #[getter]
     fn is_signed(&self) -> bool {
         !matches!(self.0, DType::Bool | DType::UInt8)
+    }
+
+    /// The type of a complex type's parts. Any other stays as it is.
+    fn to_real<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        dtype_object(py, self.0.real())?.into_bound_py_any(py)
+    }
+
+    /// The complex type that holds this floating one.
+    fn to_complex<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        if !self.0.is_float_or_complex() {
+            return Err(PyRuntimeError::new_err(format!("to_complex: {} has no complex form", self.0)));
+        }
+        dtype_object(py, davy_core::promotion::promote(self.0, DType::Complex64))?.into_bound_py_any(py)
     }
 
     #[getter]

@@ -27,9 +27,15 @@ _KINDS = {cls: kind for kind, cls in (_SEQUENCES | _MAPPINGS).items()}
 _named_tuples: dict[tuple[str, ...], Any] = {}
 
 
+def _fields_of(value: Any) -> Any:
+    if isinstance(value, return_types._NamedResult):
+        return value._names
+    return getattr(value, "_fields", None) if isinstance(value, tuple) else None
+
+
 def items_of(value: Any) -> list[tuple[Any, Any]] | None:
     """The keys or positions and the items, if `value` is a container."""
-    if type(value) in _KINDS or (isinstance(value, tuple) and hasattr(value, "_fields")):
+    if type(value) in _KINDS or _fields_of(value) is not None:
         return list(value.items() if isinstance(value, dict) else enumerate(value))
     return None
 
@@ -63,8 +69,8 @@ def flatten(value: Any, name: str, tensors: list[tuple[str, Tensor]]) -> Layout:
         return [_KINDS[type(value)], [[key, part] for key, part in zip(value, parts, strict=True)]]
     if type(value) in _KINDS:
         return [_KINDS[type(value)], parts]
-    _named_tuples[type(value).__name__, *value._fields] = type(value)
-    return ["named", [type(value).__name__, list(value._fields), parts]]
+    _named_tuples[type(value).__name__, *_fields_of(value)] = type(value)
+    return ["named", [type(value).__name__, list(_fields_of(value)), parts]]
 
 
 @functools.cache

@@ -73,12 +73,15 @@ def _converted(parameter: Parameter, convert: Callable[[Tensor], Tensor]) -> Par
     """`parameter` itself with new data, so that optimisers still hold it, unless meta is left or reached."""
     with davy.no_grad():
         data = convert(parameter)
-        gradient = None if parameter.grad is None else convert(parameter.grad)
+        held = parameter.grad
+        gradient = None if held is None else convert(held)
     if data.is_meta != parameter.is_meta:
         parameter = Parameter(data, parameter.requires_grad)
     elif data is not parameter:
         parameter.grad = None
         parameter.data = data
+        if held is not None and gradient is not None:
+            held.data, gradient = gradient, held
     parameter.grad = gradient
     return parameter
 
