@@ -44,9 +44,6 @@ class Recording:
     def __init__(self) -> None:
         self.texts: list[str] = []
 
-    def capability(self, index: int) -> str:
-        return "9.0"
-
     def memory(self, index: int) -> dict[str, int]:
         return {"bytes_limit": 80 << 30}
 

@@ -211,3 +211,10 @@ def test_an_error_in_a_last_step_that_nothing_reads_fails_the_program(tmp_path):
     )
     assert done.returncode == 1 and "7771" in done.stderr and "atexit" in done.stderr
     assert (tmp_path / "log").read_text() == "kept"
+
+
+def test_cudnns_flag_asks_for_determinism_too(monkeypatch):
+    for wanted in (False, True):
+        monkeypatch.setattr(davy.backends.cudnn, "deterministic", wanted)
+        assert davy.ones(17, 3, device="xla").cumsum(0).sum().item() == 459
+    assert count("compilations") == 2

@@ -72,7 +72,9 @@ def _legacy_tensor(
     dtype = _dtype or _C.get_default_dtype()
     if len(args) == 1 and isinstance(given := args[0], Tensor):
         if given.dtype is not dtype:
-            raise TypeError(f"Tensor: expected a tensor of {dtype}, not of {given.dtype}\nhint: to() converts it")
+            raise TypeError(
+                f"Tensor: expected a tensor of {dtype}, not of {given.dtype}\nhint: to() converts it"
+            )
         return Tensor(given).to(device)
     if len(args) == 1 and not isinstance(args[0], Size) and hasattr(args[0], "__len__"):
         return as_tensor(args[0], dtype, device)

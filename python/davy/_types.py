@@ -42,7 +42,11 @@ class Size(tuple[int, ...]):
 
     def __mul__(self, times: SupportsIndex) -> Size:
         # An array multiplies the sizes, and answers by itself.
-        return NotImplemented if getattr(times, "ndim", 0) else unchecked_size(tuple(self) * operator.index(times))
+        return (
+            NotImplemented
+            if getattr(times, "ndim", 0)
+            else unchecked_size(tuple(self) * operator.index(times))
+        )
 
     __rmul__ = __mul__
 

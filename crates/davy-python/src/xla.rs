@@ -121,9 +121,9 @@ impl Runtime for Backend {
     }
 
     fn liberties(&self) -> Result<Liberties> {
-        let (tf32_products, tf32_convolutions, cudnn_attention, unordered_sums) =
+        let (tf32_products, tf32_convolutions, unordered_sums) =
             self.ask(|backend| backend.call_method0("liberties")?.extract())?;
-        Ok(Liberties { tf32_products, tf32_convolutions, cudnn_attention, unordered_sums })
+        Ok(Liberties { tf32_products, tf32_convolutions, unordered_sums })
     }
 }
 

@@ -1,4 +1,4 @@
-"""Flags for cuDNN. `benchmark` has no effect, and the others only on a GPU."""
+"""Flags for cuDNN. Of these, `allow_tf32` and `deterministic` have an effect, on a GPU."""
 
 import contextlib
 from collections.abc import Iterator

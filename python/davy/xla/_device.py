@@ -53,22 +53,14 @@ class _Backend:
             raise MemoryError(f"the ops need {needed} bytes, and the device has {self.capacity}")
         return runtime.entry(compiled)
 
-    def liberties(self) -> tuple[bool, bool, bool, bool]:
+    def liberties(self) -> tuple[bool, bool, bool]:
         """The fields of `hlo::Liberties`."""
         from davy.backends import cuda, cudnn
         from davy.xla._runtime import is_deterministic
 
-        runtime = self._runtime
-        if not runtime.is_cuda:
-            return False, False, False, not is_deterministic()
         products = cuda.matmul.allow_tf32 or _preferences.get_float32_matmul_precision() != "highest"
-        attention = (
-            float(runtime.capability(runtime.index)) >= 8
-            and cudnn.enabled
-            and (cuda.flash_sdp_enabled() or cuda.cudnn_sdp_enabled())
-            and not is_deterministic()
-        )
-        return bool(products), bool(cudnn.allow_tf32), bool(attention), not is_deterministic()
+        tf32 = (bool(products), bool(cudnn.allow_tf32)) if self._runtime.is_cuda else (False, False)
+        return *tf32, not is_deterministic()
 
 
 def is_installed() -> bool:

@@ -52,7 +52,6 @@ pub struct Liberties {
     /// Whether these may round their float32 operands to TF32.
     pub tf32_products: bool,
     pub tf32_convolutions: bool,
-    pub cudnn_attention: bool,
     /// Whether sums may be taken in an order that changes from run to run. The runtime sees to this.
     pub unordered_sums: bool,
 }

@@ -8,7 +8,6 @@ mod arrange;
 mod builder;
 mod checks;
 mod control;
-mod cudnn;
 mod indexing;
 mod products;
 mod sizes;
@@ -18,7 +17,6 @@ pub use arithmetic::Like;
 pub use builder::{Array, Builder, Liberties, quoted};
 pub use checks::{Checks, STATUS_LEN};
 pub use control::{Fold, Slide};
-pub use cudnn::FusedAttention;
 #[doc(hidden)]
 pub use inventory::submit;
 pub use products::Sweep;

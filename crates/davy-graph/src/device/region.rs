@@ -105,8 +105,8 @@ impl Region {
         let numbers =
             numbers.chain(self.results.iter().copied()).chain([self.results.len(), self.range.len()]);
         numbers.for_each(|number| key.extend((number as u64).to_le_bytes()));
-        let Liberties { tf32_products, tf32_convolutions, cudnn_attention, unordered_sums } = liberties;
-        key.extend([tf32_products, tf32_convolutions, cudnn_attention, unordered_sums].map(u8::from));
+        let Liberties { tf32_products, tf32_convolutions, unordered_sums } = liberties;
+        key.extend([tf32_products, tf32_convolutions, unordered_sums].map(u8::from));
         key
     }
 

@@ -1,6 +1,5 @@
 //! Attention in StableHLO. Scores are float32, and the products take their operands in the inputs' type.
 
-use davy_core::hlo::FusedAttention;
 use davy_core::prelude::*;
 
 use super::Settings;
@@ -35,16 +34,7 @@ fn scores<'a>(settings: Settings, inputs: &[Array<'a>]) -> Array<'a> {
     scores
 }
 
-/// cuDNN's kernel is not given masks, which may hide all keys from a query.
-fn fused<'a>(settings: Settings, inputs: &[Array<'a>]) -> Option<FusedAttention<'a>> {
-    FusedAttention::of(inputs.try_into().ok()?, settings.scale, settings.causal)
-}
-
 pub(super) fn forward<'a>(settings: Settings, inputs: &[Array<'a>]) -> Arrays<'a> {
-    if let Some(fused) = fused(settings, inputs) {
-        let [out, log_totals] = fused.forward();
-        return vec![out, log_totals.unsqueeze(3).lengthened(3, 2)];
-    }
     let scores = scores(settings, inputs);
     let largest = scores.fold(Fold::Max, [KEYS]);
     // A query that sees no key gives zeros.
@@ -56,9 +46,6 @@ pub(super) fn forward<'a>(settings: Settings, inputs: &[Array<'a>]) -> Arrays<'a
 }
 
 pub(super) fn backward<'a>(settings: Settings, inputs: &[Array<'a>]) -> Arrays<'a> {
-    if let Some(fused) = fused(settings, &inputs[3..]) {
-        return fused.backward(inputs[2], [inputs[0], inputs[1].select(3, 0) + inputs[1].select(3, 1)]);
-    }
     let (key, value) = (inputs[4], inputs[5]);
     let [out, totals, grad, query] = [0, 1, 2, 3].map(|at| grouped(inputs[at], key));
     let weights =
