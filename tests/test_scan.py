@@ -69,3 +69,8 @@ def test_bad_arguments(program):
 
 def test_differences_of_nothing_take_no_time():
     assert davy.zeros(0, 2**61).diff(2**60).shape == (0, 2**60)
+
+
+@pytest.mark.parametrize("length", [16, 50, 70_000])
+def test_many_long_lines(length):
+    check(lambda torch, x: (x.cumsum(-1), (x / 1e3 + 1).cumprod(-1)), values(9, length))

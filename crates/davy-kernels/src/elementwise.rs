@@ -164,7 +164,12 @@ pub(crate) fn map_with(output: &mut ViewMut, sources: &[Source], lane: DType, ke
         tile: TILE_BYTES >> widest.trailing_zeros(),
     };
     // Elements that share an address are written by one thread, in order.
-    let grain = if numel <= 2 * GRAIN || !layout.is_injective() { numel } else { GRAIN };
+    let grain = if numel <= 2 * GRAIN || !layout.is_injective() {
+        numel
+    } else {
+        // With enough work to go round, narrow elements come in tasks of as many bytes as floats do.
+        GRAIN * if numel > 32 * GRAIN { (4 / widest).max(1) } else { 1 }
+    };
     pool::for_each_range(numel, grain, |positions| TILES.with_borrow_mut(|tiles| plan.run(positions, tiles)));
 }
 

@@ -13,6 +13,7 @@ use crate::{interrupt, with_element};
 
 /// Lines that advance together, since each step of one waits for the step before. Integers hardly wait.
 const CHAINS: usize = 4;
+const BURST: usize = 16;
 /// Columns that advance together: enough that the prefetcher follows each row.
 const WIDE_STRIP: usize = 512;
 
@@ -142,7 +143,24 @@ fn chains<T: Element, A: Number, const N: usize, const LINES: usize>(
             std::array::from_fn(|line| inputs.map(|input| &input[line * len + first..][..count]));
         let mut parts = output.chunks_exact_mut(len).map(|part| &mut part[first..][..count]);
         let slots: [_; LINES] = std::array::from_fn(|_| parts.next().expect("there are that many lines"));
-        for turn in 0..count {
+        // Whole cache lines move at once. Rows a power of two apart would otherwise evict each other's.
+        let in_bursts = if LINES > 1 && !reverse { count / BURST * BURST } else { 0 };
+        for at in (0..in_bursts).step_by(BURST) {
+            let given = lines
+                .map(|inputs| inputs.map(|input| *input[at..].first_chunk::<BURST>().expect("it is whole")));
+            let mut results = [[T::zeroed(); BURST]; LINES];
+            for row in 0..BURST {
+                for line in 0..LINES {
+                    totals[line] =
+                        step(totals[line], std::array::from_fn(|input| given[line][input][row].cast()));
+                    results[line][row] = totals[line].cast();
+                }
+            }
+            for line in 0..LINES {
+                slots[line][at..at + BURST].copy_from_slice(&results[line]);
+            }
+        }
+        for turn in in_bursts..count {
             let row = if reverse { count - 1 - turn } else { turn };
             for line in 0..LINES {
                 totals[line] =
