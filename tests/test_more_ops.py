@@ -1,5 +1,6 @@
 """Splits, patterns, searches, histograms, quantiles and their kin, on every kind of input."""
 
+import itertools
 import math
 
 import numpy as np
@@ -293,3 +294,18 @@ def test_refusals(program, match):
 def test_long_scans():
     for shape in [(7, 900), (4099, 5), (3, 1100, 2)]:
         check(lambda t, x: [x.cumsum(dim) for dim in range(x.dim())], np.abs(values(*shape)))
+
+
+@pytest.mark.parametrize(("length", "r", "repeats"), [(3, 64, True), (66, 64, False), (9, 5, True)])
+def test_long_combinations(length, r, repeats):
+    # PyTorch lays out all `length**r` tuples first.
+    choose = itertools.combinations_with_replacement if repeats else itertools.combinations
+    got = davy.combinations(davy.arange(length) * 3, r, repeats)
+    assert got.is_contiguous() and list(map(tuple, got.tolist())) == list(choose(range(0, 3 * length, 3), r))
+
+
+@pytest.mark.parametrize("length", [16, 1000])
+def test_too_many_combinations_are_refused(length):
+    with pytest.raises(RuntimeError, match="combinations") as refusal:
+        davy.combinations(davy.ones(length), 64, with_replacement=True)
+    assert not isinstance(refusal.value, davy.InternalError)

@@ -132,16 +132,31 @@ impl PatternOps for Tensor {
         // Each choice has `room` candidates at most, which move up by `step` from one to the next.
         let step = i64::from(!with_replacement);
         let room = (len - step * (r - 1)).max(0);
-        let (mut total, mut last) = (room.clone(), Tensor::positions(&room, self.device())?);
-        let (mut chosen, end) = (last.unsqueeze(1)?, Tensor::of_size(&room, self.device())?);
+        let mut totals = vec![room.clone()];
         for k in 1..r {
-            total = (total * (&room + k)).floor_div(k + 1);
-            let (owners, next) = runs(&last, &end.sub(&last)?, total.clone())?;
-            chosen =
-                Tensor::cat_with(&[chosen.index_select(0, &owners)?, next.add(step * k)?.unsqueeze(1)?], 1)?;
+            totals.push((&totals[k as usize - 1] * (&room + k)).floor_div(k + 1));
+        }
+        // The choices form a tree. Its leaves come first, so that too many are refused before any work.
+        let mut nodes = Tensor::positions(&totals[totals.len() - 1], self.device())?;
+        let (mut last, end) =
+            (Tensor::positions(&room, self.device())?, Tensor::of_size(&room, self.device())?);
+        let (mut levels, mut columns) = (Vec::new(), Vec::new());
+        for (k, total) in (0..).zip(totals).skip(1) {
+            let (owners, next) = runs(&last, &end.sub(&last)?, total)?;
+            levels.push((owners, next.add(step * k)?));
             last = next;
         }
-        self.take(&chosen)
+        // Climbing from the leaves writes each column once.
+        for (owners, chosen) in levels.into_iter().rev() {
+            columns.push(self.index_select(0, &chosen.index_select(0, &nodes)?)?);
+            nodes = owners.index_select(0, &nodes)?;
+        }
+        columns.push(self.index_select(0, &nodes)?);
+        columns.reverse();
+        // One transposition is quicker than a strided pass for each column.
+        let stacked = Tensor::stack(&columns)?;
+        drop(columns);
+        stacked.t()?.contiguous()
     }
 
     /// The powers of a vector, below the `N`-th, as columns.
