@@ -59,7 +59,8 @@ def wait_of(call: str, names: dict[str, Any], delay: float) -> float:
     finger = subprocess.Popen(["sh", "-c", f"sleep {delay}; kill -INT {os.getpid()}"])
     start = time.monotonic()
     try:
-        eval(call, names)
+        # CPython exits with status 130 once a Ctrl-C has left the `eval` of a string, even if it was caught.
+        eval(compile(call, "<call>", "eval"), names)
         time.sleep(delay + 1)
     except KeyboardInterrupt:
         finger.wait()
